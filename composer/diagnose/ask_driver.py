@@ -1,6 +1,6 @@
-"""The child process of `device.ask`: python ask_driver.py LIBRARY ANSWER_FILE.
+"""A child process that queries the driver for its devices. Arguments: LIBRARY RESULT_FILE.
 
-It runs with the standard library alone. The answer goes to a file, since a driver may print what it likes.
+It uses only the standard library. The result goes to a file because a driver may print anything.
 """
 
 import ctypes
@@ -13,47 +13,49 @@ from typing import Any
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
 
-class _Refused(Exception):
+class _CudaError(Exception):
     pass
 
 
 def _call(driver: ctypes.CDLL, function: str, *arguments: object) -> None:
     if status := getattr(driver, function)(*arguments):
-        raise _Refused(function, status)
+        raise _CudaError(function, status)
 
 
-def _number(driver: ctypes.CDLL, function: str, *arguments: object) -> int:
+def _get_int(driver: ctypes.CDLL, function: str, *arguments: object) -> int:
     value = ctypes.c_int()
     _call(driver, function, ctypes.byref(value), *arguments)
     return value.value
 
 
-def _device(driver: ctypes.CDLL, index: int) -> tuple[str, str]:
-    handle = _number(driver, "cuDeviceGet", index)
+def _get_device(driver: ctypes.CDLL, index: int) -> tuple[str, str]:
+    handle = _get_int(driver, "cuDeviceGet", index)
     name = ctypes.create_string_buffer(256)
     _call(driver, "cuDeviceGetName", name, len(name), handle)
-    major = _number(driver, "cuDeviceGetAttribute", _CAPABILITY_MAJOR, handle)
-    minor = _number(driver, "cuDeviceGetAttribute", _CAPABILITY_MINOR, handle)
+    major = _get_int(driver, "cuDeviceGetAttribute", _CAPABILITY_MAJOR, handle)
+    minor = _get_int(driver, "cuDeviceGetAttribute", _CAPABILITY_MINOR, handle)
     return name.value.decode(errors="replace"), f"sm_{major}{minor}"
 
 
-def _answer(library: str) -> dict[str, Any]:
-    answer: dict[str, Any] = {}
+def _query_driver(library: str) -> dict[str, Any]:
+    result: dict[str, Any] = {}
     try:
         driver = ctypes.CDLL(library)
-        answer["cuda"] = _number(driver, "cuDriverGetVersion")
+        result["cuda"] = _get_int(driver, "cuDriverGetVersion")
         _call(driver, "cuInit", 0)
-        answer["devices"] = [_device(driver, index) for index in range(_number(driver, "cuDeviceGetCount"))]
-    except _Refused as refusal:
-        answer["function"], answer["status"] = refusal.args
+        result["devices"] = [
+            _get_device(driver, index) for index in range(_get_int(driver, "cuDeviceGetCount"))
+        ]
+    except _CudaError as failure:
+        result["function"], result["status"] = failure.args
     except (OSError, AttributeError) as error:
-        answer["unloadable"] = str(error)
-    return answer
+        result["unloadable"] = str(error)
+    return result
 
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    text = json.dumps(_answer(sys.argv[1]))
+    text = json.dumps(_query_driver(sys.argv[1]))
     with open(sys.argv[2], "w") as stream:
         stream.write(text)
     os._exit(0)  # a driver's exit handlers can hang too

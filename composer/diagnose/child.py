@@ -1,4 +1,4 @@
-"""Run something that may hang or crash, and say how it ended."""
+"""Run a program that may hang or crash, and report how it ended."""
 
 import os
 import signal
@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-_MOST_OUTPUT = 8 << 20
+_MAX_OUTPUT_BYTES = 8 << 20
 
 
 class Attempt(NamedTuple):
     problem: str
-    """How it ended, to follow the program's name. Empty where it exited with 0."""
+    """How it failed, as a phrase to follow the program's name. Empty if it exited with 0."""
     output: str
     """Standard output and standard error together."""
 
@@ -35,12 +35,12 @@ def attempt(
             )
         except OSError as error:
             return Attempt(f"cannot be started ({error.strerror})", "")
-        problem = _wait(process, seconds)
+        problem = _wait_or_kill(process, seconds)
         log.seek(0)
-        return Attempt(problem, os.fsdecode(log.read(_MOST_OUTPUT)))
+        return Attempt(problem, os.fsdecode(log.read(_MAX_OUTPUT_BYTES)))
 
 
-def _wait(process: "subprocess.Popen[bytes]", seconds: float) -> str:
+def _wait_or_kill(process: "subprocess.Popen[bytes]", seconds: float) -> str:
     try:
         status = process.wait(seconds)
     except subprocess.TimeoutExpired:

@@ -1,4 +1,4 @@
-"""Tell a real driver library from the files that pose as one, without loading it."""
+"""Tell a real driver library from stubs and broken files, without loading it."""
 
 import mmap
 import os
@@ -9,11 +9,11 @@ from composer.elf.symbols import read_symbols
 from composer.spec.driver import driver_facts
 
 # Stubs are far smaller, and the largest real libraries take seconds to read.
-_LARGEST_STUB = 4 << 20
+_MAX_STUB_BYTES = 4 << 20
 
 
 def objection(real: str | None) -> tuple[str, str] | None:
-    """Why a file cannot serve as a library at run time: a stable word, and a phrase."""
+    """Return why a file is unusable as a run-time library, as (stable code, description), or None."""
     if real is None:
         return "dangling", "a dangling link"
     if not os.access(real, os.R_OK):
@@ -28,9 +28,9 @@ def objection(real: str | None) -> tuple[str, str] | None:
 
 
 def is_stub(real: str) -> bool:
-    """Whether a library is only for linking against, wherever it was copied and whatever it is called."""
+    """Return True if a library is a link-time stub, even one that was copied or renamed."""
     facts = read_elf(real)
-    if facts is None or os.path.getsize(real) > _LARGEST_STUB:
+    if facts is None or os.path.getsize(real) > _MAX_STUB_BYTES:
         return False
     if os.path.basename(os.path.dirname(real)) == "stubs" or search_text(real, driver_facts().stub_text):
         return True
@@ -39,9 +39,9 @@ def is_stub(real: str) -> bool:
 
 
 def named_version(name: str) -> str:
-    """The driver version that a library's file name ends in."""
-    found = driver_facts().version.fullmatch(name.rpartition(".so.")[2])
-    return found[1] if found else ""
+    """Return the driver version at the end of a library's file name, or ""."""
+    match = driver_facts().version.fullmatch(name.rpartition(".so.")[2])
+    return match[1] if match else ""
 
 
 def library_version(real: str) -> str:
@@ -59,10 +59,10 @@ def is_compat(real: str) -> bool:
 
 
 def search_text(real: str, pattern: str) -> str:
-    """The first group of the first match in a file of any size."""
+    """Return the first group of the first match in a file of any size, or ""."""
     try:
         with open(real, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            found = re.search(os.fsencode(pattern), data)
-            return os.fsdecode(found[1]) if found else ""
+            match = re.search(os.fsencode(pattern), data)
+            return os.fsdecode(match[1]) if match else ""
     except (OSError, ValueError):
         return ""

@@ -1,4 +1,4 @@
-"""Put into words what the model of the loader finds wrong with a process."""
+"""Describe the problems that the loader model finds in a process."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from composer.spec.catalogue import Catalogue
 @dataclass(frozen=True)
 class FileFinding(Finding):
     files: tuple[str, ...] = ()
-    """All that it is about, where the message names only a few."""
+    """Every affected file. The message may name only a few."""
     package: str = ""
 
 
@@ -21,18 +21,21 @@ class Fault(NamedTuple):
     code: str
     file: Loaded
     problem: str
-    """What follows the file's name in a sentence."""
+    """A phrase to follow the file's name in a sentence."""
     need: Need | None = None
-    """The library that is to blame, where one is."""
+    """The library at fault, if any."""
 
 
 def is_linked(file: Loaded) -> bool:
-    """Whether NEEDED entries alone lead to it."""
-    return not any(each.cause and each.cause.opened for each in file.chain)
+    """Return True if the file is reached through NEEDED entries alone, with no dlopen."""
+    return not any(ancestor.cause and ancestor.cause.opened for ancestor in file.chain)
 
 
 def load_faults(process: Process) -> Iterator[Fault]:
-    """Of the first file and those that it is linked with. What they open later cannot stop them loading."""
+    """Yield the faults of the main file and the libraries it links.
+
+    Libraries opened later with dlopen are left out, since they cannot stop it from loading.
+    """
     if process.missing_interpreter:
         problem = (
             f"names the interpreter {process.missing_interpreter}, which is missing, "
@@ -43,52 +46,52 @@ def load_faults(process: Process) -> Iterator[Fault]:
     needs = [need for file in files for need in file.needs if not need.opened]
     faults = [fault for need in needs if (fault := _need_fault(need))]
     yield from faults
-    # Any of those leaves symbols undefined, and is the better explanation. But it cannot explain a symbol
+    # A library fault leaves symbols undefined, and is the better explanation. But it cannot explain a symbol
     # whose version belongs to another library: a login node's lack of a driver must not hide that.
-    blamed = {fault.need.name for fault in faults if fault.need}
+    faulty_names = {fault.need.name for fault in faults if fault.need}
     for file in files:
-        excused = {version for name in blamed for version in file.facts.versions_needed.get(name, ())}
-        yield from _symbol_faults(process, file, excused if faults else None)
+        explained = {version for name in faulty_names for version in file.facts.versions_needed.get(name, ())}
+        yield from _symbol_faults(process, file, explained if faults else None)
 
 
 def _need_fault(need: Need) -> Fault | None:
-    start = f"needs {need.name}"
+    subject = f"needs {need.name}"
     if need.blocker:
-        problem = f"{start}, and the search stops at {need.blocker.path}, which {need.blocker.reason}"
+        problem = f"{subject}, and the search stops at {need.blocker.path}, which {need.blocker.reason}"
         return Fault("library-unusable", need.user, problem, need)
     if not need.found:
-        skipped = "".join(f"; {each.path} {each.reason}" for each in need.skipped[:3])
-        return Fault("library-missing", need.user, f"{start}, which is not found{skipped}", need)
+        skipped = "".join(f"; {file.path} {file.reason}" for file in need.skipped[:3])
+        return Fault("library-missing", need.user, f"{subject}, which is not found{skipped}", need)
     if need.found.cause is need and is_stub(need.found.real):
-        return Fault("stub-loaded", need.user, f"{start}, and gets the stub {_origin(need)}", need)
+        return Fault("stub-loaded", need.user, f"{subject}, and gets the stub {_provider(need)}", need)
     if need.lacking_versions:
-        problem = f"{start} with {need.lacking_versions[-1]}, and {_origin(need)} is too old"
+        problem = f"{subject} with {need.lacking_versions[-1]}, and {_provider(need)} is too old"
         return Fault("library-too-old", need.user, problem, need)
     return None
 
 
-def _symbol_faults(process: Process, file: Loaded, excused: set[str] | None) -> Iterator[Fault]:
-    """With `excused`, only of symbols that have a version, and none of those."""
+def _symbol_faults(process: Process, file: Loaded, explained: set[str] | None) -> Iterator[Fault]:
+    """Yield faults for undefined symbols. Given `explained`, only for versioned ones outside that set."""
     # An extension module takes Python's own symbols from the interpreter.
-    symbols = [each for each in process.undefined(file) if not each.name.startswith(("Py", "_Py"))]
-    if excused is not None:
-        symbols = [each for each in symbols if each.version and each.version not in excused]
+    symbols = [symbol for symbol in process.undefined(file) if not symbol.name.startswith(("Py", "_Py"))]
+    if explained is not None:
+        symbols = [symbol for symbol in symbols if symbol.version and symbol.version not in explained]
     owners = {
         version: need for need in file.needs for version in file.facts.versions_needed.get(need.name, ())
     }
     for need in dict.fromkeys(owners.get(symbol.version) for symbol in symbols):
-        names = abridge(sorted(each.name for each in symbols if owners.get(each.version) is need), 2)
-        lacker = f"{_origin(need)} does not define" if need else "no library defines"
-        yield Fault("symbol-undefined", file, f"uses {names}, which {lacker}", need)
+        names = abridge(sorted(symbol.name for symbol in symbols if owners.get(symbol.version) is need), 2)
+        clause = f"{_provider(need)} does not define" if need else "no library defines"
+        yield Fault("symbol-undefined", file, f"uses {names}, which {clause}", need)
 
 
-def _origin(need: Need) -> str:
+def _provider(need: Need) -> str:
     first = need.found.cause or need if need.found else need
     return f"{need.found.path} (by {first.rule})" if need.found and first.rule != "loaded" else need.name
 
 
 def remedy(fault: Fault, catalogue: Catalogue) -> str:
-    """The fix, for a fault that the environment or the host is to blame for."""
+    """Return the hint for a fault that the environment or the host caused."""
     need = fault.need
     if fault.code == "interpreter-missing":
         return "install the C library that it was built for, or start it through this system's ld.so"

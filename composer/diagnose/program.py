@@ -1,4 +1,4 @@
-"""How the libraries of a program, a library or a wheel resolve, and why it would not start."""
+"""Show how the libraries of a program, library or wheel resolve, and why it would not start."""
 
 import os
 import shutil
@@ -18,14 +18,14 @@ from composer.findings import Finding
 from composer.spec.catalogue import Catalogue
 
 # Linux lets an interpreter be a script itself, to this depth.
-_NESTED_SCRIPTS = 4
+_MAX_SCRIPT_DEPTH = 4
 
 
 @dataclass(frozen=True)
 class ProgramReport:
     path: str
     trees: list[program_tree.Tree]
-    """One for a binary; for a wheel, one for each member that no other member loads."""
+    """One tree for a binary; for a wheel, one for each member that no other member loads."""
     findings: list[Finding]
 
     @property
@@ -33,35 +33,40 @@ class ProgramReport:
         return [line for tree in self.trees for line in program_tree.lines(tree)]
 
     def as_json(self) -> dict[str, object]:
-        """Without the findings, which go with the caller's own."""
+        """Return the report as JSON data, without the findings, which the caller merges with its own."""
         return {"path": self.path, "files": [asdict(tree) for tree in self.trees]}
 
 
 def examine_program(
     path: Path | str, forbid: Sequence[str], environ: Mapping[str, str], catalogue: Catalogue
 ) -> ProgramReport:
-    """`forbid` holds components, groups and `driver`. Nothing is run."""
+    """Resolve the libraries of a program, library, script or wheel, without running anything.
+
+    `forbid` lists the components, groups or `driver` that it must not link.
+    """
     examiner = Examiner(Loader.of(environ), catalogue, forbidden_names(forbid, catalogue))
     path = str(path)
     if not os.path.lexists(path) and "/" not in path:
         path = shutil.which(path, path=environ.get("PATH", "")) or path
     if path.endswith(".whl") and os.path.isfile(path):
-        return _of_wheel(path, examiner)
+        return _examine_wheel(path, examiner)
     if wrapped := behind_wrapper(path, environ):
         examiner = replace(examiner, loader=Loader.of(wrapped.environ), has_own_loader=wrapped.has_own_loader)
         path = wrapped.path
     elif line := shebang(path, environ):
-        return _of_script(path, line, environ, examiner)
+        return _examine_script(path, line, environ, examiner)
     process = examiner.load(path)
     return ProgramReport(path, [program_tree.of(process)], examiner.findings(process))
 
 
-def _of_script(path: str, line: Shebang, environ: Mapping[str, str], examiner: Examiner) -> ProgramReport:
+def _examine_script(
+    path: str, line: Shebang, environ: Mapping[str, str], examiner: Examiner
+) -> ProgramReport:
     if examiner.forbidden:
         hint = "give the program or the library that it runs"
         raise InvalidInput(f"{path} is a script, so --forbid cannot tell what it loads", hint)
     script = path
-    for _ in range(_NESTED_SCRIPTS):
+    for _ in range(_MAX_SCRIPT_DEPTH):
         if line.path and (inner := shebang(line.path, environ)):
             script, line = line.path, inner
     if line.path:
@@ -78,19 +83,21 @@ def _of_script(path: str, line: Shebang, environ: Mapping[str, str], examiner: E
     return ProgramReport(path, [], [FileFinding("interpreter-missing", "error", message, hint, (script,))])
 
 
-def _of_wheel(path: str, examiner: Examiner) -> ProgramReport:
+def _examine_wheel(path: str, examiner: Examiner) -> ProgramReport:
     with tempfile.TemporaryDirectory(prefix="composer-") as directory:
         site = os.path.realpath(directory)
-        members = [each for each in unpack_binaries(path, site) if read_elf(each)]
+        members = [file for file in unpack_binaries(path, site) if read_elf(file)]
         examiner = replace(examiner, site=site)
         processes = [examiner.load(member) for member in members]
-        # A bundled library may count on the search path of the module that loads it.
-        tops = list(processes)
+        # A bundled library may rely on the search path of the module that loads it.
+        top_level = list(processes)
         for process in processes:
-            if any(process.main.real == file.real for other in tops for file in other.files[1:]):
-                tops.remove(process)
-        findings = list(dict.fromkeys(each for process in tops for each in examiner.findings(process)))
-        trees = [program_tree.of(process, site) for process in tops]
+            if any(process.main.real == file.real for other in top_level for file in other.files[1:]):
+                top_level.remove(process)
+        findings = list(
+            dict.fromkeys(finding for process in top_level for finding in examiner.findings(process))
+        )
+        trees = [program_tree.of(process, site) for process in top_level]
     if not members:
         findings.append(FileFinding("wheel-has-no-binary", "note", f"{path} has no ELF file", "", (path,)))
     return ProgramReport(path, trees, findings)

@@ -1,4 +1,4 @@
-"""What there is to say about one program or library, as the current environment would load it."""
+"""Findings about one program or library, as the current environment would load it."""
 
 import os
 import re
@@ -16,30 +16,30 @@ from composer.spec.globs import Globs
 from composer.spec.level import Level
 
 # auditwheel renames what it bundles: libcudart-9335f6a2.so.12.
-_BUNDLED = re.compile(r"(-[0-9a-f]{8})+(?=\.so)")
+_AUDITWHEEL_HASH = re.compile(r"(-[0-9a-f]{8})+(?=\.so)")
 
 
 def forbidden_names(forbid: Sequence[str], catalogue: Catalogue) -> dict[str, Globs]:
-    """For each word given to --forbid, the places of its libraries."""
-    return {word: _libraries(word, catalogue) for word in forbid}
+    """Map each --forbid argument to the globs that match its libraries."""
+    return {target: _forbidden_globs(target, catalogue) for target in forbid}
 
 
-def _libraries(word: str, catalogue: Catalogue) -> Globs:
-    if word == "driver":
+def _forbidden_globs(target: str, catalogue: Catalogue) -> Globs:
+    if target == "driver":
         return Globs(tuple(f"lib/{glob}" for glob in catalogue.driver.globs))
     try:
-        recipe = catalogue.recipe(word, "--forbid")
+        recipe = catalogue.recipe(target, "--forbid")
     except InvalidInput:
-        hint = suggest(word.removeprefix("lib"), ["driver", *catalogue.recipes])
+        hint = suggest(target.removeprefix("lib"), ["driver", *catalogue.recipes])
         raise InvalidInput(
-            f"--forbid names '{word}', which is neither a component nor 'driver'", hint
+            f"--forbid names '{target}', which is neither a component nor 'driver'", hint
         ) from None
     members = (catalogue.recipes[name] for name in (recipe.name, *recipe.members, *recipe.optional_members))
-    globs = (glob for each in members for glob in each.outputs[Level.runtime].files.globs)
+    globs = (glob for member in members for glob in member.outputs[Level.runtime].files.globs)
     libraries = Globs(tuple(glob for glob in globs if glob.startswith("lib/")))
     if not libraries:
         hint = "name a component that programs link, such as cudart"
-        raise InvalidInput(f"--forbid names {word}, which has no shared library", hint)
+        raise InvalidInput(f"--forbid names {target}, which has no shared library", hint)
     return libraries
 
 
@@ -55,29 +55,32 @@ class Examiner:
     catalogue: Catalogue
     forbidden: Mapping[str, Globs]
     site: str = ""
-    """Where a wheel was unpacked."""
+    """The directory into which a wheel was unpacked."""
     has_own_loader: bool = False
 
     def load(self, path: str) -> Process:
-        return self.loader.load(path, self._opens)
+        return self.loader.load(path, self._dlopen_names)
 
     def findings(self, process: Process) -> list[Finding]:
-        return [*self._forbidden_links(process), *self._faults(process), *self._lost_companions(process)]
+        return [*self._forbidden_links(process), *self._faults(process), *self._missing_companions(process)]
 
-    def _opens(self, file: Loaded) -> list[str]:
-        """Of those that its recipe declares, the ones that came with it: others may not be in its version."""
+    def _dlopen_names(self, file: Loaded) -> list[str]:
+        """Return the dlopen libraries that its recipe declares and that sit beside it.
+
+        Other declared ones may not exist in this version.
+        """
         name = file.facts.soname or file.name
         recipe = self.catalogue.provider(name)
-        wanted = recipe.companions(name) if recipe else None
+        patterns = recipe.companions(name) if recipe else None
         directory = os.path.dirname(file.real)
-        if not wanted or not os.access(directory, os.R_OK):
+        if not patterns or not os.access(directory, os.R_OK):
             return []
         return companions(
-            wanted,
+            patterns,
             {
-                each: os.path.realpath(f"{directory}/{each}")
-                for each in os.listdir(directory)
-                if each in wanted
+                entry: os.path.realpath(f"{directory}/{entry}")
+                for entry in os.listdir(directory)
+                if entry in patterns
             },
         )
 
@@ -88,12 +91,12 @@ class Examiner:
 
     def _forbidden_links(self, process: Process) -> Iterator[Finding]:
         needs = [need for need in process.needs if not need.opened and is_linked(need.user)]
-        for word, libraries in self.forbidden.items():
+        for target, libraries in self.forbidden.items():
             # Breadth first, so that each library is shown with its shortest chain.
-            guilty = {need.name: need for need in needs[::-1] if _is_among(need, libraries)}
-            for need in guilty.values():
+            matches = {need.name: need for need in needs[::-1] if _matches_globs(need, libraries)}
+            for need in matches.values():
                 chain = " -> ".join([*(file.name for file in need.user.chain), need.name])
-                message = f"{process.main.path} links {word}: {chain}"
+                message = f"{process.main.path} links {target}: {chain}"
                 hint = (
                     f"link {need.user.name} without {need.name}, and open that with dlopen where it is needed"
                 )
@@ -101,8 +104,8 @@ class Examiner:
 
     def _faults(self, process: Process) -> Iterator[Finding]:
         main = process.main
-        # A 32-bit program is at home wherever its own loader is installed.
-        has_loader = any(each.facts.description == main.facts.description for each in process.ambient)
+        # A 32-bit program runs wherever its own loader is installed.
+        has_loader = any(file.facts.description == main.facts.description for file in process.ambient)
         if not main.facts.is_native and not has_loader:
             message = f"{main.path} is for another type of machine ({main.facts.description})"
             severity: Severity = "note" if self.site else "error"
@@ -112,9 +115,9 @@ class Examiner:
             yield from unexecutable(main.path)
         for fault in load_faults(process):
             if not (fault.code == "interpreter-missing" and self.has_own_loader):
-                yield self._of_fault(fault, process)
+                yield self._fault_finding(fault, process)
 
-    def _of_fault(self, fault: Fault, process: Process) -> Finding:
+    def _fault_finding(self, fault: Fault, process: Process) -> Finding:
         severity: Severity = "error"
         hint = remedy(fault, self.catalogue)
         if fault.code == "symbol-undefined" and not fault.need and not process.main.facts.is_program:
@@ -125,12 +128,11 @@ class Examiner:
         message = f"{fault.file.path}{f' (loaded by {users})' if users else ''} {fault.problem}"
         return self._finding(fault.code, severity, fault.file, message, hint)
 
-    def _lost_companions(self, process: Process) -> Iterator[Finding]:
+    def _missing_companions(self, process: Process) -> Iterator[Finding]:
         for file in process.files:
-            if lost := [need.name for need in file.needs if need.opened and not need.found]:
-                message = (
-                    f"{file.path} opens {abridge(lost)} with dlopen, and would not find what lies beside it"
-                )
+            if names := [need.name for need in file.needs if need.opened and not need.found]:
+                message = f"{file.path} opens {abridge(names)} with dlopen, "
+                message += "and would not find what lies beside it"
                 hint = (
                     f"put {os.path.dirname(file.path)} on LD_LIBRARY_PATH, or in the program's RPATH "
                     "(--disable-new-dtags): a RUNPATH does not reach a library's own dlopen"
@@ -140,8 +142,8 @@ class Examiner:
                 )
 
 
-def _is_among(need: Need, libraries: Globs) -> bool:
+def _matches_globs(need: Need, libraries: Globs) -> bool:
     names = (os.path.basename(need.name), need.found.facts.soname if need.found else "")
-    plain = [_BUNDLED.sub("", name) for name in names]
-    # A recipe's libfoo.so.* speaks for libfoo.so too.
-    return any(f"lib/{name}{suffix}" in libraries for name in plain for suffix in ("", ".0"))
+    unhashed = [_AUDITWHEEL_HASH.sub("", name) for name in names]
+    # A recipe's libfoo.so.* covers libfoo.so too.
+    return any(f"lib/{name}{suffix}" in libraries for name in unhashed for suffix in ("", ".0"))

@@ -1,4 +1,4 @@
-"""Get at the ELF files behind a script, a prefix's wrapper or a wheel."""
+"""Find the ELF files behind a script, a prefix's wrapper or a wheel."""
 
 import os
 import re
@@ -17,8 +17,8 @@ from composer.plan.model import Entry
 from composer.sources.archives.wheel import FORMAT
 from composer.write import manifest
 
-# The last line of a wrapper whose program's own interpreter is missing: the loader, and its libc's directory.
-_THROUGH_LOADER = re.compile(r'^exec (.+) --library-path "[^"]*"(.+) "\$@"$', re.MULTILINE)
+# The last line of a wrapper for a program whose interpreter is missing. Captures the loader and libc's path.
+_EXEC_LOADER_LINE = re.compile(r'^exec (.+) --library-path "[^"]*"(.+) "\$@"$', re.MULTILINE)
 # Linux gives env the rest of a #! line as one word, unless -S splits it.
 _ENV_COMMAND = re.compile(r"-S\s*(\w[\w.+-]*)(?:\s.*)?|([^-=][^=]*)")
 
@@ -31,19 +31,19 @@ class Wrapped(NamedTuple):
 
 class Shebang(NamedTuple):
     name: str
-    """Of the interpreter, as the script spells it."""
+    """The interpreter's name, as written in the script."""
     path: str | None
-    """None where it is missing."""
+    """The interpreter's path, or None if it is missing."""
 
 
 def shebang(script: str, environ: Mapping[str, str]) -> Shebang | None:
     if not os.path.isfile(script) or not os.access(script, os.R_OK):
         return None
     with open(script, "rb") as stream:
-        found = re.match(r"#![ \t]*([^ \t\n\0]+)([^\n\0]*)", os.fsdecode(stream.read(256)))
-    if not found:
+        match = re.match(r"#![ \t]*([^ \t\n\0]+)([^\n\0]*)", os.fsdecode(stream.read(256)))
+    if not match:
         return None
-    name, argument = found[1], found[2].strip(" \t")
+    name, argument = match[1], match[2].strip(" \t")
     if not os.path.isfile(name):
         return Shebang(name, None)
     if name.endswith("/env") and (command := _ENV_COMMAND.fullmatch(argument)):
@@ -62,11 +62,11 @@ def behind_wrapper(path: str, environ: Mapping[str, str]) -> Wrapped | None:
 
 
 def unwrap(prefix: Path, name: str, wrapper: Entry, environ: Mapping[str, str]) -> Wrapped:
-    """What the wrapper bin/`name` runs, and how."""
-    own = [str(prefix / each) for each in (private_directory(name), "lib") if (prefix / each).is_dir()]
-    used = own if "LD_LIBRARY_PATH" in wrapper.value else []
-    found = _THROUGH_LOADER.search(wrapper.value)
-    loader, glibc = shlex.split(" ".join(found.groups())) if found else ("", "")
+    """Return the program that the wrapper bin/`name` runs, and the environment it runs in."""
+    directories = [str(prefix / sub) for sub in (private_directory(name), "lib") if (prefix / sub).is_dir()]
+    used = directories if "LD_LIBRARY_PATH" in wrapper.value else []
+    match = _EXEC_LOADER_LINE.search(wrapper.value)
+    loader, glibc = shlex.split(" ".join(match.groups())) if match else ("", "")
     library_path = ":".join(filter(None, (*used, environ.get("LD_LIBRARY_PATH"), glibc)))
     return Wrapped(
         str(prefix / wrapper.wraps), {**environ, "LD_LIBRARY_PATH": library_path}, os.path.exists(loader)

@@ -1,4 +1,4 @@
-"""A process's libraries as a tree, for people and for JSON."""
+"""A process's libraries as a tree, for text and JSON output."""
 
 from __future__ import annotations
 
@@ -26,41 +26,41 @@ class Tree:
 
 
 def of(process: Process, site: str = "") -> Tree:
-    """Paths below `site`, where a wheel was unpacked, are given as in the wheel."""
+    """Build the library tree of a process. Paths under `site`, an unpacked wheel, are made relative to it."""
 
-    def shown(path: str) -> str:
+    def display_path(path: str) -> str:
         return path.removeprefix(f"{site}/") if site else path
 
     def branches(file: Loaded) -> list[Branch]:
         return [
             Branch(
                 name=need.name,
-                path=shown(need.found.path) if need.found else None,
+                path=display_path(need.found.path) if need.found else None,
                 rule=need.rule if need.found else None,
                 dlopen=need.opened,
-                hides=[shown(path) for path in need.hides],
+                hides=[display_path(path) for path in need.hides],
                 needs=branches(need.found) if need.found and need.found.cause is need else [],
             )
             for need in file.needs
         ]
 
     main = process.main
-    return Tree(shown(main.path), main.facts.interpreter or None, branches(main))
+    return Tree(display_path(main.path), main.facts.interpreter or None, branches(main))
 
 
 def lines(tree: Tree) -> Iterator[str]:
     yield tree.path + (f" (interpreter {tree.interpreter})" if tree.interpreter else "")
-    yield from _lines(tree.needs, "  ")
+    yield from _branch_lines(tree.needs, "  ")
 
 
-def _lines(branches: Sequence[Branch], indent: str) -> Iterator[str]:
-    # Each library is shown once, where it is loaded: else libc would fill half the tree.
-    for branch in (each for each in branches if each.rule != "loaded"):
+def _branch_lines(branches: Sequence[Branch], indent: str) -> Iterator[str]:
+    # Each library is shown once, where it is first loaded; otherwise libc would fill half the tree.
+    for branch in (branch for branch in branches if branch.rule != "loaded"):
         remarks = [
             branch.rule,
             branch.dlopen and "dlopen",
             branch.hides and f"hides {', '.join(branch.hides)}",
         ]
-        said = "; ".join(str(each) for each in remarks if each)
-        yield f"{indent}{branch.name} => {branch.path or 'not found'}" + (f" ({said})" if said else "")
-        yield from _lines(branch.needs, indent + "  ")
+        details = "; ".join(str(remark) for remark in remarks if remark)
+        yield f"{indent}{branch.name} => {branch.path or 'not found'}" + (f" ({details})" if details else "")
+        yield from _branch_lines(branch.needs, indent + "  ")

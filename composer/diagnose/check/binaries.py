@@ -1,4 +1,4 @@
-"""Load, in the model, each library and program of a prefix as its own environment would."""
+"""Simulate loading each library and program of a prefix in the prefix's own environment."""
 
 import os
 import posixpath
@@ -17,37 +17,39 @@ from composer.resolve.places import SHARED_LIBRARY
 
 class Binary(NamedTuple):
     path: str
-    """In the prefix. For a program, its wrapper's."""
+    """The path in the prefix. For a program, that of its wrapper."""
     process: Process
     has_own_loader: bool
 
 
 def binaries(subject: Subject) -> Iterator[Binary]:
-    """The caller's LD_LIBRARY_PATH is left out: that is a matter for `doctor`."""
+    """Simulate loading each binary of the prefix. The caller's LD_LIBRARY_PATH is left for `doctor`."""
     loader = cache(lambda library_path: Loader(library_path=library_path))
     for path, entry in subject.plan.entries.items():
         file, library_path, has_own_loader = str(subject.prefix / path), str(subject.prefix / "lib"), False
         if entry.wraps:
             file, environ, has_own_loader = unwrap(subject.prefix, posixpath.basename(path), entry, {})
             library_path = environ["LD_LIBRARY_PATH"]
-        elif not entry.is_sourced or not (SHARED_LIBRARY.fullmatch(path) or _is_helper(path)):
+        elif not entry.is_sourced or not (SHARED_LIBRARY.fullmatch(path) or _is_helper_program(path)):
             continue
         if read_elf(file):
-            yield Binary(path, loader(library_path).load(file, partial(_opens, subject)), has_own_loader)
+            yield Binary(
+                path, loader(library_path).load(file, partial(_entry_opens, subject)), has_own_loader
+            )
 
 
 def entry_of(subject: Subject, file: Loaded) -> str | None:
-    """The entry through which a file was found."""
+    """Return the path of the prefix entry through which a file was found, if any."""
     directory, name = os.path.split(file.path)
     path = os.path.relpath(os.path.join(os.path.realpath(directory), name), subject.prefix)
     return path if path in subject.plan.entries else None
 
 
-def _is_helper(path: str) -> bool:
-    """Such as nvvm/bin/cicc. What is in bin/ is reached through its wrapper."""
+def _is_helper_program(path: str) -> bool:
+    """Return True for a program outside bin/, such as nvvm/bin/cicc. Those in bin/ have wrappers."""
     return is_executable(path) and not path.startswith("bin/")
 
 
-def _opens(subject: Subject, file: Loaded) -> list[str]:
+def _entry_opens(subject: Subject, file: Loaded) -> list[str]:
     path = entry_of(subject, file)
     return subject.plan.entries[path].opens.split() if path else []

@@ -1,4 +1,4 @@
-"""What was added to, changed in or taken from the prefix itself."""
+"""Findings about files that were added to, changed in or removed from the prefix."""
 
 import filecmp
 import os
@@ -28,37 +28,38 @@ def findings(subject: Subject) -> Iterator[Finding]:
     changed = [
         path
         for path in plan.entries
-        if path in state.unrunnable or (path not in missing and _differs(subject, path, path in suspect))
+        if path in state.unrunnable or (path not in missing and _is_changed(subject, path, path in suspect))
     ]
     for owner, paths in subject.by_owner(changed).items():
         message = f"changed in the prefix: {abridge(paths)} ({owner})"
         hint = f"move away or delete what changed, then run: {subject.rebuild}"
-        if any(_is_shared(subject, path) for path in paths):
+        if any(_is_hard_linked(subject, path) for path in paths):
             hint = f"a hard link changes its source too, so reinstall {owner}; {hint}"
         yield FileFinding("file-changed", "error", message, hint, paths, subject.package(paths[0]))
-    yield from _added(subject, state.added)
+    yield from _added_file_findings(subject, state.added)
 
 
-def _differs(subject: Subject, path: str, is_suspect: bool) -> bool:
+def _is_changed(subject: Subject, path: str, is_suspect: bool) -> bool:
     entry, file = subject.plan.entries[path], f"{subject.prefix}/{path}"
     if is_symlink(entry, subject.plan.mode) or os.path.islink(file):
         return is_suspect
     if not entry.is_sourced:
         return is_suspect
-    # The survey forgives a hard link anything, and a copy no change of time. Here content decides.
-    if not (is_suspect or subject.deep or _is_shared(subject, path)):
+    # The quick comparison accepts any change to a hard link and rejects a copy whose time changed,
+    # so decide by content here.
+    if not (is_suspect or subject.deep or _is_hard_linked(subject, path)):
         return False
     if not entry.digest and os.path.isfile(file) and not fault_of(entry):
-        return not filecmp.cmp(file, entry.value, shallow=False)  # a library brought from beside a package
+        return not filecmp.cmp(file, entry.value, shallow=False)  # a bundled library, which has no digest
     return bool(subject.fault(entry, file, deep=subject.deep))
 
 
-def _is_shared(subject: Subject, path: str) -> bool:
+def _is_hard_linked(subject: Subject, path: str) -> bool:
     file = subject.prefix / path
     return file.is_file() and file.lstat().st_nlink > 1
 
 
-def _added(subject: Subject, added: list[str]) -> Iterator[Finding]:
+def _added_file_findings(subject: Subject, added: list[str]) -> Iterator[Finding]:
     dangling = tuple(path for path in added if not os.path.exists(subject.prefix / path))
     if dangling:
         message = f"links that no component provides lead nowhere: {abridge(dangling)}"

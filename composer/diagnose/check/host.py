@@ -1,4 +1,4 @@
-"""How the prefix stands with this machine and its other users."""
+"""Findings about how the prefix works on this machine and for its other users."""
 
 import os
 import stat
@@ -20,18 +20,22 @@ def findings(subject: Subject) -> Iterator[Finding]:
         yield FileFinding(
             "host-compiler-gone", "warning", message, hint, ("bin/nvcc",), subject.package("bin/nvcc")
         )
-    yield from _stubs(subject)
-    yield from _private_targets(subject)
+    yield from _stub_findings(subject)
+    yield from _private_target_findings(subject)
 
 
-def _stubs(subject: Subject) -> Iterator[Finding]:
-    """In lib/, and in whatever else the prefix's own environment puts on LD_LIBRARY_PATH."""
-    changes = (each for each in subject.plan.environment if each.name == "LD_LIBRARY_PATH")
+def _stub_findings(subject: Subject) -> Iterator[Finding]:
+    """Report stubs in lib/ and in any other directory that the prefix puts on LD_LIBRARY_PATH."""
+    changes = (change for change in subject.plan.environment if change.name == "LD_LIBRARY_PATH")
     listed = [
-        entry for each in changes for entry in (*(each.value or "").split(":"), *each.prepend, *each.append)
+        entry
+        for change in changes
+        for entry in (*(change.value or "").split(":"), *change.prepend, *change.append)
     ]
     lib = subject.prefix / "lib"
-    for directory in dict.fromkeys([lib, *(Path(each).resolve() for each in listed if os.path.isabs(each))]):
+    for directory in dict.fromkeys(
+        [lib, *(Path(entry).resolve() for entry in listed if os.path.isabs(entry))]
+    ):
         stubs = [str(file) for file in sorted(directory.glob("*.so*")) if is_stub(os.path.realpath(file))]
         if paths := tuple(stub.removeprefix(f"{subject.prefix}/") for stub in stubs):
             names = abridge([f"{path} ({subject.owner(path)})" for path in paths])
@@ -44,28 +48,28 @@ def _stubs(subject: Subject) -> Iterator[Finding]:
             yield FileFinding("stub-on-path", "error", message, hint, paths, subject.package(paths[0]))
 
 
-def _private_targets(subject: Subject) -> Iterator[Finding]:
-    """By permission bits alone, for everyone or else for the prefix's group."""
+def _private_target_findings(subject: Subject) -> Iterator[Finding]:
+    """Report link targets that other users, or else the prefix's group, cannot read, by mode bits alone."""
     for group, audience in ((None, "other users"), (subject.prefix.stat().st_gid, "members of its group")):
-        barrier = _barriers(group)
+        barrier = _barrier_finder(group)
         if barrier(str(subject.prefix / "lib")):
             continue
         files = (path for path, entry in subject.plan.entries.items() if entry.is_sourced)
-        closed = {
-            path: place for path in files if (place := barrier(os.path.realpath(subject.prefix / path)))
+        blocked = {
+            path: blocker for path in files if (blocker := barrier(os.path.realpath(subject.prefix / path)))
         }
-        if groups := subject.by_owner(closed):
-            paths = tuple(path for each in groups.values() for path in each)
-            names = abridge([f"{each[0]} ({owner})" for owner, each in groups.items()], 2)
-            places = abridge(list(dict.fromkeys(closed.values())), 2)
+        if groups := subject.by_owner(blocked):
+            paths = tuple(path for owned in groups.values() for path in owned)
+            names = abridge([f"{owned[0]} ({owner})" for owner, owned in groups.items()], 2)
+            barriers = abridge(list(dict.fromkeys(blocked.values())), 2)
             message = f"{audience} can read the prefix, but not the files behind {names}"
-            hint = f"if they are to use it, open {places} to them, or build with --mode copy"
+            hint = f"if they are to use it, open {barriers} to them, or build with --mode copy"
             yield FileFinding("targets-private", "note", message, hint, paths, subject.package(paths[0]))
             return
 
 
-def _barriers(group: int | None) -> Callable[[str], str]:
-    """A function that gives the first part of a path that is closed to a stranger in `group`, if any is."""
+def _barrier_finder(group: int | None) -> Callable[[str], str]:
+    """Return a function that gives the first part of a path that a non-owner in `group` cannot access."""
 
     @cache
     def barrier(path: str) -> str:

@@ -1,4 +1,4 @@
-"""What a source's package manager has on record now."""
+"""The packages that a source currently has installed."""
 
 from functools import cached_property
 from pathlib import Path
@@ -10,29 +10,29 @@ from composer.spec.profile import SourceSpec
 
 
 class Records:
-    """Read only when a file is in doubt: a healthy prefix seldom needs them."""
+    """A source's current packages, read lazily because a healthy prefix seldom needs them."""
 
     def __init__(self, source: str) -> None:
         self.path = Path(source)
 
     @cached_property
     def packages(self) -> tuple[Package, ...] | None:
-        """None where it no longer is a source."""
+        """Return the source's packages, or None if it is no longer a usable source."""
         try:
             return open_source(SourceSpec(self.path, str(self.path))).contents.packages
         except ComposerError:
             return None
 
     def fate(self, package: str) -> str:
-        """What happened to `NAME VERSION`. Empty where it is still installed."""
+        """Describe what happened to the package `NAME VERSION`, or return "" if it is still installed."""
         if self.packages is None:
             return f"its source {self.path} is {'no longer usable' if self.path.exists() else 'gone'}"
         if package in map(str, self.packages):
             return ""
         # A tree is named after its directory, which may have spaces.
-        now = sorted({each.version for each in self.packages if each.name == package.rpartition(" ")[0]})
+        versions = sorted({pkg.version for pkg in self.packages if pkg.name == package.rpartition(" ")[0]})
         return (
-            f"it was replaced by {', '.join(now)} in {self.path}"
-            if now
+            f"it was replaced by {', '.join(versions)} in {self.path}"
+            if versions
             else f"it was removed from {self.path}"
         )

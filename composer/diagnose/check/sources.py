@@ -1,4 +1,4 @@
-"""What has happened since the build to the files that the prefix was made from."""
+"""Findings about source files that have changed since the prefix was built."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -19,25 +19,27 @@ def findings(subject: Subject) -> Iterator[Finding]:
         if entry.is_sourced and (is_symlink(entry, plan.mode) or not subject.is_for_root)
     }
     for owner, paths in subject.by_owner(filter(faults.get, faults)).items():
-        entry, own = plan.entries[paths[0]], {path: faults[path] for path in paths}
+        entry, package_faults = plan.entries[paths[0]], {path: faults[path] for path in paths}
         records = subject.records.get(entry.component) if entry.package != OVERRIDE else None
-        fate = (
+        change = (
             records.fate(entry.package)
-            if records and entry.package and UNREADABLE not in own.values()
+            if records and entry.package and UNREADABLE not in package_faults.values()
             else ""
         )
-        yield from _of_package(subject, owner, own, fate)
+        yield from _package_findings(subject, owner, package_faults, change)
 
 
-def _of_package(subject: Subject, owner: str, faults: Mapping[str, str], fate: str) -> Iterator[Finding]:
+def _package_findings(
+    subject: Subject, owner: str, faults: Mapping[str, str], change: str
+) -> Iterator[Finding]:
     plan = subject.plan
     linked = {path: fault for path, fault in faults.items() if is_symlink(plan.entries[path], plan.mode)}
     for fault in dict.fromkeys((linked or faults).values()):
-        paths = tuple(path for path, each in (linked or faults).items() if each == fault)
+        paths = tuple(path for path, path_fault in (linked or faults).items() if path_fault == fault)
         real, package = plan.entries[paths[0]].value, subject.package(paths[0])
-        cause = f"{real} {fault}" + (f"; {fate}" if fate else "")
+        cause = f"{real} {fault}" + (f"; {change}" if change else "")
         if not linked:
-            if not _shares_its_file(subject, paths[0]):  # which is reported as changed in the prefix
+            if not _is_same_file_as_source(subject, paths[0]):  # which is reported as changed in the prefix
                 message = f"the prefix keeps its own {abridge(paths)} ({owner}), but {cause}"
                 yield FileFinding(
                     "source-differs",
@@ -61,7 +63,7 @@ def _of_package(subject: Subject, owner: str, faults: Mapping[str, str], fate: s
         yield FileFinding(code, "error", message, hint, paths, package)
 
 
-def _shares_its_file(subject: Subject, path: str) -> bool:
+def _is_same_file_as_source(subject: Subject, path: str) -> bool:
     try:
         return os.path.samefile(subject.prefix / path, subject.plan.entries[path].value)
     except OSError:

@@ -1,4 +1,4 @@
-"""The prefix under examination, and how findings speak of its files."""
+"""The prefix being checked, with helpers that describe its files in findings."""
 
 import os
 import shlex
@@ -17,7 +17,7 @@ from composer.sources.root import Root
 from composer.spec.profile import load_profile
 from composer.write.survey import fault_of
 
-# What the manifest gives as the package of a file from [overrides].
+# The package name that the manifest records for a file from [overrides].
 OVERRIDE = "(override)"
 
 
@@ -25,7 +25,7 @@ OVERRIDE = "(override)"
 class Subject:
     plan: Plan
     prefix: Path
-    """Where it is now, with no link in the path."""
+    """The prefix's current location, with symlinks resolved."""
     deep: bool
 
     @cached_property
@@ -34,20 +34,20 @@ class Subject:
 
     @cached_property
     def is_for_root(self) -> bool:
-        """Whether `chroot` or `export` made it. Their manifests name no source and hold no time."""
-        return any(not each.source_path for each in self.plan.components)
+        """Return True if `chroot` or `export` made it. Their manifests have no sources or times."""
+        return any(not component.source_path for component in self.plan.components)
 
     @cached_property
     def root(self) -> Path | None:
-        """The directory in which it is in place, where it is seen from outside that."""
-        tops = self.prefix.parents if self.is_for_root and not self.is_in_place else ()
+        """Return the root file system that holds the prefix, if it is checked from outside that root."""
+        parents = self.prefix.parents if self.is_for_root and not self.is_in_place else ()
         inside = str(self.plan.prefix)
         return next(
-            (top for top in tops if Root(top, confined=True).resolve(inside) == str(self.prefix)), None
+            (top for top in parents if Root(top, confined=True).resolve(inside) == str(self.prefix)), None
         )
 
     def owner(self, path: str) -> str:
-        """The package of an entry, or else whatever put it there."""
+        """Describe who provides an entry: its package, or whatever else put it there."""
         entry = self.plan.entries.get(path)
         if entry is None:
             return "no package"
@@ -60,19 +60,25 @@ class Subject:
 
     @cached_property
     def records(self) -> dict[str, Records]:
-        """Of each component's source."""
-        sources = {each.source_path: Records(each.source_path) for each in self.plan.components}
-        return {each.name: sources[each.source_path] for each in self.plan.components if each.source_path}
+        """Return the current package records of each component's source."""
+        sources = {
+            component.source_path: Records(component.source_path) for component in self.plan.components
+        }
+        return {
+            component.name: sources[component.source_path]
+            for component in self.plan.components
+            if component.source_path
+        }
 
     def fault(self, entry: Entry, file: str, *, deep: bool) -> str:
-        """As `fault_of`, but a root's plan records no times."""
+        """Describe how `file` differs from `entry`, if it does. A root records no times to compare."""
         if self.is_for_root:
             with suppress(OSError):
                 entry = entry._replace(modified=os.stat(file).st_mtime_ns)
         return fault_of(entry, file, deep=deep)
 
     def by_owner(self, paths: Iterable[str]) -> dict[str, tuple[str, ...]]:
-        """One finding speaks for a whole package: an uninstall takes a thousand headers with it."""
+        """Group paths by owner, for one finding per package: an uninstall can remove a thousand headers."""
         groups = defaultdict(list)
         for path in sorted(paths, key=lambda path: (not path.startswith(("bin/", "lib/")), path)):
             groups[self.owner(path)].append(path)
@@ -80,7 +86,7 @@ class Subject:
 
     @cached_property
     def rebuild(self) -> str:
-        """The command that builds it again from the same sources."""
+        """Return the command that rebuilds the prefix from the same sources."""
         if self.is_for_root:
             option = "-o" if self.root and is_root(self.root) else "--into"
             mode = ["--mode", "symlink"] if self.plan.mode == "symlink" else []
@@ -89,7 +95,7 @@ class Subject:
             )
         words = ["composer", "build", self.plan.profile, "-o", str(self.prefix)]
         words += ["--mode", self.plan.mode] if self.plan.mode != "symlink" else []
-        used = dict.fromkeys(each.source_path for each in self.plan.components)
+        used = dict.fromkeys(component.source_path for component in self.plan.components)
         try:
             listed = {os.path.realpath(spec.path) for spec in load_profile(self.plan.profile).sources or ()}
         except (ComposerError, OSError):

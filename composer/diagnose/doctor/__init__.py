@@ -1,1 +1,1 @@
-"""What `composer doctor` finds in an environment, by reading and by trying. Start at report.py."""
+"""The checks behind `composer doctor`, which inspect an environment and run smoke tests."""

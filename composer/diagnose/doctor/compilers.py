@@ -1,4 +1,4 @@
-"""Which nvcc and ptxas win on PATH, what they shadow, and whether the variables agree."""
+"""Find the nvcc and ptxas that are first on PATH, those they shadow, and variables that disagree."""
 
 import glob
 import os
@@ -11,7 +11,7 @@ from composer.findings import Finding
 from composer.layout import is_prefix
 from composer.spec.versions import Numbers, parse_version
 
-_AGREE = "source one prefix's env.sh, which sets PATH, CUDA_HOME and CUDACXX alike"
+_ENV_HINT = "source one prefix's env.sh, which sets PATH, CUDA_HOME and CUDACXX alike"
 
 
 class Program(NamedTuple):
@@ -31,10 +31,10 @@ class Program(NamedTuple):
 
 
 def programs(name: str, environ: Mapping[str, str]) -> list[Program]:
-    """Each file once: those on PATH in its order, then those of the other toolkits."""
-    on_path = [os.path.join(each, name) for each in os.get_exec_path(environ)]
-    roots = [environ[each] for each in ROOT_VARIABLES if environ.get(each)]
-    roots += [root for each in USUAL_ROOTS for root in (each, *sorted(glob.glob(f"{each}-*")))]
+    """List each distinct program called `name`: those on PATH in order, then those of other toolkits."""
+    on_path = [os.path.join(directory, name) for directory in os.get_exec_path(environ)]
+    roots = [environ[variable] for variable in ROOT_VARIABLES if environ.get(variable)]
+    roots += [root for usual in USUAL_ROOTS for root in (usual, *sorted(glob.glob(f"{usual}-*")))]
     elsewhere = [f"{root}/bin/{name}" for root in roots]
     elsewhere += [named_compiler(environ)] if name == "nvcc" and environ.get("CUDACXX") else []
     found: dict[str, Program] = {}
@@ -47,65 +47,68 @@ def programs(name: str, environ: Mapping[str, str]) -> list[Program]:
 
 
 def winner(found: Sequence[Program]) -> Program | None:
-    return next((each for each in found if each.state == "wins"), None)
+    return next((program for program in found if program.state == "wins"), None)
 
 
 def compiler_findings(
     nvccs: Sequence[Program], ptxases: Sequence[Program], environ: Mapping[str, str]
 ) -> Iterator[Finding]:
     nvcc, ptxas = winner(nvccs), winner(ptxases)
-    for each in filter(None, (nvcc, ptxas)):
-        if each.problem:
+    for program in filter(None, (nvcc, ptxas)):
+        if program.problem:
             hint = "reinstall it, or put one that works first on PATH"
-            yield Finding("compiler-broken", "error", f"{each.path} {each.problem}", hint)
-    yield from _variables(nvcc, nvccs, environ)
-    newest = max((each for each in nvccs if each.version), key=lambda each: each.release, default=None)
+            yield Finding("compiler-broken", "error", f"{program.path} {program.problem}", hint)
+    yield from _variable_findings(nvcc, nvccs, environ)
+    newest = max(
+        (program for program in nvccs if program.version), key=lambda program: program.release, default=None
+    )
     if newest and not nvcc:
         hint = f"add {os.path.dirname(newest.path)} to PATH, or run `composer build toolkit`"
         yield Finding("nvcc-off-path", "note", f"there is no nvcc on PATH, though {newest} exists", hint)
     if not nvcc or nvcc.problem:
         return
-    is_chosen = _is_composed(nvcc) or any(environ.get(name) for name in (*ROOT_VARIABLES, "CUDACXX"))
+    is_chosen = _is_in_prefix(nvcc) or any(environ.get(name) for name in (*ROOT_VARIABLES, "CUDACXX"))
     if newest and newest.release > nvcc.release and not is_chosen:
         hint = f"put {os.path.dirname(newest.path)} first on PATH, or set CUDA_HOME to the one that you mean"
         yield Finding("nvcc-outdated", "warning", f"PATH gives {nvcc}, though {newest} is installed", hint)
     # A prefix for a JIT has a ptxas and no nvcc, on purpose.
-    if ptxas and ptxas.version and ptxas.release != nvcc.release and not _is_composed(ptxas):
+    if ptxas and ptxas.version and ptxas.release != nvcc.release and not _is_in_prefix(ptxas):
         message = f"PATH gives {nvcc} but {ptxas}, which is what XLA and other JITs run"
-        yield Finding("ptxas-mismatch", "warning", message, _AGREE)
+        yield Finding("ptxas-mismatch", "warning", message, _ENV_HINT)
 
 
-def _is_composed(program: Program) -> bool:
+def _is_in_prefix(program: Program) -> bool:
     return is_prefix(Path(program.path).resolve().parent.parent)
 
 
-def _variables(
+def _variable_findings(
     nvcc: Program | None, nvccs: Sequence[Program], environ: Mapping[str, str]
 ) -> Iterator[Finding]:
-    by_file = {os.path.realpath(each.path): each for each in nvccs}
-    names_of: dict[str, list[str]] = {}
+    by_file = {os.path.realpath(program.path): program for program in nvccs}
+    names_by_root: dict[str, list[str]] = {}
     for name in filter(environ.get, ROOT_VARIABLES):
-        names_of.setdefault(environ[name], []).append(name)
-    settings = [(" and ".join(names), root, f"{root}/bin/nvcc") for root, names in names_of.items()]
+        names_by_root.setdefault(environ[name], []).append(name)
+    settings = [(" and ".join(names), root, f"{root}/bin/nvcc") for root, names in names_by_root.items()]
     if environ.get("CUDACXX"):
         settings.append(("CUDACXX", environ["CUDACXX"], named_compiler(environ)))
     for names, value, path in settings:
         named = by_file.get(os.path.realpath(path))
-        said = f"{value}, in {names},"
-        if not named and not _has_runtime(value):
+        setting = f"{value}, in {names},"
+        if not named and not _has_cuda_runtime(value):
             hint = "unset it, or source a prefix's env.sh"
-            yield Finding("cuda-home-invalid", "warning", f"{said} has no nvcc and no CUDA runtime", hint)
+            yield Finding("cuda-home-invalid", "warning", f"{setting} has no nvcc and no CUDA runtime", hint)
         elif not named and nvcc:
-            message = f"{said} has no nvcc, so a build that uses PATH gets {nvcc}"
+            message = f"{setting} has no nvcc, so a build that uses PATH gets {nvcc}"
             yield Finding("cuda-home-mismatch", "note", message, "to compile, use a prefix that has nvcc")
         # Versions are compared, not files: distros put a script on PATH that runs the real nvcc.
         elif named and nvcc and named.version != nvcc.version:
             yield Finding(
-                "cuda-home-mismatch", "warning", f"{said} gives {named}, but PATH gives {nvcc}", _AGREE
+                "cuda-home-mismatch", "warning", f"{setting} gives {named}, but PATH gives {nvcc}", _ENV_HINT
             )
 
 
-def _has_runtime(root: str) -> bool:
+def _has_cuda_runtime(root: str) -> bool:
     return is_prefix(Path(root)) or any(
-        glob.glob(f"{glob.escape(root)}/{each}/libcudart.so*") for each in ("lib*", "lib/*-linux-gnu")
+        glob.glob(f"{glob.escape(root)}/{directory}/libcudart.so*")
+        for directory in ("lib*", "lib/*-linux-gnu")
     )

@@ -1,4 +1,4 @@
-"""Which CUDA libraries the loader would take in this environment, and what is wrong with its search path."""
+"""Find the CUDA libraries that the loader would use here, and problems with its search path."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,9 +22,9 @@ def names_in(directory: str) -> list[str]:
 
 
 def visible_names(environ: Mapping[str, str]) -> set[str]:
-    """The names of the libraries on LD_LIBRARY_PATH and in ld.so.cache."""
+    """Return the names of the libraries on LD_LIBRARY_PATH and in ld.so.cache."""
     entries = search_entries(environ.get("LD_LIBRARY_PATH", ""))
-    return {*read_cache(Path("/etc/ld.so.cache")), *(name for each in entries for name in names_in(each))}
+    return {*read_cache(Path("/etc/ld.so.cache")), *(name for entry in entries for name in names_in(entry))}
 
 
 def is_cuda_library(name: str, catalogue: Catalogue) -> bool:
@@ -33,9 +33,9 @@ def is_cuda_library(name: str, catalogue: Catalogue) -> bool:
 
 
 def winners(loader: Loader, names: set[str], catalogue: Catalogue) -> list[Need]:
-    """One for each SONAME, which is the name that programs ask for."""
+    """Return the loader's choice for each CUDA SONAME, which is the name that programs ask for."""
     needs = (loader.find(name) for name in sorted(names) if is_cuda_library(name, catalogue))
-    return [each for each in needs if each.blocker or (each.found and each.found.facts.soname == each.name)]
+    return [need for need in needs if need.blocker or (need.found and need.found.facts.soname == need.name)]
 
 
 def path_findings(
@@ -64,7 +64,7 @@ def path_findings(
 def _is_cuda_stub(directory: str, name: str, catalogue: Catalogue) -> bool:
     real = os.path.realpath(os.path.join(directory, name))
     is_cuda = name in catalogue.driver or any(
-        is_cuda_library(each, catalogue) for each in (name, f"{name}.0")
+        is_cuda_library(spelling, catalogue) for spelling in (name, f"{name}.0")
     )
     facts = read_elf(real) if is_cuda else None
     return facts is not None and facts.is_native and is_stub(real)

@@ -1,4 +1,4 @@
-"""What is known of a library besides its bytes: whose it is, and of which version."""
+"""Identify the package and version that a library belongs to."""
 
 import filecmp
 import os
@@ -18,7 +18,7 @@ from composer.spec.versions import Numbers, parse_version
 from composer.write import manifest
 
 # Python's extension modules are left out: nothing finds them through a search path.
-_LIBRARY = re.compile(r"lib[^.]*(\.alt)?\.so(\.\d+)*")
+_LIBRARY_NAME = re.compile(r"lib[^.]*(\.alt)?\.so(\.\d+)*")
 
 
 class Library(NamedTuple):
@@ -40,7 +40,7 @@ class Library(NamedTuple):
         return self.version[:shared] < other.version[:shared]
 
     def is_same_build(self, other: "Library") -> bool:
-        """conda edits the files that it packs, so one release need not have the same bytes everywhere."""
+        """Return True if versions or contents match. conda edits files, so bytes alone cannot tell."""
         is_known = min(len(self.version), len(other.version)) >= 3
         if is_known and not (self.is_older(other) or other.is_older(self) or self.is_for_other_cuda(other)):
             return True
@@ -50,21 +50,21 @@ class Library(NamedTuple):
 
 
 def wheel_libraries(environ: Mapping[str, str]) -> list[Library]:
-    """Those of the active venv, or else of the active conda environment."""
-    home = active_environment(environ)
+    """Return the libraries of the wheels in the active venv, or else the active conda environment."""
+    environment = active_environment(environ)
     libraries = []
     with suppress(OSError):
-        for package in wheels.read(Path(home)).packages if home else ():
-            with suppress(OSError, ValueError):  # a damaged RECORD is no concern of the caller's
+        for package in wheels.read(Path(environment)).packages if environment else ():
+            with suppress(OSError, ValueError):  # a damaged RECORD is irrelevant to the caller
                 for file in package.files:
-                    is_library = _LIBRARY.fullmatch(file.path.rpartition("/")[2])
+                    is_library = _LIBRARY_NAME.fullmatch(file.path.rpartition("/")[2])
                     if (
                         is_library
                         and "/stubs/" not in file.path
                         and (real := package.root.resolve(file.path))
                     ):
-                        mark = re.search(r"[-/]cu(\d\d)\b", f"{package.name} {file.path}")
-                        version, cuda = parse_version(package.version), int(mark[1]) if mark else None
+                        cuda_tag = re.search(r"[-/]cu(\d\d)\b", f"{package.name} {file.path}")
+                        version, cuda = parse_version(package.version), int(cuda_tag[1]) if cuda_tag else None
                         libraries.append(
                             Library(package.root.listed(file.path), real, version, cuda, str(package))
                         )
@@ -72,11 +72,11 @@ def wheel_libraries(environ: Mapping[str, str]) -> list[Library]:
 
 
 def prefix_libraries(plan: Plan) -> Iterator[Library]:
-    """From the plan alone, since a dry run writes no file."""
-    components = {each.name: each for each in plan.components}
+    """Yield the libraries in a prefix's lib/, from the plan alone, since a dry run writes no files."""
+    components = {component.name: component for component in plan.components}
     for path, entry in plan.entries.items():
         directory, _, name = path.rpartition("/")
-        if directory == "lib" and _LIBRARY.fullmatch(name) and (real := plan.real_path(path)):
+        if directory == "lib" and _LIBRARY_NAME.fullmatch(name) and (real := plan.real_path(path)):
             owner = components.get(entry.component)
             version, cuda = (parse_version(owner.version or ""), owner.cuda) if owner else ((), None)
             yield Library(str(plan.prefix / path), real, version, cuda, entry.package)
@@ -84,21 +84,21 @@ def prefix_libraries(plan: Plan) -> Iterator[Library]:
 
 @dataclass
 class Origins:
-    """Looks a path up among the venv's wheels and in whatever prefix it lies in."""
+    """An index that identifies a library from the venv's wheels or from the prefix that contains it."""
 
     wheels: list[Library]
     _prefixes: dict[Path, dict[str, Library]] = field(default_factory=dict)
 
     def of(self, path: str) -> Library:
         real = os.path.realpath(path)
-        home = Path(os.path.realpath(os.path.dirname(path))).parent
-        if home not in self._prefixes:
-            self._prefixes[home] = {}
+        prefix = Path(os.path.realpath(os.path.dirname(path))).parent
+        if prefix not in self._prefixes:
+            self._prefixes[prefix] = {}
             with suppress(ComposerError):
-                listed = prefix_libraries(manifest.load(home)) if is_prefix(home) else ()
-                self._prefixes[home] = {each.name: each for each in listed}
-        known = self._prefixes[home].get(os.path.basename(path))
-        known = known or next((each for each in self.wheels if each.real == real), None)
+                listed = prefix_libraries(manifest.load(prefix)) if is_prefix(prefix) else ()
+                self._prefixes[prefix] = {library.name: library for library in listed}
+        known = self._prefixes[prefix].get(os.path.basename(path))
+        known = known or next((library for library in self.wheels if library.real == real), None)
         if known:
             return known._replace(path=path, real=real)
         return Library(path, real, parse_version(real.rpartition(".so.")[2]))

@@ -1,4 +1,4 @@
-"""Everything that `composer doctor` says of an environment."""
+"""Collect the facts and findings that `composer doctor` reports."""
 
 import os
 import platform
@@ -25,7 +25,7 @@ from composer.spec.catalogue import Catalogue
 from composer.spec.versions import Numbers, dotted, parse_version
 
 # People paste the report in public, so it shows these variables and no others.
-_SHOWN = (
+_REPORTED_VARIABLES = (
     *("COMPOSER_PREFIX", "VIRTUAL_ENV", "CONDA_PREFIX", *STEERING),
     *("LD_PRELOAD", "LIBRARY_PATH", "CPATH", "CPLUS_INCLUDE_PATH", "CUDAHOSTCXX"),
 )
@@ -34,68 +34,70 @@ _SHOWN = (
 @dataclass(frozen=True)
 class Report:
     facts: dict[str, Any]
-    """As `--json` prints them."""
+    """The facts, as `--json` prints them."""
     findings: list[Finding]
 
 
 def examine(environ: Mapping[str, str], plan: Plan | None, catalogue: Catalogue) -> Report:
-    """With a `plan`, `environ` has that prefix active."""
+    """Examine an environment. Given a `plan`, whose prefix must be active in `environ`, run smoke tests."""
     nvccs, ptxases = (compilers.programs(name, environ) for name in ("nvcc", "ptxas"))
     needs, library_findings = _examine_libraries(environ, catalogue)
-    found = driver_in(environ)
-    answer = ask(found, environ)
-    trials = run_trials(plan, environ, catalogue, answer.devices) if plan else []
+    discovery = driver_in(environ)
+    query = ask(discovery, environ)
+    tests = run_trials(plan, environ, catalogue, query.devices) if plan else []
     findings = [
         *compilers.compiler_findings(nvccs, ptxases, environ),
         *library_findings,
-        *driver_findings(found, answer, _release(plan, compilers.winner(nvccs))),
-        *(trial_findings(trials, plan) if plan else ()),
+        *driver_findings(discovery, query, _toolkit_release(plan, compilers.winner(nvccs))),
+        *(trial_findings(tests, plan) if plan else ()),
     ]
     facts = {
-        "machine": _machine(),
-        "prefix": _prefix(plan) if plan else None,
-        "variables": {name: environ[name] for name in _SHOWN if name in environ},
-        "driver": describe_driver(found, answer)
-        | {"module_version": found.module_version or None, "device_nodes": found.devices},
-        "device": describe_device(answer),
-        "programs": [each._asdict() for each in (*nvccs, *ptxases)],
+        "machine": _machine_facts(),
+        "prefix": _prefix_facts(plan) if plan else None,
+        "variables": {name: environ[name] for name in _REPORTED_VARIABLES if name in environ},
+        "driver": describe_driver(discovery, query)
+        | {"module_version": discovery.module_version or None, "device_nodes": discovery.devices},
+        "device": describe_device(query),
+        "programs": [program._asdict() for program in (*nvccs, *ptxases)],
         "libraries": [
-            {"name": each.name, "path": each.found.path, "real": each.found.real, "rule": each.rule}
-            | {"hides": each.hides}
-            for each in needs
-            if each.found
+            {"name": need.name, "path": need.found.path, "real": need.found.real, "rule": need.rule}
+            | {"hides": need.hides}
+            for need in needs
+            if need.found
         ],
-        "trials": [asdict(each) for each in trials],
+        "trials": [asdict(test) for test in tests],
     }
-    return Report(facts, sorted(findings, key=lambda each: ("error", "warning", "note").index(each.severity)))
+    return Report(
+        facts, sorted(findings, key=lambda finding: ("error", "warning", "note").index(finding.severity))
+    )
 
 
 def _examine_libraries(environ: Mapping[str, str], catalogue: Catalogue) -> tuple[list[Need], list[Finding]]:
     loader, visible = Loader.of(environ), libraries.visible_names(environ)
     origins = Origins(wheel_libraries(environ))
     needs = libraries.winners(loader, visible, catalogue)
-    rivals = map(loader.find, visible & {each.name for each in origins.wheels})
-    offered = {
-        each.name: origins.of(os.path.abspath(each.found.path))
-        for each in rivals
-        if each.found and each.rule == "LD_LIBRARY_PATH"
+    same_named = map(loader.find, visible & {library.name for library in origins.wheels})
+    on_library_path = {
+        need.name: origins.of(os.path.abspath(need.found.path))
+        for need in same_named
+        if need.found and need.rule == "LD_LIBRARY_PATH"
     }
-    in_use = [each.found.path for each in needs if each.found]
-    in_use += [each.path for each in origins.wheels if each.name not in offered]
+    in_use = [need.found.path for need in needs if need.found]
+    in_use += [library.path for library in origins.wheels if library.name not in on_library_path]
     return needs, [
         *libraries.path_findings(environ, needs, catalogue),
-        *overridden(origins.wheels, offered, environ.get("COMPOSER_PREFIX", "")),
+        *overridden(origins.wheels, on_library_path, environ.get("COMPOSER_PREFIX", "")),
         *stray_parts(in_use, visible, loader, origins, catalogue),
     ]
 
 
-def _release(plan: Plan | None, nvcc: compilers.Program | None) -> Numbers:
+def _toolkit_release(plan: Plan | None, nvcc: compilers.Program | None) -> Numbers:
     if plan:
         return parse_version(plan.cuda or "")[:2]
     return nvcc.release if nvcc else ()
 
 
-def _machine() -> dict[str, str]:
+def _machine_facts() -> dict[str, str]:
     try:
         system = platform.freedesktop_os_release()["PRETTY_NAME"]
     except OSError:
@@ -110,8 +112,9 @@ def _machine() -> dict[str, str]:
     }
 
 
-def _prefix(plan: Plan) -> dict[str, Any]:
+def _prefix_facts(plan: Plan) -> dict[str, Any]:
     components = [
-        {"name": each.name, "version": each.version, "source": each.source} for each in plan.components
+        {"name": component.name, "version": component.version, "source": component.source}
+        for component in plan.components
     ]
     return {"path": str(plan.prefix), "cuda": plan.cuda, "mode": plan.mode, "components": components}

@@ -1,4 +1,4 @@
-"""The files that a compiler, a linker and the loader say they used, and which of them are strays."""
+"""Find the files that a compiler, a linker and the loader used, and those from outside the prefix."""
 
 import os
 import re
@@ -17,18 +17,18 @@ _LINKER_LINE = re.compile(r"^(?:-l\S+ )?\(?(/[^\n]*?\.(?:a|so[.\d]*))(?:[()].*)?
 
 
 def files_used(output: str, make_rule: Path) -> set[str]:
-    """From what `-MD`, `ld --trace`, `nvcc -v` and LD_DEBUG=libs wrote."""
+    """Return the files named in the output of `-MD`, `ld --trace`, `nvcc -v` and LD_DEBUG=libs."""
     rule = optional_text(make_rule).replace("\\\n", " ").partition(":")[2]
     headers = [re.sub(r"\\([ #])", r"\1", word) for word in re.findall(r"(?:\\ |\S)+", rule)]
     loaded = re.findall(r"calling init: (.*)", output)
-    return {*headers, *_LINKER_LINE.findall(output), *loaded, *_programs(output)}
+    return {*headers, *_LINKER_LINE.findall(output), *loaded, *_programs_run_by_nvcc(output)}
 
 
 def without_trace(output: str) -> str:
     return _LINKER_LINE.sub("", _LOADER_LINE.sub("", output))
 
 
-def _programs(output: str) -> Iterator[str]:
+def _programs_run_by_nvcc(output: str) -> Iterator[str]:
     settings = nvcc_settings(output)
     for word in set(re.findall(r'^#\$ ("[^"\n]+"|[^\s=]+) ', output, re.MULTILINE)):
         command = re.sub(r"\$(\w+)", lambda name: settings.get(name[1], ""), word.strip('"'))
@@ -37,11 +37,14 @@ def _programs(output: str) -> Iterator[str]:
 
 
 def outside(paths: Iterable[str], plan: Plan, catalogue: Catalogue) -> Iterator[str]:
-    """gcc gives a header by its real path where that is shorter, and that is still the prefix's file."""
-    own = {entry.value for entry in plan.entries.values() if entry.is_sourced}
+    """Yield the CUDA files among `paths` that do not belong to the prefix.
+
+    Link targets count as the prefix's, because gcc reports a header by its real path if that is shorter.
+    """
+    sources = {entry.value for entry in plan.entries.values() if entry.is_sourced}
     for path in map(os.path.normpath, filter(os.path.isabs, paths)):
         real = os.path.realpath(path)
-        is_inside = any(Path(each).is_relative_to(plan.prefix) for each in (path, real)) or real in own
+        is_inside = any(Path(form).is_relative_to(plan.prefix) for form in (path, real)) or real in sources
         if not is_inside and _is_cuda_file(path, catalogue):
             yield path
 
@@ -49,13 +52,13 @@ def outside(paths: Iterable[str], plan: Plan, catalogue: Catalogue) -> Iterator[
 def _is_cuda_file(path: str, catalogue: Catalogue) -> bool:
     name = os.path.basename(path)
     header = path.rpartition("/include/")[2] if "/include/" in path else "/".join(path.split("/")[-2:])
-    places = [f"include/{header}", *(f"{each}/{name}" for each in ("lib", "bin", "nvvm/bin"))]
-    places += [f"lib/{name}.0"] if name.endswith(".so") else []
-    places += [] if "/include/" in path else [f"include/{name}"]
+    prefix_paths = [f"include/{header}", *(f"{directory}/{name}" for directory in ("lib", "bin", "nvvm/bin"))]
+    prefix_paths += [f"lib/{name}.0"] if name.endswith(".so") else []
+    prefix_paths += [] if "/include/" in path else [f"include/{name}"]
     return any(
-        place in output.files
+        prefix_path in output.files
         for recipe in catalogue.recipes.values()
         if recipe.cuda
         for output in recipe.outputs.values()
-        for place in places
+        for prefix_path in prefix_paths
     )

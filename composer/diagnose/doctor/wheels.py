@@ -1,4 +1,4 @@
-"""Libraries on LD_LIBRARY_PATH that take the place of a venv's own. That path beats a wheel's RUNPATH."""
+"""Detect libraries on LD_LIBRARY_PATH that override a venv's own: that path beats a wheel's RUNPATH."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,10 @@ FOR_PREFIX = "set library-path = false in the profile, or list the venv first am
 
 
 def overridden_by(plan: Plan, environ: Mapping[str, str]) -> tuple[Finding, ...]:
-    """What activating a prefix would do to the active venv. It reads ELF files only where names clash."""
+    """Report the active venv's wheels whose libraries the prefix would override once activated.
+
+    ELF files are read only where names clash.
+    """
     listed = [
         entry
         for change in plan.environment
@@ -22,72 +25,74 @@ def overridden_by(plan: Plan, environ: Mapping[str, str]) -> tuple[Finding, ...]
         for entry in (*change.prepend, *change.append, *(change.value or "").split(":"))
     ]
     wheels = wheel_libraries(environ) if str(plan.prefix / "lib") in listed else []
-    offered = {each.name: each for each in prefix_libraries(plan)} if wheels else {}
-    # The prefix itself is sound, so the build does not fail.
-    return tuple(overridden(wheels, offered, str(plan.prefix), worst="warning"))
+    on_library_path = {library.name: library for library in prefix_libraries(plan)} if wheels else {}
+    # The prefix itself is fine, so the build does not fail.
+    return tuple(overridden(wheels, on_library_path, str(plan.prefix), worst="warning"))
 
 
 def overridden(
-    wheels: Sequence[Library], offered: Mapping[str, Library], prefix: str, worst: Severity = "error"
+    wheels: Sequence[Library], on_library_path: Mapping[str, Library], prefix: str, worst: Severity = "error"
 ) -> Iterator[Finding]:
-    """One finding for each wheel. `offered` is what LD_LIBRARY_PATH gives for each name."""
+    """Yield one finding per overridden wheel. `on_library_path` maps names to what LD_LIBRARY_PATH finds."""
     clashes: dict[str, list[tuple[Library, Library]]] = {}
-    for own in wheels:
-        rival = offered.get(own.name)
+    for original in wheels:
+        override = on_library_path.get(original.name)
         # Triton bundles a CUPTI beside that of NVIDIA's wheel. No search path can agree with both.
-        copies = (each for each in wheels if each.name == own.name)
-        if rival and not any(map(rival.is_same_build, copies)) and _is_exposed(own, wheels):
-            clashes.setdefault(own.package, []).append((own, rival))
-    # One that is overridden too is never loaded, so what it needs does not matter.
-    replaced = {own for pairs in clashes.values() for own, _ in pairs}
-    loaded = [each for each in wheels if each not in replaced]
+        copies = (library for library in wheels if library.name == original.name)
+        if override and not any(map(override.is_same_build, copies)) and _can_be_overridden(original, wheels):
+            clashes.setdefault(original.package, []).append((original, override))
+    # An overridden library is never loaded, so what it needs does not matter.
+    replaced = {original for pairs in clashes.values() for original, _ in pairs}
+    loaded = [library for library in wheels if library not in replaced]
     for package, pairs in clashes.items():
-        own, rival = pairs[0]
-        directory = os.path.dirname(rival.path)
-        names = abridge([each.name for each, _ in pairs])
+        original, override = pairs[0]
+        directory = os.path.dirname(override.path)
+        names = abridge([library.name for library, _ in pairs])
         message = f"on LD_LIBRARY_PATH, {directory} overrides {names} of the wheel {package}"
-        is_prefix = os.path.dirname(directory) == prefix
-        hint = FOR_PREFIX if is_prefix else f"take {directory} off LD_LIBRARY_PATH when you use this venv"
-        if harm := next(filter(None, (_lost_symbols(*pair, loaded) for pair in pairs)), ""):
-            yield Finding("wheel-broken", worst, f"{message}, with a copy that {harm}", hint)
-        elif doubt := next(filter(None, (_doubt(*pair) for pair in pairs)), ""):
-            yield Finding("wheel-overridden", "warning", f"{message}, with a copy that {doubt}", hint)
+        in_prefix = os.path.dirname(directory) == prefix
+        hint = FOR_PREFIX if in_prefix else f"take {directory} off LD_LIBRARY_PATH when you use this venv"
+        if breakage := next(filter(None, (_describe_missing_symbols(*pair, loaded) for pair in pairs)), ""):
+            yield Finding("wheel-broken", worst, f"{message}, with a copy that {breakage}", hint)
+        elif risk := next(filter(None, (_describe_risk(*pair) for pair in pairs)), ""):
+            yield Finding("wheel-overridden", "warning", f"{message}, with a copy that {risk}", hint)
         else:
             yield Finding("wheel-overridden", "note", f"{message}, with a copy that lacks no symbol")
 
 
-def _users(own: Library, wheels: Sequence[Library]) -> Iterator[tuple[Library, bool]]:
-    """Each library that links `own`, and whether it has an RPATH, which beats LD_LIBRARY_PATH."""
-    for each in wheels:
-        if (facts := read_elf(each.real)) and own.name in facts.needed:
-            yield each, bool(facts.search_path) and not facts.has_runpath
+def _dependents(original: Library, wheels: Sequence[Library]) -> Iterator[tuple[Library, bool]]:
+    """Yield each library that links `original`, and whether it has an RPATH, which beats LD_LIBRARY_PATH."""
+    for library in wheels:
+        if (facts := read_elf(library.real)) and original.name in facts.needed:
+            yield library, bool(facts.search_path) and not facts.has_runpath
 
 
-def _is_exposed(own: Library, wheels: Sequence[Library]) -> bool:
-    facts = read_elf(own.real)
-    if facts is None or facts.soname not in ("", own.name):
+def _can_be_overridden(original: Library, wheels: Sequence[Library]) -> bool:
+    facts = read_elf(original.real)
+    if facts is None or facts.soname not in ("", original.name):
         return False  # nothing asks the loader for it by this name
-    shielded = [has_rpath for _, has_rpath in _users(own, wheels)]
-    return not shielded or not all(shielded)
+    uses_rpath = [has_rpath for _, has_rpath in _dependents(original, wheels)]
+    return not uses_rpath or not all(uses_rpath)
 
 
-def _lost_symbols(own: Library, rival: Library, wheels: Sequence[Library]) -> str:
-    had, has = read_symbols(own.real), read_symbols(rival.real)
-    for user, has_rpath in _users(own, wheels):
-        if had and has and not has_rpath and (table := read_symbols(user.real)):
-            lost = sorted(each.name for each in table.imported if had.defines(each) and not has.defines(each))
-            if lost:
-                return f"lacks {abridge(lost, 1)}, which {user.name} ({user.package}) needs"
+def _describe_missing_symbols(original: Library, override: Library, wheels: Sequence[Library]) -> str:
+    old, new = read_symbols(original.real), read_symbols(override.real)
+    for dependent, has_rpath in _dependents(original, wheels):
+        if old and new and not has_rpath and (table := read_symbols(dependent.real)):
+            missing = sorted(
+                symbol.name for symbol in table.imported if old.defines(symbol) and not new.defines(symbol)
+            )
+            if missing:
+                return f"lacks {abridge(missing, 1)}, which {dependent.name} ({dependent.package}) needs"
     return ""
 
 
-def _doubt(own: Library, rival: Library) -> str:
-    if rival.is_for_other_cuda(own):
-        return f"is for CUDA {rival.cuda}, not {own.cuda}"
-    if rival.is_older(own):
-        return f"is older ({dotted(rival.version)})"
-    had, has = read_symbols(own.real), read_symbols(rival.real)
-    lost = sorted(had.exported.keys() - has.exported.keys()) if had and has else []
-    # The linker's own marks come and go with its version.
-    lost = [name for name in lost if name not in ("_init", "_fini", "_edata", "_end", "__bss_start")]
-    return f"lacks {abridge(lost, 1)}" if lost else ""
+def _describe_risk(original: Library, override: Library) -> str:
+    if override.is_for_other_cuda(original):
+        return f"is for CUDA {override.cuda}, not {original.cuda}"
+    if override.is_older(original):
+        return f"is older ({dotted(override.version)})"
+    old, new = read_symbols(original.real), read_symbols(override.real)
+    missing = sorted(old.exported.keys() - new.exported.keys()) if old and new else []
+    # Linker-generated symbols vary with the linker's version.
+    missing = [name for name in missing if name not in ("_init", "_fini", "_edata", "_end", "__bss_start")]
+    return f"lacks {abridge(missing, 1)}" if missing else ""
