@@ -1,1 +1,1 @@
-"""Parse, call, print. The only package that prints or exits."""
+"""The command line: the only package that prints or exits."""

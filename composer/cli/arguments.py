@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from composer.spec.profile import Profile, SourceSpec
 
 
-def _remember_json(context: click.Context, _: click.Parameter, wanted: bool) -> bool:
-    context.meta[WANTS_JSON] = wanted
-    return wanted
+def _remember_json(context: click.Context, _: click.Parameter, as_json: bool) -> bool:
+    context.meta[WANTS_JSON] = as_json
+    return as_json
 
 
 json_option = click.option("--json", "as_json", is_flag=True, callback=_remember_json, help="Print JSON.")
@@ -47,6 +47,7 @@ def source_specs(paths: Sequence[str]) -> tuple[SourceSpec, ...]:
 
 
 def open_profile(reference: str, sources: Sequence[str] = ()) -> Profile:
+    """Load a profile by path or name. `sources`, if given, replace the profile's own."""
     from composer.spec.profile import load_profile
 
     profile = load_profile(reference)
@@ -61,20 +62,20 @@ def open_profile(reference: str, sources: Sequence[str] = ()) -> Profile:
 
 
 def open_set(target: str, sources: Sequence[str] = ()) -> ChosenSet:
-    """What a prefix holds, or what a profile would get. It writes nothing."""
-    opened = open_target(target, sources)
-    if isinstance(opened, Plan):
-        return opened
+    """Return the components of a prefix, or those that a profile resolves to. Nothing is written."""
+    loaded = open_target(target, sources)
+    if isinstance(loaded, Plan):
+        return loaded
     from composer.drafting import resolve_profile
     from composer.plan.planner import describe
 
-    resolution = resolve_profile(opened, files=False)
+    resolution = resolve_profile(loaded, files=False)
     output.findings(resolution.findings)
     return describe(resolution)
 
 
 def open_target(target: str, sources: Sequence[str] = ()) -> Plan | Profile:
-    """A prefix, as the plan that it was made from, or a profile."""
+    """Load a profile, or the plan that a prefix was built from."""
     if manifest.finds_prefix(Path(target)):
         if sources:
             raise InvalidInput(f"{target} is a prefix, whose sources are settled", "leave out --source")
@@ -83,7 +84,7 @@ def open_target(target: str, sources: Sequence[str] = ()) -> Plan | Profile:
 
 
 def open_as_profile(target: str, sources: Sequence[str] = ()) -> Profile:
-    """A target that is known to be no prefix."""
+    """Load a target that is known not to be a prefix. The error for a directory says so."""
     try:
         return open_profile(target, sources)
     except InvalidInput:

@@ -56,16 +56,16 @@ def build(
         return
     output.component_table(plan.components)
     details = (f"CUDA {plan.cuda}, " if plan.cuda else "") + f"{len(plan.entries)} entries"
-    where = f"{output.nearby(plan.prefix)} ({details})"
+    label = f"{output.nearby(plan.prefix)} ({details})"
     if dry_run:
-        output.result(f"\nWould build {where}. Nothing was written.")
+        output.result(f"\nWould build {label}. Nothing was written.")
     else:
-        output.result(f"\nBuilt {where}. To use it:" if changed else f"\n{where} is up to date. To use it:")
-        output.result(f"  {_line_to_source(plan.prefix)}")
+        output.result(f"\nBuilt {label}. To use it:" if changed else f"\n{label} is up to date. To use it:")
+        output.result(f"  {_activation_command(plan.prefix)}")
 
 
-def _line_to_source(prefix: Path) -> str:
-    """For the user's login shell."""
+def _activation_command(prefix: Path) -> str:
+    """Return the command that activates the prefix in the user's login shell."""
     script = SCRIPTS.get(os.path.basename(os.environ.get("SHELL", "")), ENV_SCRIPT)
     path = output.nearby(prefix / script)
     if script == ENV_SCRIPT:

@@ -25,7 +25,7 @@ def check(prefix: str, deep: bool, as_json: bool) -> None:
         output.result_json({"findings": [asdict(finding) for finding in findings]})
     else:
         output.findings(findings)
-        faults = [f"{count} {kind}{'s' * (count > 1)}" for kind, count in counts.items() if kind != "note"]
-        output.result(f"{prefix}: {len(plan.entries)} entries checked, {', '.join(faults) or 'no faults'}.")
+        totals = [f"{count} {kind}{'s' * (count > 1)}" for kind, count in counts.items() if kind != "note"]
+        output.result(f"{prefix}: {len(plan.entries)} entries checked, {', '.join(totals) or 'no faults'}.")
     if counts["error"]:
         raise click.exceptions.Exit(1)

@@ -41,39 +41,39 @@ def chroot(
     from composer.roots.into import add_prefix
     from composer.roots.model import sizes_by_owner
 
-    opened = open_profile(profile, sources)
+    loaded = open_profile(profile, sources)
     path = Path(os.path.realpath(os.path.expanduser(directory or into or "")))
-    root = None if into else make_root(opened, path)
-    made = root or add_prefix(opened, path, mode or "copy")
-    sizes = sizes_by_owner(made.entries)
-    output.findings(made.findings)
+    root = None if into else make_root(loaded, path)
+    result = root or add_prefix(loaded, path, mode or "copy")
+    sizes = sizes_by_owner(result.entries)
+    output.findings(result.findings)
     if as_json:
         output.result_json(
             {
                 "root": str(path),
-                "prefix": str(made.prefix.prefix),
-                "base": opened.chroot.base,
-                "mode": made.prefix.mode,
+                "prefix": str(result.prefix.prefix),
+                "base": loaded.chroot.base,
+                "mode": result.prefix.mode,
                 "bytes": sum(sizes.values()),
                 "sizes": [owner._asdict() | {"bytes": size} for owner, size in sizes.items()],
-                "components": [asdict(component) for component in made.prefix.components],
+                "components": [asdict(component) for component in result.prefix.components],
                 "packages": [asdict(package) for package in (root.packages if root else ())],
-                "findings": [asdict(finding) for finding in made.findings],
+                "findings": [asdict(finding) for finding in result.findings],
             }
         )
         return
-    _size_table(made.prefix, [(*owner, size) for owner, size in sizes.items()])
+    _print_size_table(result.prefix, [(*owner, size) for owner, size in sizes.items()])
     where, size = output.nearby(path), size_text(sum(sizes.values()))
     if root:
         output.result(f"\nMade {where} ({size}). To use it:")
         output.result(f"  composer run {shlex.quote(where)} --sandbox -- COMMAND")
     else:
-        output.result(f"\nAdded {made.prefix.prefix} to {where} ({size}). To use it, inside:")
-        output.result(f"  . {shlex.quote(str(made.prefix.prefix / ENV_SCRIPT))}")
+        output.result(f"\nAdded {result.prefix.prefix} to {where} ({size}). To use it, inside:")
+        output.result(f"  . {shlex.quote(str(result.prefix.prefix / ENV_SCRIPT))}")
 
 
-def _size_table(prefix: Plan, sizes: Sequence[tuple[str, str, int]]) -> None:
-    versions = {each.name: each.version or "?" for each in prefix.components}
+def _print_size_table(prefix: Plan, sizes: Sequence[tuple[str, str, int]]) -> None:
+    versions = {component.name: component.version or "?" for component in prefix.components}
     rows = [(name, versions[name], size) for kind, name, size in sizes if kind == "component"]
     rows += [(name, "program", size) for kind, name, size in sizes if kind == "program"]
     if packages := [size for kind, _, size in sizes if kind == "package"]:

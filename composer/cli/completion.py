@@ -1,4 +1,4 @@
-"""What a shell offers for the arguments that name files, profiles and prefixes."""
+"""Shell completion for arguments that name files, profiles and prefixes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 
-class _Path(StringParamType):
+class _PathType(StringParamType):
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
@@ -21,7 +21,7 @@ class _Path(StringParamType):
         return [CompletionItem(incomplete, type="file")]
 
 
-class _Profile(_Path):
+class _ProfileType(_PathType):
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
@@ -34,22 +34,22 @@ class _Profile(_Path):
         names = [path.stem for path in shipped.PROFILES.glob("*.toml") if path.stem.startswith(incomplete)]
         if not names:
             return super().shell_complete(ctx, param, incomplete)
-        # bash takes either words or its own file names, so the files are listed here as words.
-        nearby = glob.glob(f"{glob.escape(incomplete)}*")
-        names += [name for name in nearby if name.endswith(".toml") or os.path.isdir(name)]
+        # bash cannot mix words with its own file completion, so list the matching files as words.
+        paths = glob.glob(f"{glob.escape(incomplete)}*")
+        names += [name for name in paths if name.endswith(".toml") or os.path.isdir(name)]
         return [CompletionItem(name) for name in sorted(set(names))]
 
 
-_BY_PLACEHOLDER = {
-    **dict.fromkeys(("PROFILE", "TARGET", "A", "B"), _Profile()),
-    **dict.fromkeys(("PREFIX", "PATH", "DIR", "FILE", "COMMAND"), _Path()),
+_TYPE_BY_METAVAR = {
+    **dict.fromkeys(("PROFILE", "TARGET", "A", "B"), _ProfileType()),
+    **dict.fromkeys(("PREFIX", "PATH", "DIR", "FILE", "COMMAND"), _PathType()),
 }
 
 
 def with_completion(command: click.Command) -> click.Command:
-    """It goes by the placeholders in the command's usage, so a new command needs nothing more."""
+    """Add completion to a command's parameters, chosen by metavar so that new commands get it for free."""
     for parameter in command.params:
         if parameter.type is click.STRING:
-            placeholder = (parameter.metavar or parameter.name or "").upper()
-            parameter.type = _BY_PLACEHOLDER.get(placeholder, click.STRING)
+            metavar = (parameter.metavar or parameter.name or "").upper()
+            parameter.type = _TYPE_BY_METAVAR.get(metavar, click.STRING)
     return command

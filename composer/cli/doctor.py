@@ -38,24 +38,24 @@ def doctor(prefix: str | None, program: str | None, forbid: tuple[str, ...], as_
         raise InvalidInput("--forbid needs a file" if forbid else "--program is empty", "give --program FILE")
     plan = None if prefix is None else open_prefix(prefix, in_place=True)
     environ: Mapping[str, str] = activated(os.environ, plan.environment) if plan else os.environ
-    catalogue = load_catalogue(_own_recipes(plan))
+    catalogue = load_catalogue(_profile_recipe_directories(plan))
     if program:
         examined = examine_program(program, forbid, environ, catalogue)
         facts, lines, findings = {"program": examined.as_json()}, [*examined.lines, ""], examined.findings
     else:
-        made = report.examine(environ, plan, catalogue)
-        facts, lines, findings = made.facts, list(text.lines(made.facts)), made.findings
+        diagnosis = report.examine(environ, plan, catalogue)
+        facts, lines, findings = diagnosis.facts, list(text.lines(diagnosis.facts)), diagnosis.findings
     if as_json:
-        output.result_json(facts | {"findings": [asdict(each) for each in findings]})
+        output.result_json(facts | {"findings": [asdict(finding) for finding in findings]})
     else:
         # The findings are this command's result, and belong in a report that is redirected to a file.
         output.result("\n".join((*lines, *text.finding_lines(findings))))
-    if any(each.severity == "error" for each in findings):
+    if any(finding.severity == "error" for finding in findings):
         raise click.exceptions.Exit(1)
 
 
-def _own_recipes(plan: Plan | None) -> list[Path]:
-    """A prefix outlives its profile, so one that is gone or broken is done without."""
+def _profile_recipe_directories(plan: Plan | None) -> list[Path]:
+    """Return the recipe directories of a prefix's profile, or none if that is now missing or invalid."""
     try:
         return list(filter(Path.is_dir, load_profile(plan.profile).recipe_directories)) if plan else []
     except ComposerError:

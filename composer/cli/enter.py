@@ -18,7 +18,7 @@ from composer.write import manifest
 
 
 class CannotRun(ComposerError):
-    """Exits as a shell would."""
+    """A failure to execute a command, with the exit code that a shell would give."""
 
     def __init__(self, program: str, error: OSError) -> None:
         is_absent = isinstance(error, FileNotFoundError)
@@ -50,17 +50,17 @@ def run(
     if sandbox:
         from composer.cli.sandbox import sandboxed
 
-        words, environ = sandboxed(target, command, gpu, driver), {}
+        argv, environ = sandboxed(target, command, gpu, driver), {}
     else:
-        words = list(command) or [os.environ.get("SHELL") or "/bin/sh"]
-        environ = activated(purified(os.environ) if pure else os.environ, _built(target).environment)
-    # Python ignores these, and an ignored signal stays so across exec.
+        argv = list(command) or [os.environ.get("SHELL") or "/bin/sh"]
+        environ = activated(purified(os.environ) if pure else os.environ, _ensure_prefix(target).environment)
+    # Python ignores these signals, and the command would inherit that across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(words[0], words, environ)
+        os.execvpe(argv[0], argv, environ)
     except OSError as error:
-        raise CannotRun(words[0], error) from error
+        raise CannotRun(argv[0], error) from error
 
 
 @click.command()
@@ -72,7 +72,7 @@ def env(target: str, shell: str, as_json: bool) -> None:
 
     dotenv and github hold whole values, made from the current environment.
     """
-    plan = _built(target)
+    plan = _ensure_prefix(target)
     if as_json:
         environ = activated(os.environ, plan.environment)
         variables = {change.name: environ[change.name] for change in plan.environment}
@@ -80,10 +80,10 @@ def env(target: str, shell: str, as_json: bool) -> None:
     elif shell in FORMATS:
         output.result("\n".join(FORMATS[shell](os.environ, plan.environment)))
     else:
-        output.result(_script(plan, SCRIPTS[shell]))
+        output.result(_activation_script(plan, SCRIPTS[shell]))
 
 
-def _script(plan: Plan, name: str) -> str:
+def _activation_script(plan: Plan, name: str) -> str:
     path = plan.prefix / name
     if not path.is_file():
         raise ComposerError(f"{plan.prefix} has no {name}", f"composer build {plan.profile} -o {plan.prefix}")
@@ -93,7 +93,8 @@ def _script(plan: Plan, name: str) -> str:
     return os.fsdecode(path.read_bytes()).rstrip("\n")
 
 
-def _built(target: str) -> Plan:
+def _ensure_prefix(target: str) -> Plan:
+    """Return the plan of a prefix. For a profile, build its prefix first."""
     if manifest.finds_prefix(Path(target)):
         return manifest.open_prefix(target, in_place=True, entries=False)
     from composer import pipeline

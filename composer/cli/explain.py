@@ -21,8 +21,8 @@ _RENDERERS = {
     "mermaid": graphs.as_mermaid,
     "svg": graphs.as_dot,
 }
-_SUFFIXES = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid"}
-_PICTURES = (".png", ".pdf", ".jpg", ".jpeg", ".gif", ".webp")
+_FORMAT_BY_SUFFIX = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid"}
+_UNSUPPORTED_SUFFIXES = (".png", ".pdf", ".jpg", ".jpeg", ".gif", ".webp")
 
 
 @click.command()
@@ -34,12 +34,14 @@ def why(target: str, name: str, sources: tuple[str, ...], as_json: bool) -> None
     """Say why the component NAME is in a prefix or a profile's set, and why this candidate won."""
     chosen = open_set(target, sources)
     name = spelled(name, chosen.explanations) or name
-    component = next((each for each in chosen.components if each.name == name), None)
+    component = next((member for member in chosen.components if member.name == name), None)
     if component is None:
         raise ComposerError(f"{target} has no component {name}", suggest(name, chosen.explanations))
     explanation = chosen.explanations[name]
     users = [
-        user for user, each in chosen.explanations.items() if name in (need.component for need in each.needs)
+        user
+        for user, other in chosen.explanations.items()
+        if name in (need.component for need in other.needs)
     ]
     if as_json:
         rivals = [rival._asdict() for rival in explanation.rivals]
@@ -65,18 +67,18 @@ def why(target: str, name: str, sources: tuple[str, ...], as_json: bool) -> None
 def which(prefix: str, file: str, as_json: bool) -> None:
     """Say where FILE of a prefix came from. FILE is a path, or only a name."""
     plan = open_prefix(prefix)
-    reports = [_origin(plan, path) for path in _paths(plan, Path(prefix), file)]
+    origins = [_entry_origin(plan, path) for path in _matching_entries(plan, Path(prefix), file)]
     if as_json:
-        output.result_json({"files": reports})
+        output.result_json({"files": origins})
         return
     rows = [
         (
-            each["path"] or "",
-            each["component"] or "-",
-            each["package"] or "-",
-            each["real_path"] or "(generated)",
+            origin["path"] or "",
+            origin["component"] or "-",
+            origin["package"] or "-",
+            origin["real_path"] or "(generated)",
         )
-        for each in reports
+        for origin in origins
     ]
     output.table(("path", "component", "package", "real path"), rows)
 
@@ -98,9 +100,9 @@ def graph(target: str, form: str | None, file: str | None, sources: tuple[str, .
         document = {"components": list(map(vars, chosen.components)), "roots": picture.roots, "edges": edges}
         text = json.dumps(document, indent=2)
     else:
-        form = form or _format_for(file or "")
+        form = form or _graph_format_for(file or "")
         text = "\n".join(_RENDERERS[form](picture))
-        text = _draw(text) if form == "svg" else text
+        text = _render_svg(text) if form == "svg" else text
     if not file:
         output.result(text)
     elif Path(file).parent.is_dir():
@@ -109,35 +111,36 @@ def graph(target: str, form: str | None, file: str | None, sources: tuple[str, .
         raise InvalidInput(f"there is no directory {Path(file).parent}", "make it, or choose another file")
 
 
-def _format_for(file: str) -> str:
+def _graph_format_for(file: str) -> str:
     suffix = Path(file).suffix.lower()
-    if suffix in _PICTURES:
+    if suffix in _UNSUPPORTED_SUFFIXES:
         hint = f"name it .svg, or pipe --format dot into: dot -T{suffix[1:]}"
         raise InvalidInput(f"graph cannot write a {suffix} file", hint)
-    return _SUFFIXES.get(suffix, "tree")
+    return _FORMAT_BY_SUFFIX.get(suffix, "tree")
 
 
-def _draw(dot: str) -> str:
+def _render_svg(dot: str) -> str:
     if not shutil.which("dot"):
         raise ComposerError("an SVG needs Graphviz's dot", "install graphviz, or use --format dot or mermaid")
-    done = subprocess.run(["dot", "-Tsvg"], input=os.fsencode(dot), capture_output=True, check=False)
-    if done.returncode:
+    process = subprocess.run(["dot", "-Tsvg"], input=os.fsencode(dot), capture_output=True, check=False)
+    if process.returncode:
         raise ComposerError(
-            f"dot failed: {os.fsdecode(done.stderr).strip()}", "check the Graphviz installation"
+            f"dot failed: {os.fsdecode(process.stderr).strip()}", "check the Graphviz installation"
         )
-    return os.fsdecode(done.stdout).rstrip("\n")
+    return os.fsdecode(process.stdout).rstrip("\n")
 
 
-def _paths(plan: Plan, prefix: Path, file: str) -> list[str]:
+def _matching_entries(plan: Plan, prefix: Path, file: str) -> list[str]:
+    """Return the prefix's entries that `file` names, by whole path or by its last parts."""
     top = os.path.realpath(prefix)
-    for given in (os.path.join(top, file), os.path.abspath(file)):
-        # Only the directory is followed, so that lib64/x is lib/x and not the source's file.
-        directory, name = os.path.split(given)
+    for spelling in (os.path.join(top, file), os.path.abspath(file)):
+        # Resolve only the directory, so that lib64/x becomes lib/x and not the file in the source.
+        directory, name = os.path.split(spelling)
         path = os.path.relpath(os.path.join(os.path.realpath(directory), name), top)
         if path in plan.entries:
             return [path]
-    if named := [path for path in plan.entries if f"/{path}".endswith(f"/{file}")]:
-        return named
+    if matches := [path for path in plan.entries if f"/{path}".endswith(f"/{file}")]:
+        return matches
     if os.path.lexists(os.path.join(top, file)):
         raise ComposerError(
             f"no component put {file} there", "name a file, not a directory or a file of your own"
@@ -148,9 +151,9 @@ def _paths(plan: Plan, prefix: Path, file: str) -> list[str]:
     raise ComposerError(f"{prefix} has no file {file}", hint)
 
 
-def _origin(plan: Plan, path: str) -> dict[str, str | None]:
+def _entry_origin(plan: Plan, path: str) -> dict[str, str | None]:
     entry = plan.entries[path]
-    source = next((each.source for each in plan.components if each.name == entry.component), None)
+    source = next((member.source for member in plan.components if member.name == entry.component), None)
     return {
         "path": path,
         "component": entry.component or None,

@@ -38,9 +38,9 @@ def export(
     if tag is not None and file_format != "oci":
         raise InvalidInput(f"--tag names an image, and --format {file_format} makes none", "leave out --tag")
     time, target = clock.source_date(), destination.target_path(file)
-    opened = open_profile(profile, sources)
-    reference = configuration.reference(tag, opened.name)
-    with plan_root(opened) as root:
+    loaded = open_profile(profile, sources)
+    reference = configuration.reference(tag, loaded.name)
+    with plan_root(loaded) as root:
         size, image, findings = export_root(root, file_format, target, reference, time)
     output.findings(findings)
     if as_json:
@@ -49,7 +49,7 @@ def export(
                 "file": str(target),
                 "format": file_format,
                 "size": size,
-                "image": image and image._asdict() | {"layers": [each._asdict() for each in image.layers]},
+                "image": image and image._asdict() | {"layers": [layer._asdict() for layer in image.layers]},
                 "components": [asdict(component) for component in root.components],
                 "findings": [asdict(finding) for finding in findings],
             }
@@ -57,11 +57,11 @@ def export(
         return
     if image:
         rows = [
-            (each.digest[:19], size_text(each.size), abridge(each.components, 6) or f"({each.kind})")
-            for each in image.layers
+            (layer.digest[:19], size_text(layer.size), abridge(layer.components, 6) or f"({layer.kind})")
+            for layer in image.layers
         ]
         output.table(("layer", "size", "holds"), rows)
     else:
         output.component_table(root.components)
-    named = f", the image {image.reference}" if image else ""
-    output.result(f"\nWrote {output.nearby(target)} ({size_text(size)}){named}.")
+    image_note = f", the image {image.reference}" if image else ""
+    output.result(f"\nWrote {output.nearby(target)} ({size_text(size)}){image_note}.")

@@ -26,11 +26,11 @@ def gc(dry_run: bool, forget: tuple[str, ...], as_json: bool) -> None:
         output.result_json({**asdict(result), "store": str(result.store), "dry_run": dry_run})
         return
     if rows := [
-        (each.archive, size_text(each.bytes), abridge(each.prefixes, 2) or "nothing")
-        for each in (*result.freed, *result.kept)
+        (item.archive, size_text(item.bytes), abridge(item.prefixes, 2) or "nothing")
+        for item in (*result.freed, *result.kept)
     ]:
         output.table(("archive", "size", "used by"), rows)
         output.result("")
-    freed, kept = (size_text(sum(each.bytes for each in group)) for group in (result.freed, result.kept))
+    freed, kept = (size_text(sum(item.bytes for item in group)) for group in (result.freed, result.kept))
     verb = "Would free" if dry_run else "Freed"
     output.result(f"{verb} {freed if result.freed else 'nothing'}. {kept} stays in {result.store}.")

@@ -20,13 +20,13 @@ def lock(profile: str, update: bool, as_json: bool) -> None:
     """Write STEM.lock beside PROFILE, keeping what the lock has while that still holds."""
     from composer.lock.locking import lock_profile
 
-    opened = open_profile(profile)
-    old, new, findings = lock_profile(opened, update=update)
+    loaded = open_profile(profile)
+    old, new, findings = lock_profile(loaded, update=update)
     output.findings(findings)
     changes = differences(old or Lock({}, {}), new)
-    path = opened.path.with_suffix(".lock")
+    path = loaded.path.with_suffix(".lock")
     if as_json:
-        output.result_json({"lock": str(path), "changed": old != new, "changes": _as_json(changes)})
+        output.result_json({"lock": str(path), "changed": old != new, "changes": _changes_json(changes)})
         return
     for change in changes:
         output.result(str(change))
@@ -39,9 +39,9 @@ def lock(profile: str, update: bool, as_json: bool) -> None:
 @json_option
 def diff(first: str, second: str, as_json: bool) -> None:
     """Compare two locks, prefixes or profiles, component by component."""
-    changes = differences(_as_lock(first), _as_lock(second))
+    changes = differences(_load_as_lock(first), _load_as_lock(second))
     if as_json:
-        output.result_json({"changes": _as_json(changes)})
+        output.result_json({"changes": _changes_json(changes)})
     else:
         output.result("\n".join(map(str, changes)) or "No component differs.")
 
@@ -59,27 +59,28 @@ def rollback(prefix: str, as_json: bool) -> None:
     changes = differences(before, read_lock(plan.prefix / LOCK))
     output.findings(plan.findings)
     if as_json:
-        output.result_json({"prefix": str(plan.prefix), "changes": _as_json(changes)})
+        output.result_json({"prefix": str(plan.prefix), "changes": _changes_json(changes)})
     else:
         output.result("\n".join([*map(str, changes), f"Rolled {output.nearby(plan.prefix)} back."]))
 
 
-def _as_lock(target: str) -> Lock:
+def _load_as_lock(target: str) -> Lock:
+    """Return the lock for a lock file, a prefix or a profile, without writing one."""
     path = Path(target)
     is_lock = (path.suffix != ".toml" or is_ours(path)) if path.is_file() else path.suffix == ".lock"
     if is_lock and not path.is_dir():
         return read_lock(path)
-    opened = open_target(target)
-    if isinstance(opened, Plan):
+    loaded = open_target(target)
+    if isinstance(loaded, Plan):
         return read_lock(path / LOCK)
     from composer.lock.locking import preview_lock
 
-    return preview_lock(opened)
+    return preview_lock(loaded)
 
 
-def _as_json(changes: list[Difference]) -> list[dict[str, object]]:
+def _changes_json(changes: list[Difference]) -> list[dict[str, object]]:
     return [
         change._asdict()
-        | {side: each and vars(each) for side, each in (("old", change.old), ("new", change.new))}
+        | {side: locked and vars(locked) for side, locked in (("old", change.old), ("new", change.new))}
         for change in changes
     ]

@@ -32,7 +32,7 @@ COMMANDS = {
 }
 INTERRUPTED = 130
 WANTS_JSON = "composer.json"
-"""A key of the context's `meta`."""
+"""The key in click's `Context.meta` that records whether --json was given."""
 
 _OS_HINTS = {
     errno.ENOSPC: "free some space, or build somewhere else with -o",
@@ -42,7 +42,7 @@ _OS_HINTS = {
 }
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -53,7 +53,7 @@ class _Commands(click.Group):
 
         module, summary = COMMANDS[cmd_name]
         defined = vars(import_module(f"composer.cli.{module}")).values()
-        command = next(each for each in defined if isinstance(each, click.Command) and each.name == cmd_name)
+        command = next(item for item in defined if isinstance(item, click.Command) and item.name == cmd_name)
         command.short_help = summary
         return with_completion(command)
 
@@ -65,12 +65,12 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (BrokenPipeError, CannotPrint):
-            raise  # click ends quietly on the first, and __main__ tells of the second
+            raise  # click exits quietly on the first, and __main__ reports the second
         except KeyboardInterrupt:
             click.echo("\ninterrupted", err=True)
             raise click.exceptions.Exit(INTERRUPTED) from None
         except OSError as error:
-            failure = _explained(error)
+            failure = _from_os_error(error)
         except ComposerError as error:
             failure = error
         from composer.cli import output
@@ -83,15 +83,15 @@ class _Commands(click.Group):
         raise click.exceptions.Exit(failure.exit_code)
 
 
-def _explained(error: OSError) -> ComposerError:
+def _from_os_error(error: OSError) -> ComposerError:
     path = error.filename2 or error.filename
     hint = _OS_HINTS.get(error.errno or 0, "check that path and its permissions")
     return ComposerError(f"{path}: {error.strerror}" if path else str(error.strerror or error), hint)
 
 
 @click.group(
-    cls=_Commands,
-    # Only for click to suggest one of them for a mistyped name.
+    cls=_LazyGroup,
+    # Placeholders, so that click can suggest a command for a mistyped name.
     commands=[click.Command(name) for name in COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

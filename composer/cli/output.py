@@ -29,6 +29,7 @@ def result_json(document: object) -> None:
 
 
 def remark(label: str, message: str, hint: str = "") -> None:
+    """Print a labelled message, and its hint if any, to standard error."""
     for tag, text in ((label, message), ("fix", hint)):
         if text:
             click.echo(f"{click.style(f'{tag}:', fg=_COLOURS[tag], bold=True)} {text}", err=True)
@@ -48,16 +49,16 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def component_table(components: Iterable[Component]) -> None:
     rows = [
-        (each.name, each.version or "?", ",".join(each.outputs), each.source, abridge(each.packages, 2))
-        for each in components
+        (item.name, item.version or "?", ",".join(item.outputs), item.source, abridge(item.packages, 2))
+        for item in components
     ]
     table(("component", "version", "outputs", "source", "packages"), rows)
 
 
 def nearby(path: Path) -> str:
-    """`path` as the user would type it."""
+    """Return `path` as the user would type it: relative if it is under the current directory."""
     try:
-        here = Path.cwd()
+        cwd = Path.cwd()
     except FileNotFoundError:
         return str(path)  # the current directory was in the prefix that has just been replaced
-    return f"./{path.relative_to(here)}" if path.is_relative_to(here) and path != here else str(path)
+    return f"./{path.relative_to(cwd)}" if path.is_relative_to(cwd) and path != cwd else str(path)

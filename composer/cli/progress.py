@@ -8,11 +8,11 @@ from composer.progress import Event, reporters
 
 
 def show_progress() -> None:
-    if not any(isinstance(each, _Printer) for each in reporters):
-        reporters.append(_Printer())
+    if not any(isinstance(reporter, _ProgressPrinter) for reporter in reporters):
+        reporters.append(_ProgressPrinter())
 
 
-class _Printer:
+class _ProgressPrinter:
     def __init__(self) -> None:
         self._shown = ""
 

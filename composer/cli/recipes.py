@@ -37,40 +37,43 @@ def recipes(
     from composer.resolve.stocktaking import take_inventory
     from composer.resolve.unclaimed import unclaimed
 
-    blank = Profile(Path(), "recipes", sources=source_specs(sources) or None)
-    setting = blank if profile is None else open_profile(profile, sources)
-    catalogue, selected = recipe_check.select(references, setting.recipe_directories)
-    findings = [each for recipe in selected for each in recipe_check.check_templates(recipe, catalogue)]
-    inventory = Inventory(take_inventory(setting).sources, catalogue)
+    empty_profile = Profile(Path(), "recipes", sources=source_specs(sources) or None)
+    loaded = empty_profile if profile is None else open_profile(profile, sources)
+    catalogue, selected = recipe_check.select(references, loaded.recipe_directories)
+    findings = [finding for recipe in selected for finding in recipe_check.check_templates(recipe, catalogue)]
+    inventory = Inventory(take_inventory(loaded).sources, catalogue)
     names = [recipe.name for recipe in selected]
-    left_over = unclaimed(inventory, names if references else None)
-    found = survey(inventory, names)
-    found = found._replace(findings=[*findings, *recipe_check.unexplained(left_over), *inventory.findings])
+    leftovers = unclaimed(inventory, names if references else None)
+    result = survey(inventory, names)
+    result = result._replace(findings=[*findings, *recipe_check.unexplained(leftovers), *inventory.findings])
     if as_json:
         files = [
-            {**each._asdict(), "source": each.source.name, "package": each.package.name} for each in left_over
+            {**file._asdict(), "source": file.source.name, "package": file.package.name} for file in leftovers
         ]
-        output.result_json({"recipes": list(map(_json, selected)), **survey_json(found), "unclaimed": files})
+        output.result_json(
+            {"recipes": list(map(_recipe_json, selected)), **survey_json(result), "unclaimed": files}
+        )
     elif references:
         for recipe in selected:
-            _show(recipe)
+            _print_recipe(recipe)
         if not all(recipe.is_group for recipe in selected):
-            show_survey(found)
-        _show_ignored(left_over)
+            show_survey(result)
+        _print_ignored_files(leftovers)
     else:
-        here = {component.name for component in found.components}
+        installed = {component.name for component in result.components}
         rows = [
-            (each.name, "yes" if each.name in here else "-", _origin(each), each.summary) for each in selected
+            (recipe.name, "yes" if recipe.name in installed else "-", _recipe_origin(recipe), recipe.summary)
+            for recipe in selected
         ]
         output.table(("recipe", "found", "from", "summary"), rows)
-    output.findings(found.findings)
+    output.findings(result.findings)
 
 
-def _origin(recipe: Recipe) -> str:
+def _recipe_origin(recipe: Recipe) -> str:
     return "shipped" if recipe.path.parent == shipped.RECIPES else output.nearby(recipe.path.absolute())
 
 
-def _json(recipe: Recipe) -> dict[str, Any]:
+def _recipe_json(recipe: Recipe) -> dict[str, Any]:
     return {
         "name": recipe.name,
         "summary": recipe.summary,
@@ -79,27 +82,27 @@ def _json(recipe: Recipe) -> dict[str, Any]:
         "optional_members": list(recipe.optional_members),
         "outputs": {
             level.name: {
-                "files": list(each.files.globs),
-                "needs": [f"{need.component}:{need.level.name}" for need in each.needs],
+                "files": list(spec.files.globs),
+                "needs": [f"{need.component}:{need.level.name}" for need in spec.needs],
             }
-            for level, each in recipe.outputs.items()
-            if each.files or each.needs
+            for level, spec in recipe.outputs.items()
+            if spec.files or spec.needs
         },
         "packages": {
-            name: {"match": list(each.match.globs), "shared": list(each.shared.globs)}
-            for name, each in recipe.packages.items()
+            name: {"match": list(packaging.match.globs), "shared": list(packaging.shared.globs)}
+            for name, packaging in recipe.packages.items()
         },
     }
 
 
-def _show(recipe: Recipe) -> None:
-    document = _json(recipe)
+def _print_recipe(recipe: Recipe) -> None:
+    document = _recipe_json(recipe)
     rows = [("file", [document["path"]]), ("members", document["members"])]
     rows.append(("optional members", document["optional_members"]))
-    for name, each in document["outputs"].items():
-        rows += [(name, each["files"]), (f"{name} needs", each["needs"])]
-    for name, each in document["packages"].items():
-        rows += [(name, each["match"]), (f"{name} shared", each["shared"])]
+    for name, spec in document["outputs"].items():
+        rows += [(name, spec["files"]), (f"{name} needs", spec["needs"])]
+    for name, packaging in document["packages"].items():
+        rows += [(name, packaging["match"]), (f"{name} shared", packaging["shared"])]
     rows = [row for row in rows if row[1]]
     width = max(len(label) for label, _ in rows)
     output.result(f"{recipe.name}: {recipe.summary}" if recipe.summary else recipe.name)
@@ -108,9 +111,9 @@ def _show(recipe: Recipe) -> None:
     output.result("")
 
 
-def _show_ignored(left_over: Sequence["Unclaimed"]) -> None:
+def _print_ignored_files(leftovers: Sequence["Unclaimed"]) -> None:
     by_reason: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for file in left_over:
+    for file in leftovers:
         if file.reason:
             by_reason[file.package.name, file.reason].append(file.path)
     if by_reason:

@@ -20,55 +20,55 @@ class NotInSandbox(ComposerError):
     exit_code = 127
 
 
-def sandboxed(target: str, command: Sequence[str], wants_gpu: bool, driver: str | None) -> list[str]:
-    """The command line of bubblewrap that runs `command`, or a shell."""
-    program, work = sandbox.bubblewrap(), Path.cwd()
+def sandboxed(target: str, command: Sequence[str], use_gpu: bool, driver: str | None) -> list[str]:
+    """Return the bubblewrap command line that runs `command`, or a shell, in the target's root."""
+    program, workdir = sandbox.bubblewrap(), Path.cwd()
     libraries = None if driver is None else Path(os.path.expanduser(driver))
-    gpu = find_gpu(os.environ, libraries) if wants_gpu else None
+    gpu = find_gpu(os.environ, libraries) if use_gpu else None
     output.findings(gpu.findings if gpu else ())
-    root, holding = (Path(target).resolve(), []) if is_root(Path(target)) else _cached(target)
+    root, lock_options = (Path(target).resolve(), []) if is_root(Path(target)) else _acquire_root(target)
     variables = sandbox.environment(root, os.environ, gpu)
-    words = list(command) or ["bash" if sandbox.finds(root, work, "bash", variables, gpu) else "sh"]
-    options = sandbox.options(root, work, variables, gpu, roots_directory())
-    if not sandbox.finds(root, work, words[0], variables, gpu):
+    argv = list(command) or ["bash" if sandbox.finds(root, workdir, "bash", variables, gpu) else "sh"]
+    options = sandbox.options(root, workdir, variables, gpu, roots_directory())
+    if not sandbox.finds(root, workdir, argv[0], variables, gpu):
         hint = "name its package in [chroot] packages, or the file in [chroot] programs"
-        raise NotInSandbox(f"cannot run {words[0]}: the sandbox has no such program", hint)
-    return [program, *holding, *options, "--", *words]
+        raise NotInSandbox(f"cannot run {argv[0]}: the sandbox has no such program", hint)
+    return [program, *lock_options, *options, "--", *argv]
 
 
-def _cached(target: str) -> tuple[Path, list[str]]:
-    """The root, and the options that keep it in the cache while the sandbox runs."""
+def _acquire_root(target: str) -> tuple[Path, list[str]]:
+    """Build or reuse a cached root. Return it and the options that keep it locked while the sandbox runs."""
     from composer.roots.chroot import cached_root
     from composer.roots.planner import plan_root
     from composer.store import access
 
-    opened = open_target(target)
-    profile = _profile_of(opened) if isinstance(opened, Plan) else opened
+    loaded = open_target(target)
+    profile = _load_prefix_profile(loaded) if isinstance(loaded, Plan) else loaded
     # Archives are kept in the store, or each run would unpack them again.
     with access.writing() as store, plan_root(profile, store.keep) as root:
-        if isinstance(opened, Plan) and _contents(opened) != _contents(root.prefix):
+        if isinstance(loaded, Plan) and _component_keys(loaded) != _component_keys(root.prefix):
             message = (
                 f"{profile.label} no longer gives what {target} holds, and a sandbox is made from the profile"
             )
             raise ComposerError(message, "build the prefix again, or give the profile as TARGET")
-        path, hold, is_new = cached_root(root)
+        path, lock_fd, is_new = cached_root(root)
     output.findings(root.findings if is_new else ())
-    os.set_inheritable(hold, True)
-    return path, ["--sync-fd", str(hold)]
+    os.set_inheritable(lock_fd, True)
+    return path, ["--sync-fd", str(lock_fd)]
 
 
-def _profile_of(prefix: Plan) -> Profile:
-    """With the sources that the prefix was built from, which --source may have given."""
-    if not all(each.source_path for each in prefix.components):
+def _load_prefix_profile(prefix: Plan) -> Profile:
+    """Load a prefix's profile with the sources that it was built from, which --source may have replaced."""
+    if not all(component.source_path for component in prefix.components):
         message = "that prefix is part of a root, and does not record the profile that a sandbox is made from"
         raise ComposerError(message, "give the root or the profile as TARGET")
     profile = load_profile(prefix.profile)
     profile = replace(profile, chroot=replace(profile.chroot, base="build"))
-    used = {Path(each.source_path): each.source for each in prefix.components}
+    used = {Path(component.source_path): component.source for component in prefix.components}
     if set(used) <= {spec.path for spec in profile.sources or ()}:
         return profile
     return replace(profile, sources=tuple(SourceSpec(path, name) for path, name in used.items()))
 
 
-def _contents(plan: Plan) -> set[tuple[object, ...]]:
-    return {(each.name, each.version, each.cuda, *each.outputs) for each in plan.components}
+def _component_keys(plan: Plan) -> set[tuple[object, ...]]:
+    return {(item.name, item.version, item.cuda, *item.outputs) for item in plan.components}

@@ -32,37 +32,37 @@ def scan(sources: tuple[str, ...], as_json: bool) -> None:
     from composer.resolve.stocktaking import take_inventory
 
     inventory = take_inventory(Profile(Path(), "scan", sources=source_specs(sources) or None))
-    found = survey(inventory)
-    output.findings(found.findings)
+    result = survey(inventory)
+    output.findings(result.findings)
     if as_json:
-        looked_in = [{"name": s.name, "kind": s.kind, "path": str(s.path)} for s in inventory.sources]
-        output.result_json({**survey_json(found), "sources": looked_in})
+        searched = [{"name": s.name, "kind": s.kind, "path": str(s.path)} for s in inventory.sources]
+        output.result_json({**survey_json(result), "sources": searched})
         return
-    show_survey(found)
+    show_survey(result)
     names = ", ".join(f"{source.name} ({source.kind})" for source in inventory.sources)
     hint = (
-        "" if found.components else "name another place with --source; `composer init` says what to install"
+        "" if result.components else "name another place with --source; `composer init` says what to install"
     )
     output.remark("note", f"looked in {names or 'no source at all'}", hint)
 
 
-def survey_json(found: "Survey") -> dict[str, object]:
-    return {key: [asdict(each) for each in values] for key, values in found._asdict().items()}
+def survey_json(result: "Survey") -> dict[str, object]:
+    return {key: [asdict(item) for item in values] for key, values in result._asdict().items()}
 
 
-def show_survey(found: "Survey") -> None:
+def show_survey(result: "Survey") -> None:
     rows = [
         (
-            *(each.name, each.version or "?", str(each.cuda or "-"), ",".join(each.outputs)),
-            *(each.source, abridge(each.packages, 2)),
+            *(item.name, item.version or "?", str(item.cuda or "-"), ",".join(item.outputs)),
+            *(item.source, abridge(item.packages, 2)),
         )
-        for each in found.components
+        for item in result.components
     ]
     if rows:
         output.table(("component", "version", "cuda", "outputs", "source", "packages"), rows)
     else:
         output.result("No component was found.")
-    if found.passed_over:
+    if result.passed_over:
         output.result("\nPassed over:")
-    for passed in found.passed_over:
-        output.result(f"  {passed.name} {passed.version or '?'} in {passed.source}: {passed.reason}")
+    for skipped in result.passed_over:
+        output.result(f"  {skipped.name} {skipped.version or '?'} in {skipped.source}: {skipped.reason}")

@@ -1,1 +1,1 @@
-"""Finding out: what a machine has, what a program needs, and whether a recipe is sound."""
+"""Discovery of what a machine has and what a program needs, and validation of recipes."""

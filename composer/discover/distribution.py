@@ -21,10 +21,12 @@ from composer.spec.versions import ANY, Constraint, dotted, parse_version
 
 
 class Distribution:
+    """An installed Python distribution, with the requirements and extras from its metadata."""
+
     def __init__(self, package: Package, neighbours: Mapping[str, Package]) -> None:
         self.package = package
         self.neighbours = neighbours
-        """All that is installed in its environment, by name."""
+        """Every package installed in the same environment, by name."""
         try:
             paths = (file.path for file in package.files if re.fullmatch(r"[^/]+-info/METADATA", file.path))
             text = Path(package.root.listed(next(paths, "METADATA"))).read_text("utf-8", "replace")
@@ -35,26 +37,26 @@ class Distribution:
         self._requirements = list(filter(None, map(parse_requirement, headers.get_all("Requires-Dist", []))))
 
     def requirements(self, extra: str) -> list[Requirement]:
-        """What `extra` adds, or with "" what it always needs."""
+        """Return the requirements that `extra` adds, or the unconditional ones if it is empty."""
         return [
-            each
-            for each in self._requirements
-            if self._holds(each, extra) and not (extra and self._holds(each, ""))
+            req
+            for req in self._requirements
+            if self._marker_applies(req, extra) and not (extra and self._marker_applies(req, ""))
         ]
 
     def installed_extras(self) -> list[str]:
-        """Installers do not record which extras were asked for, so go by what is there."""
+        """Return the extras whose requirements are all installed. Installers record no chosen extras."""
         return [
             extra
             for extra in self.extras
-            if all(wheels.normalise(each.name) in self.neighbours for each in self.requirements(extra))
+            if all(wheels.normalise(req.name) in self.neighbours for req in self.requirements(extra))
         ]
 
-    def _holds(self, requirement: Requirement, extra: str) -> bool:
+    def _marker_applies(self, requirement: Requirement, extra: str) -> bool:
         environment = {"extra": extra}
         # The environment's Python need not be the one that runs composer.
-        if found := re.search(r"/python(3\.\d+)t?/(?:site|dist)-packages$", self.package.root.path):
-            environment |= {"python_version": found[1], "python_full_version": f"{found[1]}.0"}
+        if match := re.search(r"/python(3\.\d+)t?/(?:site|dist)-packages$", self.package.root.path):
+            environment |= {"python_version": match[1], "python_full_version": f"{match[1]}.0"}
         try:
             return requirement.marker is None or requirement.marker.evaluate(environment)
         except (ValueError, KeyError):
@@ -65,7 +67,7 @@ def parse_requirement(text: str) -> Requirement | None:
     try:
         return Requirement(text)
     except InvalidRequirement:
-        return None  # old releases have requirements that no installer reads today
+        return None  # old releases have requirements that current installers reject
 
 
 def find_distribution(name: str, environments: Iterable[Path]) -> Distribution | None:
@@ -77,23 +79,24 @@ def find_distribution(name: str, environments: Iterable[Path]) -> Distribution |
 
 
 def of_distribution(distribution: Distribution, extras: Iterable[str], inventory: Inventory) -> list[Want]:
+    """Infer dependencies from a distribution's requirements, or failing that from the libraries it links."""
     package = distribution.package
-    asked = sorted(map(wheels.normalise, extras))
-    for extra in asked:
+    named_extras = sorted(map(wheels.normalise, extras))
+    for extra in named_extras:
         if extra not in distribution.extras:
             raise ComposerError(f"{package} has no extra '{extra}'", _extras_hint(distribution, inventory))
-    wants = list(_wants(Requirement(package.name), distribution, inventory, True, set()))
+    deps = list(_walk_requirement(Requirement(package.name), distribution, inventory, True, set()))
     seen: set[tuple[str, str]] = set()
-    for extra in asked or distribution.installed_extras():
+    for extra in named_extras or distribution.installed_extras():
         for requirement in distribution.requirements(extra):
-            wants += _wants(requirement, distribution, inventory, bool(asked), seen)
-    # A build for conda, or for a toolkit of the user's own, names no wheel: only its libraries tell.
+            deps += _walk_requirement(requirement, distribution, inventory, bool(named_extras), seen)
+    # A build for conda or for a local toolkit requires no CUDA wheel, so inspect its libraries.
     libraries = (file.path for file in package.files if re.search(r"\.so(\.[0-9]+)*$", file.path))
-    wants = wants or of_files([package.root.listed(path) for path in libraries], inventory)
-    if not wants:
+    deps = deps or of_files([package.root.listed(path) for path in libraries], inventory)
+    if not deps:
         message = f"{package} requires no package, and is linked with no library, that a recipe names"
         raise ComposerError(message, _extras_hint(distribution, inventory))
-    return wants
+    return deps
 
 
 def _extras_hint(distribution: Distribution, inventory: Inventory) -> str:
@@ -101,57 +104,64 @@ def _extras_hint(distribution: Distribution, inventory: Inventory) -> str:
         f"--for '{distribution.package.name}[{extra}]'"
         for extra in distribution.extras
         if any(
-            any(_wants(each, distribution, inventory, True, set()))
-            for each in distribution.requirements(extra)
+            any(_walk_requirement(req, distribution, inventory, True, set()))
+            for req in distribution.requirements(extra)
         )
     ]
     return f"name an extra: {' or '.join(useful)}" if useful else "install its CUDA build, or leave out --for"
 
 
-def _wants(
+def _walk_requirement(
     requirement: Requirement,
-    user: Distribution,
+    parent: Distribution,
     inventory: Inventory,
-    is_firm: bool,
+    is_required: bool,
     seen: set[tuple[str, str]],
 ) -> Iterator[Want]:
-    """The walk stops at a package that a recipe names: the recipe knows what that one needs."""
+    """Yield the dependencies that a requirement implies, following installed dependencies.
+
+    Stop at a package that a recipe names, because the recipe lists that package's dependencies.
+    """
     name = wheels.normalise(requirement.name)
-    installed = user.neighbours.get(name)
-    package = installed or Package(name, "", "wheel", user.package.root, tuple)
+    installed = parent.neighbours.get(name)
+    package = installed or Package(name, "", "wheel", parent.package.root, tuple)
     if match := next(find_matches([package], inventory.catalogue), None):
-        reason = f"{user.package.name} needs {name}{requirement.specifier}"
-        yield from _components(match, _constraint(requirement.specifier), reason, is_firm)
+        reason = f"{parent.package.name} needs {name}{requirement.specifier}"
+        yield from _match_dependencies(match, _to_constraint(requirement.specifier), reason, is_required)
         return
     extras = [
-        each for each in ("", *sorted(map(wheels.normalise, requirement.extras))) if (name, each) not in seen
+        extra
+        for extra in ("", *sorted(map(wheels.normalise, requirement.extras)))
+        if (name, extra) not in seen
     ]
     seen.update((name, extra) for extra in extras)
     if installed and extras:
-        distribution = Distribution(installed, user.neighbours)
+        distribution = Distribution(installed, parent.neighbours)
         for extra in extras:
             for needed in distribution.requirements(extra):
-                yield from _wants(needed, distribution, inventory, is_firm, seen)
+                yield from _walk_requirement(needed, distribution, inventory, is_required, seen)
 
 
-def _components(match: Match, version: Constraint, reason: str, is_firm: bool) -> Iterator[Want]:
-    """What a package gives at run time: of nvcc's wheel, ptxas. One with only headers is wanted for them."""
-    running = [recipe for recipe in match.recipes if recipe.outputs[Level.runtime].files]
-    if match.owner in running:
-        running = running[:1]  # CUDA 11's runtime wheel has libOpenCL too, which nobody asks for by that name
-    level = Level.runtime if running else Level.dev
+def _match_dependencies(match: Match, version: Constraint, reason: str, is_required: bool) -> Iterator[Want]:
+    """Yield a package's runtime outputs (ptxas, for nvcc's wheel), or its headers if it has none."""
+    runtime_recipes = [recipe for recipe in match.recipes if recipe.outputs[Level.runtime].files]
+    if match.owner in runtime_recipes:
+        runtime_recipes = runtime_recipes[
+            :1
+        ]  # CUDA 11's runtime wheel also has libOpenCL, which is incidental
+    level = Level.runtime if runtime_recipes else Level.dev
     cuda = next(iter(declared_cuda(match)), None)
-    for recipe in running or match.recipes[:1]:
-        has_its_version = recipe is match.owner or recipe.is_release
-        yield Want(recipe.name, level, reason, version if has_its_version else ANY, cuda, is_firm)
+    for recipe in runtime_recipes or match.recipes[:1]:
+        shares_version = recipe is match.owner or recipe.is_release
+        yield Want(recipe.name, level, reason, version if shares_version else ANY, cuda, is_required)
 
 
-def _constraint(specifiers: SpecifierSet) -> Constraint:
-    """To three numbers: the fourth is a build's, which a header does not tell."""
+def _to_constraint(specifiers: SpecifierSet) -> Constraint:
+    """Convert PEP 440 specifiers to a constraint on three numbers: headers omit the fourth, the build."""
     constraint = ANY
     for specifier in specifiers:
         numbers = parse_version(specifier.version)
-        # A bound of composer's stands for all that starts with it, and one of PEP 440 for itself.
+        # composer matches versions by prefix and PEP 440 matches exactly, so pad with zeros.
         if specifier.operator in ("==", "!=", "<=") and not specifier.version.endswith("*"):
             numbers += (0,) * (3 - len(numbers))
         if any(numbers):

@@ -1,4 +1,4 @@
-"""From what is wanted to a profile on disk that is known to build."""
+"""Creation of a starter profile that is checked to build before it is written."""
 
 import os
 import tempfile
@@ -26,90 +26,91 @@ from composer.spec.versions import ANY, Constraint
 
 def write_first_profile(path: Path, subject: str | None, sources: Sequence[SourceSpec]) -> Plan:
     """Write a profile for a program, a distribution or the whole machine, and return what it would build."""
-    _check_free(path)
-    blank = Profile(path, path.stem, sources=tuple(sources) or None)
-    inventory = take_inventory(blank)
-    purpose, wants = evidence(subject, inventory)
-    major = cuda_major(wants, subject or "")
-    wants = merged(wants)
-    blank = replace(blank, cuda=Constraint.under((major,)) if major else ANY)
+    _check_can_create(path)
+    base = Profile(path, path.stem, sources=tuple(sources) or None)
+    inventory = take_inventory(base)
+    purpose, deps = evidence(subject, inventory)
+    major = cuda_major(deps, subject or "")
+    deps = merged(deps)
+    base = replace(base, cuda=Constraint.under((major,)) if major else ANY)
 
     def draft(selection: Sequence[Want]) -> tuple[str, Plan]:
-        resolution = _fit(blank, selection)
-        text = _text(purpose, wants, resolution, offer_more=subject is None)
+        resolution = _resolve_dependencies(base, selection)
+        text = _render_text(purpose, deps, resolution, offer_more=subject is None)
         plan = _try_out(path, text)
-        return text, replace(plan, findings=(*plan.findings, *_omissions(wants, resolution)))
+        return text, replace(plan, findings=(*plan.findings, *_omission_notes(deps, resolution)))
 
     try:
         try:
-            text, plan = draft(wants)
+            text, plan = draft(deps)
         except ComposerError:
-            if (sound := _without_broken(blank, wants)) in ([], wants):
+            if (buildable := _drop_unbuildable(base, deps)) in ([], deps):
                 raise
-            text, plan = draft(sound)
+            text, plan = draft(buildable)
     except InvalidInput:
         raise
     except ComposerError as error:
         message = f"wrote no profile, since it would not build:\n{error.message}"
         raise ComposerError(message, error.hint) from error
-    _create(path, text)
+    _write_new_file(path, text)
     return plan
 
 
-def _without_broken(blank: Profile, wants: Sequence[Want]) -> list[Want]:
-    """A component can resolve and still not load. One that was only a guess must not cost the profile."""
-    firm = [want for want in wants if want.is_firm]
+def _drop_unbuildable(base: Profile, deps: Sequence[Want]) -> list[Want]:
+    """Drop the optional dependencies that fail to build: a component can resolve and still not load."""
+    required = [dep for dep in deps if dep.is_firm]
 
     def builds(selection: Sequence[Want]) -> bool:
         try:
-            pipeline.build(_asking_for(blank, selection), dry_run=True)
+            pipeline.build(_with_requests(base, selection), dry_run=True)
         except ComposerError:
             return False
         return True
 
-    return [want for want in wants if want.is_firm or builds([*firm, want])]
+    return [dep for dep in deps if dep.is_firm or builds([*required, dep])]
 
 
-def _asking_for(blank: Profile, wants: Sequence[Want]) -> Profile:
-    requests = (Request(w.component, w.version, level=w.level, optional=not w.is_firm) for w in wants)
-    return replace(blank, requests=tuple(requests))
+def _with_requests(base: Profile, deps: Sequence[Want]) -> Profile:
+    requests = (
+        Request(dep.component, dep.version, level=dep.level, optional=not dep.is_firm) for dep in deps
+    )
+    return replace(base, requests=tuple(requests))
 
 
-def _fit(blank: Profile, wants: Sequence[Want]) -> Resolution:
+def _resolve_dependencies(base: Profile, deps: Sequence[Want]) -> Resolution:
+    """Resolve the dependencies, and check that each chosen candidate has the required libraries."""
     try:
-        resolution = resolve_profile(_asking_for(blank, wants), files=False)
+        resolution = resolve_profile(_with_requests(base, deps), files=False)
     except ComposerError:
-        if any(want.is_firm for want in wants):
+        if any(dep.is_firm for dep in deps):
             raise
-        # Where not one guess can be had, only insisting on them gives a refusal that says what to install.
-        firm = [replace(want, is_firm=True) for want in wants]
-        resolution = resolve_profile(_asking_for(blank, firm), files=False)
-    for want in wants:
-        choice = resolution.choices.get(want.component)
-        for library in want.libraries:
+        # No optional component resolved: retry with them required, to get an install hint.
+        required = [replace(dep, is_firm=True) for dep in deps]
+        resolution = resolve_profile(_with_requests(base, required), files=False)
+    for dep in deps:
+        choice = resolution.choices.get(dep.component)
+        for library in dep.libraries:
             if choice and not has_library(choice.candidate, library):
-                hint = (
-                    f"install the {want.component} that it was linked with, or name its place with --source"
-                )
-                raise ComposerError(f"{want.reason}, and {choice.candidate} has no {library}", hint)
+                hint = f"install the {dep.component} that it was linked with, or name its place with --source"
+                raise ComposerError(f"{dep.reason}, and {choice.candidate} has no {library}", hint)
     return resolution
 
 
-def _text(purpose: str, wants: Sequence[Want], resolution: Resolution, *, offer_more: bool) -> str:
+def _render_text(purpose: str, deps: Sequence[Want], resolution: Resolution, *, offer_more: bool) -> str:
     problem = resolution.problem
     profile, inventory = problem.profile, problem.inventory
     lines, left_out = [], []
-    for want in wants:
-        if request := problem.requests.get(want.component):
-            candidate = resolution.choices[want.component].candidate
-            found = f"now {candidate.version_text} in {spelled(candidate.source.path, profile.path.parent)}"
-            lines.append(
-                Line(want.component, want.version, request.level or want.level, want.reason or found)
-            )
+    for dep in deps:
+        if request := problem.requests.get(dep.component):
+            candidate = resolution.choices[dep.component].candidate
+            origin = f"now {candidate.version_text} in {spelled(candidate.source.path, profile.path.parent)}"
+            lines.append(Line(dep.component, dep.version, request.level or dep.level, dep.reason or origin))
         else:
-            left_out.append(Line(want.component, want.version, want.level, _why_not(want, inventory)))
-    wanted = {want.component for want in wants}
-    others = {each.name for each in survey(inventory).components} - wanted if offer_more else set()
+            left_out.append(Line(dep.component, dep.version, dep.level, _why_omitted(dep, inventory)))
+    requested = {dep.component for dep in deps}
+    others = (
+        {component.name for component in survey(inventory).components} - requested if offer_more else set()
+    )
     for name, recipe in inventory.catalogue.recipes.items():
         if name in others:
             levels = max(map(outputs, inventory.candidates(name)))
@@ -120,21 +121,21 @@ def _text(purpose: str, wants: Sequence[Want], resolution: Resolution, *, offer_
     return profile_text(profile.path, purpose, sources, next(iter(resolution.cuda), None), lines, left_out)
 
 
-def _why_not(want: Want, inventory: Inventory) -> str:
-    is_there = any(map(outputs, inventory.candidates(want.component)))
-    return "does not fit the rest, or lacks something that it needs" if is_there else "not installed"
+def _why_omitted(dep: Want, inventory: Inventory) -> str:
+    is_installed = any(map(outputs, inventory.candidates(dep.component)))
+    return "does not fit the rest, or lacks something that it needs" if is_installed else "not installed"
 
 
-def _omissions(wants: Sequence[Want], resolution: Resolution) -> Iterator[Finding]:
-    for want in wants:
-        if want.component not in resolution.problem.requests:
-            message = f"left out {want.component}: {_why_not(want, resolution.problem.inventory)}"
+def _omission_notes(deps: Sequence[Want], resolution: Resolution) -> Iterator[Finding]:
+    for dep in deps:
+        if dep.component not in resolution.problem.requests:
+            message = f"left out {dep.component}: {_why_omitted(dep, resolution.problem.inventory)}"
             hint = "uncomment its line, and `composer build` will say what to install"
             yield Finding("optional-skipped", "note", message, hint)
 
 
 def _try_out(path: Path, text: str) -> Plan:
-    """A dry run of the very text, from the directory that its paths start in."""
+    """Dry-run the exact text from a temporary file beside `path`, so that relative paths resolve."""
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".composer-", suffix=".toml") as draft:
         draft.write(text.encode())
         draft.flush()
@@ -142,29 +143,29 @@ def _try_out(path: Path, text: str) -> Plan:
     return pipeline.build(profile, dry_run=True).plan
 
 
-def _check_free(path: Path) -> None:
+def _check_can_create(path: Path) -> None:
     if os.path.isdir(path):
         raise InvalidInput(f"{path} is a directory", f"name the file, as in {path / 'profile.toml'}")
     if os.path.lexists(path):
-        raise _exists(path)
+        raise _exists_error(path)
     if not os.path.isdir(path.parent):
         raise InvalidInput(f"there is no directory {path.parent}", "make it, or name another file")
     if not os.access(path.parent, os.W_OK):
         raise ComposerError(f"cannot write in {path.parent}", "name a file somewhere else")
 
 
-def _create(path: Path, text: str) -> None:
+def _write_new_file(path: Path, text: str) -> None:
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
     except FileExistsError:
-        raise _exists(path) from None
+        raise _exists_error(path) from None
     try:
         with open(descriptor, "w", encoding="utf-8") as stream:
             stream.write(text)
     except BaseException:
-        path.unlink()  # half a profile would stand in the way of the next try
+        path.unlink()  # a partial file would block the next attempt
         raise
 
 
-def _exists(path: Path) -> ComposerError:
+def _exists_error(path: Path) -> ComposerError:
     return ComposerError(f"{path} already exists", "name another file, as in: composer init other.toml")

@@ -1,4 +1,4 @@
-"""The text of a first profile."""
+"""The text of a starter profile."""
 
 import json
 import os
@@ -15,6 +15,8 @@ from composer.spec.versions import Constraint
 
 
 class Line(NamedTuple):
+    """One entry of the [components] table, with its trailing comment."""
+
     component: str
     version: Constraint
     level: Level
@@ -29,61 +31,72 @@ def profile_text(
     lines: Sequence[Line],
     left_out: Sequence[Line],
 ) -> str:
+    """Return a commented profile. The `left_out` components are written as comments."""
     levels = [line.level for line in lines]
-    usual = max(sorted(set(levels)), key=levels.count)
+    default = max(sorted(set(levels)), key=levels.count)
     paragraphs = [
-        [_comment(purpose), _comment(f"To make the prefix: composer build {shlex.quote(path.name)}")],
+        [
+            _toml_comment(purpose),
+            _toml_comment(f"To make the prefix: composer build {shlex.quote(path.name)}"),
+        ],
         [
             "# Where to look; earlier ones win. Paths are relative to this file.",
             "# `composer scan` shows what else this machine has.",
-            f"sources = [{', '.join(_source(source, path.parent) for source in sources)}]",
+            f"sources = [{', '.join(_toml_source(source, path.parent) for source in sources)}]",
         ],
         ["# A major, or a release such as MAJOR.MINOR. Without it, whatever fits.", f'cuda = "{cuda}"']
         if cuda
         else [],
         [
             "# runtime is what programs load, dev adds headers and compilers, and static adds archives.",
-            f"outputs = {_outputs(usual)}",
+            f"outputs = {_toml_outputs(default)}",
         ],
         [
             '# A version is "*", a prefix such as "13.1", or a range such as ">=9.8, <10".',
             "# What a component needs comes with it. `composer recipes` lists them all.",
             "[components]",
-            *_components(lines, usual),
+            *_toml_lines(lines, default),
         ],
-        ["# Left out:", *(f"# {text}" for text in _components(left_out, usual))] if left_out else [],
+        ["# Left out:", *(f"# {text}" for text in _toml_lines(left_out, default))] if left_out else [],
         ["# [env]", '# NCCL_DEBUG = "WARN"', '# PYTHONPATH = { prepend = "${prefix}/python" }'],
     ]
     return "\n\n".join("\n".join(paragraph) for paragraph in paragraphs if paragraph) + "\n"
 
 
-def _components(lines: Sequence[Line], usual: Level) -> Iterator[str]:
+def _toml_lines(lines: Sequence[Line], default: Level) -> Iterator[str]:
     settings = []
     for line in lines:
-        value = _string(str(line.version))
-        if line.level is not usual:
-            value = f"{{ version = {value}, outputs = {_outputs(line.level)} }}"
-        settings.append(f"{_string(line.component) if '+' in line.component else line.component} = {value}")
+        value = _toml_string(str(line.version))
+        if line.level is not default:
+            value = f"{{ version = {value}, outputs = {_toml_outputs(line.level)} }}"
+        settings.append(
+            f"{_toml_string(line.component) if '+' in line.component else line.component} = {value}"
+        )
     width = max((len(setting) for setting in settings if "{" not in setting), default=0)
-    return (f"{text:{width}}  {_comment(line.remark)}" for text, line in zip(settings, lines, strict=True))
+    return (
+        f"{text:{width}}  {_toml_comment(line.remark)}" for text, line in zip(settings, lines, strict=True)
+    )
 
 
-def _outputs(level: Level) -> str:
-    return json.dumps([each.name for each in level.implied])
+def _toml_outputs(level: Level) -> str:
+    return json.dumps([output.name for output in level.implied])
 
 
-def _source(source: Source, base: Path) -> str:
-    path = _string(spelled(source.path, base))
+def _toml_source(source: Source, base: Path) -> str:
+    path = _toml_string(spelled(source.path, base))
     detected = next((kind for kind in KINDS if reader(kind).detect(source.path)), None)
     return path if detected == source.kind else f'{{ path = {path}, kind = "{source.kind}" }}'
 
 
 def spelled(path: Path, base: Path) -> str:
-    """Relative where the two are likely to move together, so that a checkout works anywhere."""
+    """Return `path` as a profile in `base` should write it.
+
+    It is relative where the two are likely to move together, so that a checkout works anywhere.
+    """
     home = Path(os.path.expanduser("~"))
-    # Through a link, `..` depends on the way in. Under / or a home, neighbours are not one project.
-    reach = base if base.resolve() != base or base.parent in (home, Path("/")) else base.parent
-    if path.is_relative_to(reach) and reach != Path("/"):
+    # Avoid `..` if `base` is behind a symlink (ambiguous), or directly in / or home (siblings are unrelated).
+    project_root = base if base.resolve() != base or base.parent in (home, Path("/")) else base.parent
+    if path.is_relative_to(project_root) and project_root != Path("/"):
         text = os.path.relpath(path, base)
         text = f"./{text}" if text.startswith("~") else text
     elif path.is_relative_to(home) and home != Path("/"):
@@ -95,9 +108,9 @@ def spelled(path: Path, base: Path) -> str:
     return text
 
 
-def _string(text: str) -> str:
+def _toml_string(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _comment(text: str) -> str:
+def _toml_comment(text: str) -> str:
     return "# " + "".join(letter if letter.isprintable() else "?" for letter in text)

@@ -18,6 +18,7 @@ from composer.spec.versions import ANY, Constraint, Numbers, parse_version
 
 
 def of_program(path: str, inventory: Inventory) -> list[Want]:
+    """Infer dependencies from the libraries that a program or shared library links."""
     facts = read_elf(path) if os.path.isfile(path) else None
     if facts is None:
         problem = "is not a readable ELF file" if os.path.exists(path) else "does not exist"
@@ -26,33 +27,33 @@ def of_program(path: str, inventory: Inventory) -> list[Want]:
     if not facts.is_native:
         message = f"{path} is for another type of machine ({facts.machine}, {facts.bits}-bit)"
         raise ComposerError(message, "run `composer init` on a machine of that type")
-    wants = of_files([path], inventory)
-    if not wants:
+    deps = of_files([path], inventory)
+    if not deps:
         hint = (
             "with the runtime linked in, as nvcc does by default, it needs only the driver; "
             "if it opens libraries with dlopen, run `composer init` without --for"
         )
         raise ComposerError(f"{path} is not linked with any library that a recipe provides", hint)
-    return wants
+    return deps
 
 
 def of_files(paths: Sequence[str], inventory: Inventory) -> list[Want]:
     host = HostLibraries()
     return [
-        _want(recipe, library, user, inventory, host)
-        for recipe, library, user in _provided(paths, inventory, host)
+        _library_dependency(recipe, library, user, inventory, host)
+        for recipe, library, user in _provided_libraries(paths, inventory, host)
     ]
 
 
 def has_library(candidate: Candidate, library: str) -> bool:
-    """A package may have only the longer name: the prefix adds the SONAME."""
+    """Return True if the candidate has `library`, or a longer name that the prefix will link it to."""
     return any(f"{file.place}.".startswith(f"lib/{library}.") for file in candidate.files(Level.runtime))
 
 
-def _provided(
+def _provided_libraries(
     paths: Sequence[str], inventory: Inventory, host: HostLibraries
 ) -> Iterator[tuple[Recipe, str, str]]:
-    """Each library that a recipe provides, with the file that needs it, through the program's own."""
+    """Yield (recipe, library, file that needs it), following the libraries that no recipe provides."""
     pending: deque[tuple[str, tuple[str, ...]]] = deque((path, ()) for path in paths)
     catalogue, seen = inventory.catalogue, set()
     while pending:
@@ -60,53 +61,55 @@ def _provided(
         facts = read_elf(path)
         if facts is None or not facts.is_native:
             continue
-        directories = (*_search_path(path, facts), *inherited)
+        directories = (*_expanded_search_path(path, facts), *inherited)
         for library in facts.needed:
             if library in seen or library in catalogue.glibc or library in catalogue.driver:
                 continue
             seen.add(library)
-            found = _locate(library, directories, host)
-            if recipe := _provider(library, inventory, is_found=found is not None):
+            found = _locate_library(library, directories, host)
+            if recipe := _providing_recipe(library, inventory, is_found=found is not None):
                 yield recipe, library, os.path.basename(path)
             elif found:
                 pending.append((found, directories))
 
 
-def _provider(library: str, inventory: Inventory, *, is_found: bool) -> Recipe | None:
-    """Of the recipes that name a library, one that a source has it for.
+def _providing_recipe(library: str, inventory: Inventory, *, is_found: bool) -> Recipe | None:
+    """Return the recipe that provides a library, preferring one for which a source has it.
 
-    Failing that, a library that is not CUDA's, such as TBB, is no concern where the program finds its own.
+    If no source has it, ignore a non-CUDA library, such as TBB, that the program already finds.
     """
     recipes = inventory.catalogue.recipes.values()
-    naming = [each for each in recipes if f"lib/{library}" in each.outputs[Level.runtime].files]
-    for recipe in naming:
+    providers = [recipe for recipe in recipes if f"lib/{library}" in recipe.outputs[Level.runtime].files]
+    for recipe in providers:
         if any(has_library(candidate, library) for candidate in inventory.candidates(recipe.name)):
             return recipe
-    if is_found and any(recipe.cuda is None for recipe in naming):
+    if is_found and any(recipe.cuda is None for recipe in providers):
         return None
-    return next(iter(naming), None)
+    return next(iter(providers), None)
 
 
-def _search_path(path: str, facts: ElfFacts) -> list[str]:
+def _expanded_search_path(path: str, facts: ElfFacts) -> list[str]:
     origin = os.path.dirname(os.path.realpath(path))
     return [entry.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for entry in facts.search_path]
 
 
-def _locate(library: str, directories: Sequence[str], host: HostLibraries) -> str | None:
+def _locate_library(library: str, directories: Sequence[str], host: HostLibraries) -> str | None:
     searched = filter(None, (*directories, *os.environ.get("LD_LIBRARY_PATH", "").split(":")))
     paths = [library] if "/" in library else [os.path.join(directory, library) for directory in searched]
     return next(filter(os.path.isfile, paths), None) or host.find(library)
 
 
-def _want(recipe: Recipe, library: str, user: str, inventory: Inventory, host: HostLibraries) -> Want:
+def _library_dependency(
+    recipe: Recipe, library: str, user: str, inventory: Inventory, host: HostLibraries
+) -> Want:
     numbers = parse_version(library.partition(".so.")[2])
     candidates = inventory.candidates(recipe.name)
-    cuda = _cuda_major(recipe, library, numbers, inventory.catalogue)
-    version = _versions(recipe, library, numbers, candidates)
-    is_tied = cuda is not None or version != ANY
-    # Only the dev output has the bare libX.so of a library that has a longer name.
+    cuda = _cuda_major_from_soname(recipe, library, numbers, inventory.catalogue)
+    version = _versions_with_soname(recipe, library, numbers, candidates)
+    is_constrained = cuda is not None or version != ANY
+    # The unversioned libX.so of a versioned library is only in the dev output.
     is_dev_link = library.endswith(".so") and any(
-        file.place.startswith(f"lib/{library}.") for each in candidates for file in each.members
+        file.place.startswith(f"lib/{library}.") for candidate in candidates for file in candidate.members
     )
     return Want(
         recipe.name,
@@ -114,33 +117,47 @@ def _want(recipe: Recipe, library: str, user: str, inventory: Inventory, host: H
         f"{user} needs {library}",
         version,
         cuda,
-        # The host's own libOpenCL or libibverbs does as well as a source's.
-        is_firm=is_tied or host.find(library) is None,
+        # Optional if the host's own copy will do, as for libOpenCL or libibverbs.
+        is_firm=is_constrained or host.find(library) is None,
         libraries=(library,),
     )
 
 
-def _cuda_major(recipe: Recipe, library: str, numbers: Numbers, catalogue: Catalogue) -> int | None:
-    """Only some SONAMEs tell it: libcudart.so.12 does, and libcusparse.so.12 is in CUDA 13 too."""
+def _cuda_major_from_soname(
+    recipe: Recipe, library: str, numbers: Numbers, catalogue: Catalogue
+) -> int | None:
+    """Return the CUDA major that a SONAME implies, if any.
+
+    libcudart.so.12 implies 12, but libcusparse.so.12 is in CUDA 13 too.
+    """
     if recipe.cuda is None:
         return None
     patterns = (probe.pattern for probe in recipe.cuda.probes if probe.kind == "needed")
-    if found := next(filter(None, (re.search(pattern, library) for pattern in patterns)), None):
-        numbers = parse_version(found[1] or "")
+    if match := next(filter(None, (re.search(pattern, library) for pattern in patterns)), None):
+        numbers = parse_version(match[1] or "")
     elif not recipe.is_release:
         return None
-    # libnvvm.so.4 is part of a release, and not of CUDA 4.
+    # Ignore implausibly old majors: libnvvm.so.4 does not mean CUDA 4.
     return numbers[0] if numbers and numbers[0] >= min(catalogue.newest_releases) - 1 else None
 
 
-def _versions(recipe: Recipe, library: str, numbers: Numbers, candidates: Sequence[Candidate]) -> Constraint:
-    """The versions that have this SONAME: as installed ones show, or else by the usual convention."""
-    having = [each.version for each in candidates if has_library(each, library)]
-    if not having:
-        is_telling = recipe.cuda and not recipe.is_release and numbers[:1] > (0,)
-        return Constraint.under(numbers[:1]) if is_telling else ANY
-    others = [each.version for each in candidates if each.levels and not has_library(each, library)]
-    best = having[0]
-    fewest = 1 if numbers[:1] == best[:1] and not recipe.is_release else 0
-    ranges = (Constraint.under(best[:parts]) for parts in range(fewest, len(best)))
-    return next((each for each in ranges if not any(map(each.admits, others))), Constraint.under(best))
+def _versions_with_soname(
+    recipe: Recipe, library: str, numbers: Numbers, candidates: Sequence[Candidate]
+) -> Constraint:
+    """Return the versions that have this SONAME, judged by installed candidates or else by its number."""
+    matching = [candidate.version for candidate in candidates if has_library(candidate, library)]
+    if not matching:
+        implies_major = recipe.cuda and not recipe.is_release and numbers[:1] > (0,)
+        return Constraint.under(numbers[:1]) if implies_major else ANY
+    others = [
+        candidate.version
+        for candidate in candidates
+        if candidate.levels and not has_library(candidate, library)
+    ]
+    best = matching[0]
+    min_parts = 1 if numbers[:1] == best[:1] and not recipe.is_release else 0
+    ranges = (Constraint.under(best[:parts]) for parts in range(min_parts, len(best)))
+    return next(
+        (constraint for constraint in ranges if not any(map(constraint.admits, others))),
+        Constraint.under(best),
+    )

@@ -1,4 +1,4 @@
-"""Load the recipes that a user points at, and find the faults that only using them would show."""
+"""Validation of recipes: the errors that would otherwise show only during a build."""
 
 import os
 from collections import defaultdict
@@ -16,34 +16,34 @@ from composer.spec.recipe_file import read_recipe
 from composer.spec.templates import Template, VersionParts
 from composer.spec.versions import Numbers
 
-_SOME_VERSION = (1, 2, 3)
+_SAMPLE_VERSION = (1, 2, 3)
 
 
 def select(references: Sequence[str], directories: Sequence[Path]) -> tuple[Catalogue, list[Recipe]]:
-    """The recipes that names, files and directories stand for, and a catalogue in which they come first."""
+    """Load recipes by name, file or directory. Return them with a catalogue in which they take priority."""
     catalogue = load_catalogue(directories)
     if "" in references:
         raise InvalidInput("a recipe's name is empty", "give a name, a file or a directory")
     # A directory called cudnn is more likely to be cuDNN itself than recipes.
     names = [text for text in references if text in catalogue.recipes or not _is_path(text)]
-    own: dict[str, Recipe] = {}
-    for path in (path for text in references if text not in names for path in _files(text)):
+    from_files: dict[str, Recipe] = {}
+    for path in (path for text in references if text not in names for path in _recipe_files(text)):
         recipe = read_recipe(path, catalogue.repositories)
-        first = own.setdefault(recipe.name, recipe)
+        first = from_files.setdefault(recipe.name, recipe)
         if not first.path.samefile(path):
             raise InvalidInput(f"{first.path} and {path} both describe {recipe.name}", "remove or rename one")
-    catalogue = replace(catalogue, recipes=dict(sorted({**catalogue.recipes, **own}.items())))
-    for recipe in own.values():
+    catalogue = replace(catalogue, recipes=dict(sorted({**catalogue.recipes, **from_files}.items())))
+    for recipe in from_files.values():
         check_references(recipe, catalogue)
     named = [catalogue.recipe(name, "the command") for name in names]
-    return catalogue, list(dict.fromkeys([*named, *own.values()]) or catalogue.recipes.values())
+    return catalogue, list(dict.fromkeys([*named, *from_files.values()]) or catalogue.recipes.values())
 
 
 def _is_path(text: str) -> bool:
     return "/" in text or text.endswith(".toml") or os.path.exists(text)
 
 
-def _files(text: str) -> list[Path]:
+def _recipe_files(text: str) -> list[Path]:
     path = Path(os.path.expanduser(text))
     files = sorted(path.glob("*.toml")) if path.is_dir() else [path]
     if not files:
@@ -54,29 +54,29 @@ def _files(text: str) -> list[Path]:
 def check_templates(recipe: Recipe, catalogue: Catalogue) -> list[Finding]:
     """Render each template for every known CUDA. Raises InvalidInput for one that cannot be rendered."""
     releases = list(catalogue.newest_releases.values())
-    for template, values in _uses(recipe, releases, _SOME_VERSION):
+    for template, values in _templates_with_samples(recipe, releases, _SAMPLE_VERSION):
         template.render(**values)
     for _, template in recipe.aliases:
-        alias = template.render(version=VersionParts.of(_SOME_VERSION))
+        alias = template.render(version=VersionParts.of(_SAMPLE_VERSION))
         if alias and {"", ".", ".."} & set(alias.split("/")):
             raise InvalidInput(f"{template.origin} gives '{alias}'", "give a plain path inside the prefix")
-    fragile = {}
-    for template, values in _uses(recipe, releases[-1:], ()):
+    failures = {}
+    for template, values in _templates_with_samples(recipe, releases[-1:], ()):
         try:
             template.render(**values)
         except InvalidInput as error:
-            fragile[template] = f"where the version is not known, {error.message}"
+            failures[template] = f"where the version is not known, {error.message}"
     hint = "guard it with {% if version.major is not none %}"
-    return [Finding("template-needs-version", "warning", message, hint) for message in fragile.values()]
+    return [Finding("template-needs-version", "warning", message, hint) for message in failures.values()]
 
 
-def _uses(
+def _templates_with_samples(
     recipe: Recipe, releases: Sequence[Numbers], numbers: Numbers
 ) -> Iterator[tuple[Template, Mapping[str, object]]]:
-    """Each template, with values like those that a repair or a plan gives it."""
+    """Yield each template with sample values like those that an install hint or a plan passes."""
     version = VersionParts.of(numbers)
-    # Packagings often repeat one text, and compiling a template is what takes the time.
-    naming = {
+    # Deduplicate by text: packagings often repeat a template, and compiling is the slow part.
+    install_templates = {
         template.text: template
         for packaging in reversed(list(recipe.packages.values()))
         for template in (packaging.version, *packaging.install.values())
@@ -85,13 +85,17 @@ def _uses(
     generated = [template for output in recipe.outputs.values() for template in output.generated.values()]
     yield from ((template, {"version": version}) for _, template in recipe.aliases)
     for cuda in map(VersionParts.of, releases):
-        yield from ((each, {"version": version, "cuda": cuda, "release": cuda}) for each in naming.values())
+        yield from (
+            (template, {"version": version, "cuda": cuda, "release": cuda})
+            for template in install_templates.values()
+        )
         for template, answer in product(generated, (True, False)):
             values = {"prefix": "/prefix", "has_directory": lambda _, answer=answer: answer}
             yield template, {"version": version, "cuda": cuda, **values}
 
 
 def unexplained(files: Sequence[Unclaimed]) -> Iterator[Finding]:
+    """Yield a warning for each package with files that no output claims and no [ignore] entry explains."""
     by_package: dict[str, list[str]] = defaultdict(list)
     for file in files:
         if not file.reason:

@@ -1,4 +1,4 @@
-"""Tell whether `--for` names a program or a distribution."""
+"""Interpretation of `init --for`: a program or a Python distribution."""
 
 import os
 import shutil
@@ -15,11 +15,11 @@ from composer.spec.level import Level
 
 
 def evidence(subject: str | None, inventory: Inventory) -> tuple[str, list[Want]]:
-    """A sentence that says what the profile is for, and what it should ask for."""
+    """Return the profile's heading, and the dependencies inferred from `subject` or else from the machine."""
     if subject is None:
-        # With nothing here, the refusal of the toolkit says what to install.
-        wants = of_machine(inventory) or [Want(TOOLKIT, Level.dev)]
-        return "The CUDA components that `composer init` found.", wants
+        # If nothing is installed, request the toolkit so that the error has an install hint.
+        deps = of_machine(inventory) or [Want(TOOLKIT, Level.dev)]
+        return "The CUDA components that `composer init` found.", deps
     if not subject.strip():
         raise InvalidInput("--for is empty", "give a program's path, or an installed distribution's name")
     is_path = "/" in subject or (os.path.isfile(subject) and read_elf(subject))
@@ -27,10 +27,16 @@ def evidence(subject: str | None, inventory: Inventory) -> tuple[str, list[Want]
     if requirement and (requirement.specifier or requirement.marker):
         hint = f"leave out the version, since the installed one counts: --for {requirement.name}"
         raise InvalidInput(f"--for {subject} is more than a name with extras", hint)
-    places = [source.path for source in inventory.sources]
-    places += (Path(os.environ[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name))
-    if requirement and (found := find_distribution(requirement.name, [*places, Path(sys.prefix)])):
-        return f"What {found.package} needs to run.", of_distribution(found, requirement.extras, inventory)
+    environments = [source.path for source in inventory.sources]
+    environments += (
+        Path(os.environ[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)
+    )
+    if requirement and (
+        distribution := find_distribution(requirement.name, [*environments, Path(sys.prefix)])
+    ):
+        return f"What {distribution.package} needs to run.", of_distribution(
+            distribution, requirement.extras, inventory
+        )
     program = subject if not requirement or os.path.isfile(subject) else shutil.which(subject)
     if program is None:
         message = f"{subject} is neither an installed Python distribution nor a program"

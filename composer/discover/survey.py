@@ -1,4 +1,4 @@
-"""Everything that some sources offer, and why the rest is of no use."""
+"""A scan of the inventory: the usable components, and why the rest are unusable."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,10 +20,10 @@ from composer.spec.versions import dotted, parse_version
 
 @dataclass(frozen=True)
 class Found(Component):
-    """A candidate. Its `outputs` are those that it can give, not those that a profile chose."""
+    """A usable candidate. Its `outputs` are those that it can provide, not those that a profile chose."""
 
     lacks: dict[str, str]
-    """For each output that it cannot give, why."""
+    """The reason for each output that it cannot provide."""
 
 
 @dataclass(frozen=True)
@@ -42,46 +42,51 @@ class Survey(NamedTuple):
 
 
 def survey(inventory: Inventory, names: Iterable[str] | None = None) -> Survey:
-    """Of the components in `names`, or of all. Each one's candidates are in order of preference."""
+    """Scan the components in `names`, or all. Each one's candidates are listed in order of preference."""
     recipes = inventory.catalogue.recipes
-    wanted = [name for name in (recipes if names is None else names) if not recipes[name].is_group]
-    candidates = [candidate for name in wanted for candidate in inventory.candidates(name)]
-    candidates = [each for each in candidates if not _is_misread(each, candidates)]
-    passed_over = [each for candidate in candidates for each in _unusable_parts(candidate)]
+    selected = [name for name in (recipes if names is None else names) if not recipes[name].is_group]
+    candidates = [candidate for name in selected for candidate in inventory.candidates(name)]
+    candidates = [candidate for candidate in candidates if not _is_misidentified(candidate, candidates)]
+    passed_over = [part for candidate in candidates for part in _unusable_parts(candidate)]
     for source in inventory.sources:
-        passed_over += (each for each in _unusable_packages(inventory, source, wanted) if each.name in wanted)
+        passed_over += (
+            entry for entry in _unusable_packages(inventory, source, selected) if entry.name in selected
+        )
     return Survey(
-        [_found(candidate) for candidate in candidates if outputs(candidate)],
-        sorted(passed_over, key=lambda each: each.name),
-        [*inventory.findings, *_overlaps(inventory, candidates)],
+        [_describe_candidate(candidate) for candidate in candidates if outputs(candidate)],
+        sorted(passed_over, key=lambda entry: entry.name),
+        [*inventory.findings, *_overlap_findings(inventory, candidates)],
     )
 
 
 def outputs(candidate: Candidate) -> list[Level]:
-    """Up to the last output that adds a file: headers alone do not make a static output."""
+    """Return the usable outputs, up to the last that adds a file: headers alone make no static output."""
     filled = {member.level for member in candidate.members if member.real}
     levels = [level for level in candidate.levels if level in filled]
     return levels[-1].implied if levels else []
 
 
-def _is_misread(candidate: Candidate, candidates: Sequence[Candidate]) -> bool:
-    """In a tree only names tell, and the same names fit NVIDIA's OpenCL loader and anyone else's.
+def _is_misidentified(candidate: Candidate, candidates: Sequence[Candidate]) -> bool:
+    """Return True if a candidate's files really belong to another recipe's candidate.
 
-    They are NVIDIA's where the tree has a CUDA release.
+    A plain tree is matched by file name alone, and NVIDIA's OpenCL loader has the same names as any other.
+    The files count as NVIDIA's if the tree has a CUDA release.
     """
     if candidate.repository or candidate.cuda:
         return False
-    rivals = [
+    alternatives = [
         other
         for other in candidates
         if other.packages == candidate.packages
         and (other.recipe.cuda is None if candidate.recipe.cuda else other.cuda)
     ]
     files = {member.listed for member in candidate.members}
-    return bool(rivals) and files <= {member.listed for other in rivals for member in other.members}
+    return bool(alternatives) and files <= {
+        member.listed for other in alternatives for member in other.members
+    }
 
 
-def _found(candidate: Candidate) -> Found:
+def _describe_candidate(candidate: Candidate) -> Found:
     return Found(
         **vars(as_component(candidate, candidate.packages, outputs(candidate))),
         lacks={level.name: lack.reason for level, lack in candidate.lacks.items()},
@@ -89,7 +94,10 @@ def _found(candidate: Candidate) -> Found:
 
 
 def _unusable_parts(candidate: Candidate) -> Iterator[PassedOver]:
-    """An output that simply is not installed is too routine to mention, unless nothing else is left."""
+    """Yield a candidate's faulty files and missing outputs.
+
+    An output that is simply not installed is reported only if the candidate has no usable output.
+    """
     faults: dict[tuple[Package, str], list[Member]] = defaultdict(list)
     for member in candidate.members:
         if member.fault:
@@ -101,7 +109,7 @@ def _unusable_parts(candidate: Candidate) -> Iterator[PassedOver]:
     ]
     listed = {member.level for member in candidate.members}
     lacks = [(level, lack.reason) for level, lack in candidate.lacks.items()]
-    lacks = [each for each in lacks if each[0] in listed] if outputs(candidate) else lacks[:1]
+    lacks = [lack for lack in lacks if lack[0] in listed] if outputs(candidate) else lacks[:1]
     reasons += (f"no {level.name} output: {reason}" for level, reason in lacks if reason not in explained)
     packages = sorted(package.name for package in candidate.packages)
     for reason in reasons:
@@ -110,24 +118,26 @@ def _unusable_parts(candidate: Candidate) -> Iterator[PassedOver]:
         )
 
 
-def _unusable_packages(inventory: Inventory, source: Source, wanted: Sequence[str]) -> Iterator[PassedOver]:
-    def entry(name: str, package: Package, reason: str) -> PassedOver:
+def _unusable_packages(inventory: Inventory, source: Source, selected: Sequence[str]) -> Iterator[PassedOver]:
+    def skipped(name: str, package: Package, reason: str) -> PassedOver:
         version = dotted(parse_version(package.version)) or None
         return PassedOver(name, version, source.name, [package.name], f"{package.name}: {reason}")
 
-    # A system passes over hundreds of packages that have nothing to do with any recipe.
+    # A system source skips hundreds of unrelated packages, so report only those that match a recipe.
     reasons = dict(source.contents.passed_over)
     for match in find_matches(list(reasons), inventory.catalogue):
         for recipe in (match.owner,) if match.owner else match.sharers:
-            yield entry(recipe.name, match.package, reasons[match.package])
-    # The nvcc wheels for CUDA 11 and 12 have the name, but no nvcc.
+            yield skipped(recipe.name, match.package, reasons[match.package])
+    # A package can match by name alone: the nvcc wheels for CUDA 11 and 12 contain no nvcc.
     for match in inventory.matches[source]:
         name = match.owner.name if match.owner else ""
-        if name in wanted and not any(each.source is source for each in inventory.candidates(name)):
-            yield entry(name, match.package, f"it has none of {name}'s files")
+        if name in selected and not any(
+            candidate.source is source for candidate in inventory.candidates(name)
+        ):
+            yield skipped(name, match.package, f"it has none of {name}'s files")
 
 
-def _overlaps(inventory: Inventory, candidates: Sequence[Candidate]) -> Iterator[Finding]:
+def _overlap_findings(inventory: Inventory, candidates: Sequence[Candidate]) -> Iterator[Finding]:
     shown = {package for candidate in candidates for package in candidate.packages}
     for loser, paths in inventory.overwritten.items():
         for winner in dict.fromkeys(paths.values()):

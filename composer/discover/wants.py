@@ -1,4 +1,4 @@
-"""What a first profile should ask for, and on what evidence."""
+"""The requests that a starter profile should make, with the reason for each."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,67 +15,68 @@ TOOLKIT = "toolkit"
 
 @dataclass(frozen=True)
 class Want:
+    """A component for the profile to request, inferred from a program, a distribution or the machine."""
+
     component: str
     level: Level
     reason: str = ""
     version: Constraint = ANY
     cuda: int | None = None
     is_firm: bool = True
-    """False for what is only probably wanted, and is left out where it cannot be had."""
+    """False for a guess, which is left out if it cannot be satisfied."""
     libraries: tuple[str, ...] = ()
     """The names that a program will ask the loader for."""
 
 
 def of_machine(inventory: Inventory) -> list[Want]:
-    """The toolkit's components and the libraries that are built on it, as far as they are there."""
+    """Return the installed toolkit components and the libraries built on them, all as optional."""
     recipes = inventory.catalogue.recipes
     members = {*recipes[TOOLKIT].members, *recipes[TOOLKIT].optional_members}
     return [
         Want(name, Level.dev, is_firm=False)
         for name, recipe in recipes.items()
-        # A part of a CUDA release that the group leaves out, such as compat, is left out for a reason.
+        # Skip the parts of a CUDA release that the toolkit group deliberately omits, such as compat.
         if (name in members or (recipe.cuda and not recipe.is_release))
         and recipe.has_content(Level.dev)
         and any(map(outputs, inventory.candidates(name)))
     ]
 
 
-def merged(wants: Iterable[Want]) -> list[Want]:
-    """One for each component. A guess never narrows what is known."""
+def merged(deps: Iterable[Want]) -> list[Want]:
+    """Merge the dependencies into one per component. An optional one never narrows a required one."""
     by_component: dict[str, list[Want]] = defaultdict(list)
-    for want in wants:
-        by_component[want.component].append(want)
-    return [_merge(_firmest(same)) for _, same in sorted(by_component.items())]
+    for dep in deps:
+        by_component[dep.component].append(dep)
+    return [_intersect(_prefer_required(group)) for _, group in sorted(by_component.items())]
 
 
-def cuda_major(wants: Sequence[Want], subject: str) -> int | None:
-    telling = _firmest([want for want in wants if want.cuda])
-    reasons = {want.cuda: want.reason for want in reversed(telling)}
+def cuda_major(deps: Sequence[Want], subject: str) -> int | None:
+    """Return the CUDA major that the dependencies imply, if any. Raise ComposerError if they disagree."""
+    tied = _prefer_required([dep for dep in deps if dep.cuda])
+    reasons = {dep.cuda: dep.reason for dep in reversed(tied)}
     if len(reasons) > 1:
-        sides = " and ".join(sorted(f"CUDA {major} ({reason})" for major, reason in reasons.items()))
+        conflict = " and ".join(sorted(f"CUDA {major} ({reason})" for major, reason in reasons.items()))
         hint = "a prefix has one CUDA major: " + (
-            "rebuild or reinstall it for one" if telling[0].is_firm else f"name an extra, as {subject}[EXTRA]"
+            "rebuild or reinstall it for one" if tied[0].is_firm else f"name an extra, as {subject}[EXTRA]"
         )
-        raise ComposerError(f"{subject} needs both {sides}", hint)
+        raise ComposerError(f"{subject} needs both {conflict}", hint)
     return next(iter(reasons), None)
 
 
-def _firmest(wants: list[Want]) -> list[Want]:
-    return [want for want in wants if want.is_firm] or wants
+def _prefer_required(deps: list[Want]) -> list[Want]:
+    return [dep for dep in deps if dep.is_firm] or deps
 
 
-def _merge(wants: Sequence[Want]) -> Want:
+def _intersect(deps: Sequence[Want]) -> Want:
     version = ANY
-    for want in wants:
-        version &= want.version
+    for dep in deps:
+        version &= dep.version
     if version.is_empty:
-        reasons = "; ".join(dict.fromkeys(want.reason for want in wants))
-        raise ComposerError(
-            f"no {wants[0].component} can meet all of: {reasons}", "install a set that agrees"
-        )
+        reasons = "; ".join(dict.fromkeys(dep.reason for dep in deps))
+        raise ComposerError(f"no {deps[0].component} can meet all of: {reasons}", "install a set that agrees")
     return replace(
-        next((want for want in wants if want.version == version), wants[0]),
-        level=max(want.level for want in wants),
+        next((dep for dep in deps if dep.version == version), deps[0]),
+        level=max(dep.level for dep in deps),
         version=version,
-        libraries=tuple(dict.fromkeys(name for want in wants for name in want.libraries)),
+        libraries=tuple(dict.fromkeys(name for dep in deps for name in dep.libraries)),
     )

@@ -1,1 +1,1 @@
-"""Facts about ELF files and about the host's loader. Nothing here runs a program."""
+"""Readers for ELF files, and a model of the dynamic loader. Nothing here runs a program."""

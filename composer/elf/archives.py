@@ -1,22 +1,22 @@
-"""Which type of machine a static archive was built for."""
+"""The machine type of a static archive."""
 
 import os
 
 from composer.elf.header import START_SIZE, machine_of
 
-_HEADER_SIZE = 60
+_AR_HEADER_SIZE = 60
 # The symbol table and the table of long names come before the first object.
-_MEMBERS_TRIED = 4
+_AR_MEMBERS_TRIED = 4
 
 
 def archive_machine(path: str) -> str:
-    """As `ElfFacts.machine` spells it, or empty where the file does not say."""
+    """Return a static archive's machine type in the form of `ElfFacts.machine`, or "" if unknown."""
     try:
         with open(path, "rb") as stream:
             if stream.read(8) != b"!<arch>\n":
                 return ""
-            for _ in range(_MEMBERS_TRIED):
-                size = int(stream.read(_HEADER_SIZE)[48:58])
+            for _ in range(_AR_MEMBERS_TRIED):
+                size = int(stream.read(_AR_HEADER_SIZE)[48:58])
                 start = stream.read(START_SIZE)
                 if found := machine_of(start):
                     return found[0]

@@ -6,13 +6,13 @@ from composer.elf.facts import read_elf
 from composer.spec.globs import Globs
 
 
-def companions(wanted: Globs, libraries: Mapping[str, str]) -> list[str]:
-    """One name for each file that `wanted` matches among `libraries`, which maps names to real paths.
+def companions(patterns: Globs, libraries: Mapping[str, str]) -> list[str]:
+    """Return one name for each file that `patterns` matches in `libraries`, a map of names to real paths.
 
-    It is the SONAME where that matches too. TensorRT's resources have one that is no file's name.
+    Prefer the SONAME if it matches too: TensorRT's resource libraries have one that is not a file name.
     """
     by_file: dict[str, str] = {}
-    for name in sorted((name for name in libraries if name in wanted), key=len):
+    for name in sorted((name for name in libraries if name in patterns), key=len):
         if facts := read_elf(libraries[name]):
-            by_file[libraries[name]] = facts.soname if facts.soname in wanted else name
+            by_file[libraries[name]] = facts.soname if facts.soname in patterns else name
     return sorted(set(by_file.values()))

@@ -19,22 +19,24 @@ from elftools.elf.enums import ENUM_D_TAG, ENUM_SH_TYPE_BASE
 from composer import inputs, machine
 from composer.elf.header import describe_machine
 
-# pyelftools lets these through when an offset or a size in the file is nonsense.
+# pyelftools can raise any of these when an offset or a size in the file is corrupt.
 DAMAGE = (
     *(ELFError, ConstructError, struct.error, OSError, ValueError, LookupError, ArithmeticError),
     *(AssertionError, AttributeError, TypeError, MemoryError, zlib.error),
 )
-# Version records are chained lists, and a damaged count makes pyelftools read the last one for hours.
+# Version records are linked lists, and a corrupt count makes pyelftools reread the last one for hours.
 MOST_VERSIONS = 256
-_MOST_SECTIONS = 1 << 16
-_TAGS = {ENUM_D_TAG[f"DT_{name}"] for name in ("NEEDED", "SONAME", "RPATH", "RUNPATH", "FLAGS_1")}
-_INTERPRETER = 3
+_MAX_SECTIONS = 1 << 16
+_USED_TAGS = {ENUM_D_TAG[f"DT_{name}"] for name in ("NEEDED", "SONAME", "RPATH", "RUNPATH", "FLAGS_1")}
+_PT_INTERP = 3
 _WEAK_VERSION = 2
 _NODEFLIB, _PIE = 0x800, 0x8000000
 
 
 @dataclass(frozen=True)
 class ElfFacts:
+    """The header fields and dynamic section of one ELF file."""
+
     machine: str
     bits: int
     soname: str
@@ -46,9 +48,9 @@ class ElfFacts:
     has_runpath: bool = False
     interpreter: str = ""
     is_executable: bool = False
-    """Whether it was linked as a program, which the loader refuses to take for a library."""
+    """Whether it was linked as a program, which the loader refuses to load as a library."""
     skips_defaults: bool = False
-    """Linked with `-z nodefaultlib`."""
+    """Whether it was linked with `-z nodefaultlib`."""
 
     @property
     def is_program(self) -> bool:
@@ -57,7 +59,7 @@ class ElfFacts:
 
     @property
     def description(self) -> str:
-        """Of the type of machine."""
+        """Return the machine type in words, such as "64-bit x86_64"."""
         return describe_machine(self.machine, self.bits)
 
     @property
@@ -66,15 +68,15 @@ class ElfFacts:
 
 
 def read_elf(path: str) -> ElfFacts | None:
-    """None where `path` is not a readable ELF file."""
+    """Read an ELF file, or return None if `path` is not a readable one."""
     try:
-        return _read(path, identity(path))
+        return _parse_elf(path, identity(path))
     except DAMAGE:
         return None
 
 
 def identity(path: str) -> tuple[int, int, int]:
-    """What changes when the file does."""
+    """Return a cache key that changes when the file does. Raise ValueError unless it is a regular file."""
     status = inputs.stat(path)
     if not (status and stat.S_ISREG(status.st_mode)):
         raise ValueError(f"{path} is not a regular file")  # opening a pipe would wait for ever
@@ -88,9 +90,9 @@ def opened(path: str) -> Iterator[Any]:
 
 
 def sections(elf: Any, *types: str) -> dict[str, Any]:
-    """Those of some types. Only they are parsed, which halves the time that a file takes."""
+    """Return the sections of the given types, by type. Parsing only these halves the time per file."""
     names = {ENUM_SH_TYPE_BASE[name]: name for name in types}
-    size, count = elf["e_shentsize"], min(elf.num_sections(), _MOST_SECTIONS)
+    size, count = elf["e_shentsize"], min(elf.num_sections(), _MAX_SECTIONS)
     elf.stream.seek(elf["e_shoff"])
     table = elf.stream.read(size * count)
     layout = f"{'<' if elf.little_endian else '>'}4xI{size - 8}x"
@@ -101,18 +103,18 @@ def sections(elf: Any, *types: str) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=4096)
-def _read(path: str, _identity: tuple[int, int, int]) -> ElfFacts:
+def _parse_elf(path: str, _identity: tuple[int, int, int]) -> ElfFacts:
     with opened(path) as elf:
         found = sections(elf, "SHT_DYNAMIC", "SHT_GNU_verneed", "SHT_GNU_verdef")
         # A file may have been stripped of its section table.
         tags = (
-            _tags(elf, found["SHT_DYNAMIC"])
+            _dynamic_tags(elf, found["SHT_DYNAMIC"])
             if "SHT_DYNAMIC" in found
             else [tag for segment in elf.iter_segments("PT_DYNAMIC") for tag in segment.iter_tags()]
         )
         needs = _versions_needed(found["SHT_GNU_verneed"]) if "SHT_GNU_verneed" in found else {}
         defined = _versions_defined(found["SHT_GNU_verdef"]) if "SHT_GNU_verdef" in found else frozenset()
-        interpreter = _interpreter(elf)
+        interpreter = _read_interpreter(elf)
     flags = sum(tag["d_val"] for tag in tags if tag["d_tag"] == "DT_FLAGS_1")
 
     def values(name: str) -> list[str]:
@@ -135,19 +137,23 @@ def _read(path: str, _identity: tuple[int, int, int]) -> ElfFacts:
     )
 
 
-def _tags(elf: Any, section: Any) -> list[Any]:
-    """Only those that matter, which are a quarter."""
+def _dynamic_tags(elf: Any, section: Any) -> list[Any]:
+    """Return the dynamic tags that composer uses. Parsing skips the other three quarters."""
     layout = ("<" if elf.little_endian else ">") + ("q8x" if elf.elfclass == 64 else "i4x")
     numbers = [number for (number,) in struct.iter_unpack(layout, section.data())]
     return [
-        section.get_tag(index) for index, number in enumerate(numbers[: numbers.index(0)]) if number in _TAGS
+        section.get_tag(index)
+        for index, number in enumerate(numbers[: numbers.index(0)])
+        if number in _USED_TAGS
     ]
 
 
 def _versions_needed(section: Any) -> dict[str, frozenset[str]]:
     return {
         library.name: frozenset(
-            each.name for each in islice(versions, MOST_VERSIONS) if not each["vna_flags"] & _WEAK_VERSION
+            version.name
+            for version in islice(versions, MOST_VERSIONS)
+            if not version["vna_flags"] & _WEAK_VERSION
         )
         for library, versions in islice(section.iter_versions(), MOST_VERSIONS)
     }
@@ -158,11 +164,11 @@ def _versions_defined(section: Any) -> frozenset[str]:
     return frozenset(name.name for _, names in definitions for name in islice(names, 1))
 
 
-def _interpreter(elf: Any) -> str:
+def _read_interpreter(elf: Any) -> str:
     # Not iter_segments, which reads every section header again for the dynamic segment.
     for index in range(min(elf["e_phnum"], 64)):
         elf.stream.seek(elf["e_phoff"] + index * elf["e_phentsize"])
-        if int.from_bytes(elf.stream.read(4), "little" if elf.little_endian else "big") == _INTERPRETER:
+        if int.from_bytes(elf.stream.read(4), "little" if elf.little_endian else "big") == _PT_INTERP:
             elf.stream.seek(-4, os.SEEK_CUR)
             header = elf.structs.Elf_Phdr.parse_stream(elf.stream)
             elf.stream.seek(header["p_offset"])

@@ -26,9 +26,10 @@ _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)\b|\{(ORIGIN|LIB|PLATFORM)\})")
 
 
 class Loader:
-    """Every path given or returned is as a process inside `root` sees it, apart from `Loaded.real`.
+    """A simulation of ld.so under a root directory.
 
-    It remembers what it has read of the root, so make a new one after changing files there.
+    Paths are as a process inside `root` sees them, apart from `real` paths, which are the host's.
+    Reads are cached, so make a new loader after changing files in the root.
     """
 
     def __init__(
@@ -40,44 +41,44 @@ class Loader:
         self._cwd = cwd
         cache = self.real("/etc/ld.so.cache")
         self._cache = read_cache(Path(cache)) if cache else {}
-        self._dialects: dict[str | None, Dialect] = {}
+        self._configs: dict[str | None, Dialect] = {}
 
     @classmethod
     def of(cls, environ: Mapping[str, str]) -> "Loader":
-        """For a program started from the current directory with these variables."""
+        """Return a loader for a program started from the current directory with these variables."""
         library_path, preload = (environ.get(name, "") for name in ("LD_LIBRARY_PATH", "LD_PRELOAD"))
         return cls(library_path=library_path, cwd=os.getcwd(), preload=preload)
 
     def real(self, path: str) -> str | None:
-        """The host's path of what `path` leads to."""
+        """Resolve a path inside the root to the host's real path, or return None if it does not exist."""
         return self._root.resolve(posixpath.join(self._cwd, path))
 
     def load(self, path: str, opens: Opens = lambda _: ()) -> Process:
-        """Start a program, or dlopen a library. `opens` names what each file goes on to dlopen."""
+        """Simulate starting a program or opening a library. `opens` gives the names that a file dlopens."""
         real = self.real(path)
         facts = read_elf(real) if real else None
         if not real or not facts:
             problem = flaw(real) if real else "does not exist"
             raise InvalidInput(f"{path} {problem}", "give a program or a shared library")
-        process = self._start(Loaded(path, real, facts))
+        process = self._start_process(Loaded(path, real, facts))
         main = process.main
-        self._satisfy(process, [Need(main, name) for name in (*self._preload, *facts.needed)])
-        for file in process.files:  # which grows meanwhile
+        self._load_needs(process, [Need(main, name) for name in (*self._preload, *facts.needed)])
+        for file in process.files:  # the list grows during the loop
             for name in opens(file):
                 if all(need.name != name for need in file.needs):
-                    self._satisfy(process, [Need(file, name, opened=True)])
+                    self._load_needs(process, [Need(file, name, opened=True)])
         return process
 
     def find(self, name: str) -> Need:
-        """What dlopen(name) gives a native program with no search path of its own."""
+        """Return the result of dlopen(name) in a native program with no search path of its own."""
         plain = ElfFacts(machine.host().elf, 64, "", (), (), {}, frozenset())
         need = Need(Loaded("/program", "", plain), name, opened=True)
         self._search(need)
         return need
 
-    def _start(self, main: Loaded) -> Process:
+    def _start_process(self, main: Loaded) -> Process:
         process = Process([main])
-        path = _interpreter(main)
+        path = _interpreter_path(main)
         real = self.real(path) if path else None
         if real and (facts := read_elf(real)):
             process.ambient.append(Loaded(path, real, facts))
@@ -87,21 +88,21 @@ class Loader:
             process.ambient.append(libc)
         return process
 
-    def _satisfy(self, process: Process, pending: list[Need]) -> None:
+    def _load_needs(self, process: Process, pending: list[Need]) -> None:
         for need in pending:  # breadth first
             need.user.needs.append(need)
             known = (*process.files, *process.ambient[:1])
             need.found = next(
-                (each.found for each in process.needs if each.name == need.name and each.found), None
+                (other.found for other in process.needs if other.name == need.name and other.found), None
             )
-            need.found = need.found or next((each for each in known if each.facts.soname == need.name), None)
+            need.found = need.found or next((file for file in known if file.facts.soname == need.name), None)
             if need.found:
                 need.rule = "loaded"
                 continue
             self._search(need)
             if not (new := need.found):
                 continue
-            need.found = next((each for each in known if os.path.samefile(each.real, new.real)), new)
+            need.found = next((file for file in known if os.path.samefile(file.real, new.real)), new)
             if need.found is new:
                 process.files.append(new)
                 pending += [Need(new, name) for name in new.facts.needed]
@@ -130,59 +131,60 @@ class Loader:
         return os.path.islink(self._root.locate(posixpath.join(self._cwd, path)) or "")
 
     def _candidates(self, need: Need) -> Iterator[tuple[str, str]]:
+        """Yield the (rule, path) pairs to try, in the loader's search order."""
         user, chain = need.user, need.user.chain
-        dialect = self._dialect(chain[0])
+        config = self._config_for(chain[0])
 
         def within(rule: str, entries: Iterable[str], owner: Loaded) -> Iterator[tuple[str, str]]:
             for entry in entries:
-                directory = self._expand(entry, owner, dialect)
+                directory = self._expand_tokens(entry, owner, config)
                 directory = directory and directory.rstrip("/") + "/"
-                yield from ((rule, directory + each + need.name) for each in dialect.subdirectories)
+                yield from ((rule, directory + subdir + need.name) for subdir in config.subdirectories)
 
         if "/" in need.name:
-            yield "path", self._expand(need.name, user, dialect)
+            yield "path", self._expand_tokens(need.name, user, config)
             return
         for owner in () if user.facts.has_runpath else reversed(chain):
             yield from within("RPATH", () if owner.facts.has_runpath else owner.facts.search_path, owner)
         yield from within("LD_LIBRARY_PATH", self._library_path, chain[0])
         yield from within("RUNPATH", user.facts.search_path if user.facts.has_runpath else (), user)
-        barred = tuple(f"{each}/" for each in dialect.defaults) if user.facts.skips_defaults else ()
-        if (cached := self._cached(need, dialect)) and not cached.startswith(barred):
+        excluded = tuple(f"{default}/" for default in config.defaults) if user.facts.skips_defaults else ()
+        if (cached := self._cache_lookup(need, config)) and not cached.startswith(excluded):
             yield "ld.so.cache", cached
-        yield from within("default", () if barred else dialect.defaults, user)
+        yield from within("default", () if excluded else config.defaults, user)
 
-    def _cached(self, need: Need, dialect: Dialect) -> str | None:
-        """The loader tries one entry only, the first for this machine, even if its file is gone."""
+    def _cache_lookup(self, need: Need, config: Dialect) -> str | None:
+        """Return the first cache entry for this machine. The loader tries no other, even if it is gone."""
         for path in self._cache.get(need.name, ()):
             level = re.search(r"glibc-hwcaps/[^/]+/", path)
             kind = read_machine(self.real(path) or "")
             is_foreign = kind not in (None, (need.user.facts.machine, need.user.facts.bits))
-            if not is_foreign and (not level or level[0] in dialect.subdirectories):
+            if not is_foreign and (not level or level[0] in config.subdirectories):
                 return path
         return None
 
-    def _dialect(self, main: Loaded) -> Dialect:
-        real = self.real(path) if (path := _interpreter(main)) else None
-        if real not in self._dialects:
-            self._dialects[real] = read_dialect(real)
-        return self._dialects[real]
+    def _config_for(self, main: Loaded) -> Dialect:
+        real = self.real(path) if (path := _interpreter_path(main)) else None
+        if real not in self._configs:
+            self._configs[real] = read_dialect(real)
+        return self._configs[real]
 
-    def _expand(self, entry: str, owner: Loaded, dialect: Dialect) -> str:
+    def _expand_tokens(self, entry: str, owner: Loaded, config: Dialect) -> str:
         if "$" not in entry:
             return entry
-        # The kernel tells a program where its real file is. A library knows only where it was found.
-        is_started = owner.cause is None and owner.facts.is_program
-        path = f"/{self._root.relative(owner.real)}" if is_started else posixpath.join(self._cwd, owner.path)
-        values = {"ORIGIN": posixpath.dirname(path), "LIB": dialect.lib, "PLATFORM": machine.host().name}
-        return _TOKEN.sub(lambda found: values[found[1] or found[2]], entry)
+        # A program's $ORIGIN comes from its real path, and a library's from the path it was found at.
+        is_main = owner.cause is None and owner.facts.is_program
+        path = f"/{self._root.relative(owner.real)}" if is_main else posixpath.join(self._cwd, owner.path)
+        values = {"ORIGIN": posixpath.dirname(path), "LIB": config.lib, "PLATFORM": machine.host().name}
+        return _TOKEN.sub(lambda match: values[match[1] or match[2]], entry)
 
 
-def _interpreter(main: Loaded) -> str:
+def _interpreter_path(main: Loaded) -> str:
     return main.facts.interpreter if main.facts.is_program else INTERPRETERS.get(main.facts.machine, "")
 
 
 def _reason_to_skip(real: str, user: ElfFacts) -> str:
-    """The loader goes by the header alone here, so the rest of the file may be anything."""
+    """Return why the loader would skip a file, or "". It reads only the header; the rest may be corrupt."""
     if not os.access(real, os.R_OK):
         return "is not readable"
     kind = read_machine(real)

@@ -1,4 +1,4 @@
-"""What the loader makes of one program or library: a tree of needs, and what is wrong with it."""
+"""The result of loading one program or library: its dependency tree, and what is missing from it."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ class Skipped(NamedTuple):
 
 @dataclass(eq=False)
 class Loaded:
-    """One file in memory."""
+    """A program or shared library that the loader has mapped."""
 
     path: str
-    """As the loader would spell it, inside the root: links and `..` are kept."""
+    """The path as the loader reports it, inside the root: symlinks and `..` are kept."""
     real: str
     """The host's path of the file itself."""
     facts: ElfFacts
     cause: Need | None = field(default=None, repr=False)
-    """The need that brought it in. None for the first file."""
+    """The need that caused it to be loaded. None for the first file."""
     needs: list[Need] = field(default_factory=list, repr=False)
 
     @property
@@ -35,7 +35,7 @@ class Loaded:
 
     @property
     def chain(self) -> list[Loaded]:
-        """From the first file down to this one."""
+        """Return the files that led to this one, from the first file to this one."""
         chain = [self]
         while cause := chain[-1].cause:
             chain.append(cause.user)
@@ -49,32 +49,33 @@ class Need:
     user: Loaded = field(repr=False)
     name: str
     opened: bool = False
-    """With dlopen, as opposed to by a NEEDED entry."""
+    """Whether it comes from dlopen and not from a NEEDED entry."""
     found: Loaded | None = None
     rule: str = ""
-    """`RPATH`, `LD_LIBRARY_PATH`, `RUNPATH`, `ld.so.cache`, `default`, `path` or `loaded`."""
+    """One of `RPATH`, `LD_LIBRARY_PATH`, `RUNPATH`, `ld.so.cache`, `default`, `path` or `loaded`."""
     hides: tuple[str, ...] = ()
     """Other files of that name, further along the search."""
     skipped: tuple[Skipped, ...] = ()
-    """Files of that name that the search went past."""
+    """Files of that name that the search skipped."""
     blocker: Skipped | None = None
-    """A file of that name that is no library. The loader gives up at it."""
+    """A file of that name that is not a library, which ends the search."""
 
     @property
     def lacking_versions(self) -> tuple[str, ...]:
-        """Oldest first. A library with no versions at all only draws a warning from the loader."""
+        """Return the required symbol versions that the library lacks, oldest first."""
+        # For a library with no versions at all, the loader only warns.
         defined = self.found.facts.versions_defined if self.found else None
-        wanted = self.user.facts.versions_needed.get(self.name, frozenset())
-        return tuple(sorted(wanted - defined, key=by_number)) if defined else ()
+        required = self.user.facts.versions_needed.get(self.name, frozenset())
+        return tuple(sorted(required - defined, key=by_number)) if defined else ()
 
 
 @dataclass
 class Process:
     files: list[Loaded]
-    """In the order of loading. The first is the one that was asked for."""
+    """The loaded files in load order, starting with the one that was asked for."""
     missing_interpreter: str = ""
     ambient: list[Loaded] = field(default_factory=list)
-    """What is in memory whether or not anything asks for it: the loader, and libc around a library."""
+    """The files loaded without being needed: ld.so itself, and libc if the first file is a library."""
 
     @property
     def main(self) -> Loaded:
@@ -93,7 +94,7 @@ class Process:
         return [need for need in self.needs if need.lacking_versions]
 
     def undefined(self, file: Loaded) -> list[Symbol]:
-        """The symbols of `file` that nothing defines, as `ldd -r` lists them. Empty if that is unknown."""
+        """Return the symbols of `file` that nothing defines, like `ldd -r`, or none if that is unknown."""
         own = read_symbols(file.real)
         pending = list(own.imported) if own else []
         for other in (*self.files, *self.ambient):
@@ -103,13 +104,13 @@ class Process:
         return pending
 
     def walk(self) -> Iterator[tuple[int, Need]]:
-        """Depth first, with the depth. A file's needs come once, under the need that loaded it."""
+        """Yield (depth, need), depth first. A file's needs appear once, under the need that loaded it."""
         pending = [(0, need) for need in reversed(self.main.needs)]
         while pending:
             depth, need = pending.pop()
             yield depth, need
             if need.found and need.found.cause is need:
-                pending += [(depth + 1, each) for each in reversed(need.found.needs)]
+                pending += [(depth + 1, child) for child in reversed(need.found.needs)]
 
 
 def by_number(version: str) -> tuple[str, tuple[int, ...]]:

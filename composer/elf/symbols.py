@@ -1,4 +1,4 @@
-"""The symbols that an ELF file takes from others, and those that it gives."""
+"""The symbols that an ELF file imports and exports."""
 
 import struct
 from collections.abc import Iterator, Mapping, Set
@@ -24,9 +24,9 @@ class Symbol(NamedTuple):
 
 class Symbols(NamedTuple):
     imported: tuple[Symbol, ...]
-    """Without the weak ones, which may stay undefined."""
+    """The undefined symbols, except weak ones, which may stay undefined."""
     exported: Mapping[str, Set[str]]
-    """The versions of each name; an empty one where it has none."""
+    """The versions of each defined name. An unversioned symbol has the empty string."""
 
     def defines(self, symbol: Symbol) -> bool:
         versions = self.exported.get(symbol.name)
@@ -34,18 +34,18 @@ class Symbols(NamedTuple):
 
 
 def read_symbols(path: str) -> Symbols | None:
-    """None where the table cannot be read, as in a file that was stripped of its sections."""
+    """Read the dynamic symbol table, or return None if it is unreadable or the sections were stripped."""
     try:
-        return _read(path, identity(path))
+        return _parse_symbols(path, identity(path))
     except DAMAGE:
         return None
 
 
 def imported_names(path: str) -> list[str]:
-    """Much quicker than `read_symbols` for a library that exports many."""
+    """Return the names of undefined symbols. Much faster than `read_symbols` if there are many exports."""
     try:
         with opened(path) as elf:
-            rows, strings = _table(elf, sections(elf, "SHT_DYNSYM")["SHT_DYNSYM"])
+            rows, strings = _symbol_rows(elf, sections(elf, "SHT_DYNSYM")["SHT_DYNSYM"])
         return [
             strings[start : strings.index("\0", start)] for start, _, section in rows if start and not section
         ]
@@ -53,16 +53,16 @@ def imported_names(path: str) -> list[str]:
         return []
 
 
-def _table(elf: Any, table: Any) -> tuple[Iterator[tuple[int, int, int]], str]:
+def _symbol_rows(elf: Any, table: Any) -> tuple[Iterator[tuple[int, int, int]], str]:
     layout = ("<" if elf.little_endian else ">") + _LAYOUTS[elf.elfclass]
     return struct.iter_unpack(layout, table.data()), table.stringtable.data().decode("latin-1")
 
 
 @lru_cache(maxsize=256)
-def _read(path: str, _identity: tuple[int, int, int]) -> Symbols:
+def _parse_symbols(path: str, _identity: tuple[int, int, int]) -> Symbols:
     with opened(path) as elf:
         found = sections(elf, "SHT_DYNSYM", "SHT_GNU_versym", "SHT_GNU_verneed", "SHT_GNU_verdef")
-        rows, strings = _table(elf, found["SHT_DYNSYM"])
+        rows, strings = _symbol_rows(elf, found["SHT_DYNSYM"])
         indices, order = found.get("SHT_GNU_versym"), "<" if elf.little_endian else ">"
         numbers = struct.iter_unpack(f"{order}H", indices.data()) if indices else repeat((0,))
         versions = dict(_version_names(found))
@@ -82,8 +82,8 @@ def _read(path: str, _identity: tuple[int, int, int]) -> Symbols:
 def _version_names(found: Mapping[str, Any]) -> Iterator[tuple[int, str]]:
     if needs := found.get("SHT_GNU_verneed"):
         for _, versions in islice(needs.iter_versions(), MOST_VERSIONS):
-            yield from ((each["vna_other"], each.name) for each in islice(versions, MOST_VERSIONS))
+            yield from ((version["vna_other"], version.name) for version in islice(versions, MOST_VERSIONS))
     if definitions := found.get("SHT_GNU_verdef"):
         for definition, names in islice(definitions.iter_versions(), MOST_VERSIONS * 16):
             if definition["vd_ndx"] > 1:  # the first stands for "no version"
-                yield from ((definition["vd_ndx"], each.name) for each in islice(names, 1))
+                yield from ((definition["vd_ndx"], name.name) for name in islice(names, 1))
