@@ -1,1 +1,1 @@
-"""Places that hold packages. Each kind lists its packages and knows nothing of components."""
+"""Readers for the places that hold packages. They list packages and know nothing of components."""

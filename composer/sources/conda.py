@@ -22,7 +22,7 @@ from composer.sources.model import (
 )
 from composer.sources.root import Root
 
-_TOOLS = ("conda", "mamba", "micromamba")
+_CLIENTS = ("conda", "mamba", "micromamba")
 
 
 def detect(path: Path) -> bool:
@@ -34,13 +34,13 @@ def read(path: Path) -> Contents:
     packages, findings = [], []
     for file in inputs.glob(path / "conda-meta", "*.json"):
         try:
-            with _record(file) as record:
+            with _open_record(file) as record:
                 name, version = texts([record["name"], record["version"]], "name and version")
                 depends = tuple(texts(record.get("depends") or [], "depends"))
                 texts(record["files"], "files")
                 if is_garbled(name, version):
                     raise ValueError(GARBLED)
-            packages.append(Package(name, version, "conda", root, partial(_files, file), depends))
+            packages.append(Package(name, version, "conda", root, partial(_read_files, file), depends))
         except (OSError, ValueError) as error:
             findings.append(damaged(file.stem, error))
     # pip is how PyTorch and its CUDA libraries get into most conda environments.
@@ -48,7 +48,7 @@ def read(path: Path) -> Contents:
     return Contents(
         (*packages, *from_pip.packages),
         "conda",
-        (_tool(path), "install", "--prefix", str(path), "--channel", "conda-forge"),
+        (_find_client(path), "install", "--prefix", str(path), "--channel", "conda-forge"),
         library_directories=("lib",),
         findings=(*findings, *from_pip.findings),
         passed_over=from_pip.passed_over,
@@ -56,8 +56,8 @@ def read(path: Path) -> Contents:
 
 
 @contextmanager
-def _record(file: Path) -> Iterator[Any]:
-    """Whatever is wrong with it, on reading or in use, raises ValueError."""
+def _open_record(file: Path) -> Iterator[Any]:
+    """Yield a parsed conda-meta record. Any error in reading or using it is raised as ValueError."""
     try:
         yield json.loads(inputs.read_bytes(file))
     except KeyError as error:
@@ -67,33 +67,33 @@ def _record(file: Path) -> Iterator[Any]:
 
 
 def texts(values: object, what: str) -> list[str]:
-    """JSON can hold what no path or name can: other types, a NUL, half of a surrogate pair."""
+    """Return a JSON list of strings. Raise ValueError for other types, a NUL or a lone surrogate."""
     with suppress(TypeError, UnicodeError):
         if isinstance(values, list) and b"\0" not in os.fsencode("".join(values)):
             return values
     raise ValueError(f"its {what} are malformed")
 
 
-def _files(file: Path) -> list[ListedFile]:
-    """Reads the record again: that costs less than keeping the lists of all the other packages."""
-    with _record(file) as record:
+def _read_files(file: Path) -> list[ListedFile]:
+    """Return a package's files. Rereading its record is cheaper than keeping every package's list."""
+    with _open_record(file) as record:
         details = {entry["_path"]: entry for entry in record.get("paths_data", {}).get("paths", ())}
-        return [_listed(path, details.get(path, {})) for path in texts(record["files"], "files")]
+        return [_listed_file(path, details.get(path, {})) for path in texts(record["files"], "files")]
 
 
-def _listed(path: str, entry: dict[str, Any]) -> ListedFile:
+def _listed_file(path: str, entry: dict[str, Any]) -> ListedFile:
     packaged, installed = entry.get("sha256"), entry.get("sha256_in_prefix")
-    # What is recorded for a link is whatever its target held while it was being installed.
+    # A link's recorded digest is that of its target at install time, so it is unreliable.
     digest = "" if entry.get("path_type") == "softlink" else packaged or installed or ""
     is_rewritten = bool(packaged and installed and packaged != installed)
     return ListedFile(path, recorded_digest("sha256", digest), is_rewritten=is_rewritten)
 
 
-def _tool(path: Path) -> str:
-    """The program that last changed the environment, else one that is installed."""
+def _find_client(path: Path) -> str:
+    """Return the conda client that last changed the environment, else one that is installed."""
     try:
         history = inputs.read_bytes(path / "conda-meta/history").decode(errors="replace")
     except OSError:
         history = ""
     used = re.findall(r"^# cmd: (?:\S*/)?(conda|mamba|micromamba)\s", history, re.MULTILINE)
-    return str(used[-1]) if used else next(filter(inputs.which, _TOOLS), "conda")
+    return str(used[-1]) if used else next(filter(inputs.which, _CLIENTS), "conda")

@@ -1,4 +1,4 @@
-"""dpkg's two ways of giving a file another name: diversions and alternatives."""
+"""dpkg's diversions and alternatives, which give a file another name."""
 
 import re
 from collections import defaultdict
@@ -17,12 +17,12 @@ _PRIORITY = re.compile(r"-?[0-9]+")
 
 class Diversion(NamedTuple):
     target: str
-    """Where every package's file of that name goes, except the diverter's."""
+    """The path where the file is installed instead, for every package but the diverter."""
     diverter: str
 
 
 def diversions(database: Path, findings: list[Finding]) -> dict[str, Diversion]:
-    """The sound ones. Damage is added to `findings`."""
+    """Return the valid diversions by path, and report damage in `findings`."""
     file, hint = database / "diversions", "restore it from diversions-old, or from /var/backups"
     try:
         text = read_text(file)
@@ -36,21 +36,21 @@ def diversions(database: Path, findings: list[Finding]) -> dict[str, Diversion]:
 
 
 def alternatives(database: Path, findings: list[Finding]) -> dict[str, list[str]]:
-    """For each file that is registered as an alternative, the names it has when it is selected."""
+    """Map each file that is registered as an alternative to the links it gets when selected."""
     names = defaultdict(list)
     for group in inputs.glob(database, "alternatives/*"):
         try:
-            offers = [] if group.suffix == ".dpkg-tmp" else list(_offers(read_text(group)))
+            links = [] if group.suffix == ".dpkg-tmp" else list(_parse_link_group(read_text(group)))
         except (OSError, ValueError) as error:
             findings.append(damaged(group, error, "delete it, and reinstall the packages that offer it"))
             continue
-        for link, target in offers:
+        for link, target in links:
             names[target.lstrip("/")].append(link.lstrip("/"))
     return dict(names)
 
 
-def _offers(text: str) -> Iterator[tuple[str, str]]:
-    # The mode, the link, a name and a link for each follower, and a blank line.
+def _parse_link_group(text: str) -> Iterator[tuple[str, str]]:
+    # Format: the mode, the link, a name and a link for each follower, and a blank line.
     # Then for each choice: its file, its priority, and a file or a blank for each follower. Then a blank.
     head, _, tail = text.partition("\n\n")
     links, lines = head.split("\n")[1::2], tail.split("\n")

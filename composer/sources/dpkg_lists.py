@@ -1,4 +1,4 @@
-"""Which files each package of a dpkg database has."""
+"""The file lists of the packages in a dpkg database."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from composer.sources.root import Root
 from composer.sources.system import optional_text, read_text
 
 _NOT_A_PATH = re.compile(r"\n[^/.\n]")
-_DIGEST = re.compile(r"^([0-9a-f]{32}) [ *](?:\./)?(.+)\n", re.MULTILINE)
+_MD5SUMS_LINE = re.compile(r"^([0-9a-f]{32}) [ *](?:\./)?(.+)\n", re.MULTILINE)
 
 
 class Lists:
@@ -29,11 +29,11 @@ class Lists:
         listed = chain.from_iterable(text.split("\n") for text in texts)
         return chain(listed, (diversion.target for diversion in self._diversions.values()))
 
-    def files(self, name: str, architecture: str, view: Root, flaws: list[Finding]) -> Iterator[ListedFile]:
-        """A package's files. `view` is told about those that are not where their names say."""
+    def files(self, name: str, architecture: str, view: Root, damage: list[Finding]) -> Iterator[ListedFile]:
+        """Yield a package's files, and add redirects to `view` for diversions and alternatives."""
         stem = f"{name}:{architecture}" if inputs.exists(self._info / f"{name}:{architecture}.list") else name
-        digests = _digests(self._info / f"{stem}.md5sums", flaws)
-        paths = self._whole_list(self._info / f"{stem}.list", digests, view)
+        digests = _read_md5sums(self._info / f"{stem}.md5sums", damage)
+        paths = self._read_list(self._info / f"{stem}.list", digests, view)
         directories = {os.path.dirname(path) for path in paths}
         for path in (path for path in paths if path not in directories):
             diversion = self._diversions.get(path)
@@ -43,41 +43,41 @@ class Lists:
                 yield ListedFile(path)
             else:
                 yield ListedFile(path, digests.get(path, ""))
-            # Whichever choice is selected on the system, in a prefix the name is this package's.
+            # In a prefix the link belongs to this package, whichever alternative the system selects.
             for link in self._alternatives.get(path, ()):
                 if link not in paths and (real := view.resolve(path)) and os.path.isfile(real):
                     view.redirect(link, view.relative(real))
                     yield ListedFile(link)
 
-    def _whole_list(self, file: Path, digests: dict[str, str], root: Root) -> list[str]:
+    def _read_list(self, file: Path, digests: dict[str, str], root: Root) -> list[str]:
         text = read_text(file)
         if "\0" in text or _NOT_A_PATH.search(f"\n{text}"):
             raise ValueError(f"{file} is not a list of paths")
         if text and not text.endswith("\n"):
             raise ValueError(f"{file} is cut short")
-        paths = _paths(text)
-        # Only the digests show that whole lines were lost. They also name what another package took over.
+        paths = _parse_list(text)
+        # Only md5sums reveals lost lines, but it also lists files that another package took over.
         if lost := self._orphans(digests.keys() - paths, root):
             raise ValueError(f"{file} lacks /{min(lost)}, which the package installed")
         return paths
 
     def _orphans(self, paths: set[str], root: Root) -> list[str]:
-        """Those that are on disk and in no list, under any spelling: lib/x may be usr/lib/x."""
+        """Return the paths that exist but are in no file list, even by an alias (lib/x for usr/lib/x)."""
         present = [path for path in paths if root.resolve(path)]
         if not present:
             return []
         names = {path.rpartition("/")[2] for path in present}
-        taken = {root.locate(path) for path in self.owned() if path.rpartition("/")[2] in names}
-        return [path for path in present if root.locate(path) not in taken]
+        owned = {root.locate(path) for path in self.owned() if path.rpartition("/")[2] in names}
+        return [path for path in present if root.locate(path) not in owned]
 
 
-def _digests(file: Path, flaws: list[Finding]) -> dict[str, str]:
+def _read_md5sums(file: Path, findings: list[Finding]) -> dict[str, str]:
     text = optional_text(file)
-    found = _DIGEST.findall(text)
-    if len(found) != len([line for line in text.split("\n") if line]):
-        flaws.append(damaged(f"part of {file}", "it is not a digest and a path"))
-    return {path: f"md5:{digest}" for digest, path in found}
+    matches = _MD5SUMS_LINE.findall(text)
+    if len(matches) != len([line for line in text.split("\n") if line]):
+        findings.append(damaged(f"part of {file}", "it is not a digest and a path"))
+    return {path: f"md5:{digest}" for digest, path in matches}
 
 
-def _paths(text: str) -> list[str]:
+def _parse_list(text: str) -> list[str]:
     return [line.lstrip("/") for line in text.split("\n") if line not in ("", "/.")]

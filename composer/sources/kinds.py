@@ -1,4 +1,4 @@
-"""Tell what kind of source a path is, and read it."""
+"""Detection of a source's kind, and dispatch to its reader."""
 
 import os
 from importlib import import_module
@@ -23,20 +23,21 @@ KINDS = ("conda", "dpkg", "pacman", "rpm", "wheels", "tree", "archives")
 
 
 def reader(kind: str) -> Kind:
-    """Imported only when it is its turn: the last needs every decompressor."""
+    """Import and return a kind's reader. Imports are lazy because `archives` loads every decompressor."""
     module: Kind = import_module(f"composer.sources.{kind}")
     return module
 
 
 def open_source(spec: SourceSpec) -> Source:
-    what = f"the source {spec.name}" + ("" if spec.name == str(spec.path) else f" ({spec.path})")
+    """Detect the kind of a source, unless `spec` gives it, and read its packages."""
+    subject = f"the source {spec.name}" + ("" if spec.name == str(spec.path) else f" ({spec.path})")
     if spec.kind and spec.kind not in KINDS:
-        raise InvalidInput(f"{what} cannot be of the kind '{spec.kind}'", suggest(spec.kind, KINDS))
+        raise InvalidInput(f"{subject} cannot be of the kind '{spec.kind}'", suggest(spec.kind, KINDS))
     try:
         if not inputs.exists(spec.path):
-            os.stat(spec.path)  # for the reason
+            os.stat(spec.path)  # raises an OSError that gives the reason
         if is_prefix(spec.path):
-            raise InvalidInput(f"{what} is a composed prefix", "name the sources that it was built from")
+            raise InvalidInput(f"{subject} is a composed prefix", "name the sources that it was built from")
         kinds = [spec.kind] if spec.kind else list(KINDS)
         kind = next((kind for kind in kinds if reader(kind).detect(spec.path)), None)
         if kind == "tree" and not spec.kind:
@@ -45,11 +46,11 @@ def open_source(spec: SourceSpec) -> Source:
             kind = "archives" if archives.predominate(spec.path) else kind
         if kind is None:
             hint = "give a venv, a conda environment, a system's root, a tree with lib/, or package files"
-            raise InvalidInput(f"{what} is not a source of the kind {' or '.join(kinds)}", hint)
+            raise InvalidInput(f"{subject} is not a source of the kind {' or '.join(kinds)}", hint)
         return Source(spec.name, kind, spec.path, reader(kind).read(spec.path))
     except FileNotFoundError as error:
         hint = "check the path; in a profile it is relative to the profile's directory"
-        raise InvalidInput(f"cannot read {what}: {error.filename} does not exist", hint) from error
+        raise InvalidInput(f"cannot read {subject}: {error.filename} does not exist", hint) from error
     except OSError as error:
-        message = f"cannot read {what}: {error.filename}: {error.strerror}"
+        message = f"cannot read {subject}: {error.filename}: {error.strerror}"
         raise ComposerError(message, "make it readable, or leave the source out") from error

@@ -1,4 +1,4 @@
-"""What every kind of source reports."""
+"""The data model that all kinds of source share."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ _HEX = re.compile("[0-9a-f]+")
 
 class ListedFile(NamedTuple):
     path: str
-    """Relative to the package's root. It may be gone, and may turn out to be a directory."""
+    """The path under the package's root. It may be missing, or be a directory."""
     digest: str = ""
-    """`ALGORITHM:HEX` as the package manager recorded it, where it did."""
+    """The digest that the package manager recorded, as `ALGORITHM:HEX`, or empty."""
     size: int | None = None
     is_rewritten: bool = False
     """Whether the installer changed it, so that `digest` is not that of the file on disk."""
@@ -33,19 +33,19 @@ class ListedFile(NamedTuple):
 class Package:
     name: str
     version: str
-    """As the package manager spells it; empty where none does."""
+    """The version in the package manager's spelling, or empty if there is no package manager."""
     format: str
-    """`wheel`, `conda`, `deb` and so on, or `tree` for files that no list vouches for."""
+    """The package format: `wheel`, `conda`, `deb` and so on, or `tree` if there is no file list."""
     root: Root
     read_files: Callable[[], Iterable[ListedFile]]
-    """Called only for a package that some recipe names: a system has thousands that none does."""
+    """A lazy reader of the file list. A system has thousands of packages that no recipe names."""
     depends: tuple[str, ...] = ()
     on_disk: bool = True
-    """False for an archive that is not unpacked yet: its list is taken on trust."""
+    """False for an archive that is not unpacked yet: its listed files cannot be inspected."""
     read_relations: Callable[[], Relations] = Relations
-    """Only a system's database gives any, and only a root asks for them."""
+    """A lazy reader of dependencies. Only distro databases have them, and only a rootfs needs them."""
     flaws: list[Finding] = field(default_factory=list)
-    """Damage that reading `files` came across, and that leaves the package usable."""
+    """Non-fatal damage found while reading `files`."""
 
     @cached_property
     def files(self) -> tuple[ListedFile, ...]:
@@ -61,13 +61,13 @@ class Contents:
     format: str = ""
     """The format of the packages that `installer` installs."""
     installer: tuple[str, ...] = ()
-    """The command that installs a package here, less the package."""
+    """The command that installs a package here, without the package's name."""
     library_directories: tuple[str, ...] = ()
-    """Where, under a package's root, the libraries that its own libraries need may be."""
+    """The directories under a package's root to search for the dependencies of its libraries."""
     findings: tuple[Finding, ...] = ()
-    """Shown at every build."""
+    """Problems to show at every build."""
     passed_over: tuple[tuple[Package, str], ...] = ()
-    """Packages that are there and of no use, each with the reason. Too routine to be findings."""
+    """Skipped packages, each with the reason. These are too routine to be findings."""
     reinstaller: tuple[str, ...] = ()
     """The command that restores a package's files, where that is not `installer` with a flag."""
 
@@ -92,23 +92,23 @@ class BadArchive(ComposerError, ValueError):
 
 
 def recorded_digest(algorithm: str, value: str) -> str:
-    """For a `ListedFile`. Empty for a malformed one, which would make a sound file seem changed."""
-    is_sound = len(value) == _DIGEST_LENGTHS.get(algorithm) and _HEX.fullmatch(value)
-    return f"{algorithm}:{value}" if is_sound else ""
+    """Return `ALGORITHM:HEX`, or "" if malformed, since that would make an intact file seem changed."""
+    is_valid = len(value) == _DIGEST_LENGTHS.get(algorithm) and _HEX.fullmatch(value)
+    return f"{algorithm}:{value}" if is_valid else ""
 
 
 def is_garbled(name: str, version: str) -> bool:
-    """No package manager allows such a name or version, and a lock could not hold it."""
+    """Return True if the name or version is unprintable. No package manager or lock allows that."""
     return not (name + version).isprintable()
 
 
 def foreign(architecture: str) -> str:
-    """The reason to pass over another machine type's package."""
+    """Return the reason for skipping a package of another architecture."""
     return f"it is for another type of machine ({architecture})"
 
 
 def damaged(path: Path | str, problem: object, hint: str = "reinstall that package") -> Finding:
-    """One unreadable record costs its own package, not the source."""
+    """Return the warning for an unreadable record, which skips one package rather than the whole source."""
     if isinstance(problem, BadArchive):
         return problem.finding
     return Finding("damaged-metadata", "warning", f"passed over {path}: {problem}", hint)

@@ -20,54 +20,54 @@ _SECTION = re.compile(r"%[A-Z0-9]+%\n(?:[^\0\n]+\n)*\n+")
 
 
 def detect(path: Path) -> bool:
-    local = _local(Root(path, confined=True))
-    return local is not None and any(inputs.exists(entry / "desc") for entry in _entries(local))
+    local = _find_database(Root(path, confined=True))
+    return local is not None and any(inputs.exists(entry / "desc") for entry in _package_directories(local))
 
 
 def read(path: Path) -> Contents:
     root = Root(path, confined=True)
-    local = _local(root)
-    entries = _entries(local) if local else []
+    local = _find_database(root)
+    entries = _package_directories(local) if local else []
     database = Database(root, "pacman")
     for entry in entries:
         try:
-            fields = _description(entry)
+            fields = _read_desc(entry)
         except (OSError, ValueError) as error:
             database.findings.append(damaged(entry.name, error))
             continue
         name, version = fields["NAME"][0], fields["VERSION"][0]
-        flaws: list[Finding] = []
-        files, related = partial(_files, entry, flaws), partial(relations.of_pacman, fields)
-        package = Package(name, version, "pacman", root, files, read_relations=related, flaws=flaws)
+        damage: list[Finding] = []
+        files, related = partial(_read_files, entry, damage), partial(relations.of_pacman, fields)
+        package = Package(name, version, "pacman", root, files, read_relations=related, flaws=damage)
         database.add(package, "".join(fields.get("ARCH", ())))
 
     def owned() -> Iterator[str]:
-        return (path for entry in entries for path in _paths(optional_text(entry / "files")))
+        return (path for entry in entries for path in _parse_paths(optional_text(entry / "files")))
 
     return database.contents(owned, ("pacman", "-S"))
 
 
-def _entries(local: Path) -> list[Path]:
+def _package_directories(local: Path) -> list[Path]:
     return [Path(item) for item in inputs.listing(local) if item.is_dir()] if inputs.is_dir(local) else []
 
 
-def _local(root: Root) -> Path | None:
-    settings = root.resolve("etc/pacman.conf")
-    text = optional_text(Path(settings)) if settings else ""
+def _find_database(root: Root) -> Path | None:
+    config = root.resolve("etc/pacman.conf")
+    text = optional_text(Path(config)) if config else ""
     configured = re.findall(r"^[ \t]*DBPath[ \t]*=[ \t]*/*(\S.*?)\s*$", text, re.MULTILINE)
     found = (root.resolve(f"{directory}/local") for directory in (*configured, "var/lib/pacman"))
     return next(map(Path, filter(None, found)), None)
 
 
-def _description(entry: Path) -> dict[str, list[str]]:
-    fields = _sections(_whole_text(entry / "desc"))
+def _read_desc(entry: Path) -> dict[str, list[str]]:
+    fields = _parse_sections(_read_validated(entry / "desc"))
     name, version = fields.get("NAME"), fields.get("VERSION")
     if not (name and version and entry.name == f"{name[0]}-{version[0]}"):
         raise ValueError(f"{entry / 'desc'} does not give that name and version")
     return fields
 
 
-def _whole_text(path: Path) -> str:
+def _read_validated(path: Path) -> str:
     text, end = read_text(path), 0
     while section := _SECTION.match(text, end):
         end = section.end()
@@ -76,37 +76,37 @@ def _whole_text(path: Path) -> str:
     return text
 
 
-def _sections(text: str) -> dict[str, list[str]]:
+def _parse_sections(text: str) -> dict[str, list[str]]:
     blocks = (block.strip("\n").split("\n") for block in text.split("\n\n"))
     return {title.strip("%"): lines for title, *lines in blocks}
 
 
-def _paths(text: str) -> list[str]:
-    return [path for path in _sections(text).get("FILES", ()) if not path.endswith("/")]
+def _parse_paths(text: str) -> list[str]:
+    return [path for path in _parse_sections(text).get("FILES", ()) if not path.endswith("/")]
 
 
-def _files(entry: Path, flaws: list[Finding]) -> list[ListedFile]:
-    paths, recorded = _paths(_whole_text(entry / "files")), {}
+def _read_files(entry: Path, findings: list[Finding]) -> list[ListedFile]:
+    paths, recorded = _parse_paths(_read_validated(entry / "files")), {}
     try:
-        recorded = {file.path: file for file in _mtree(entry / "mtree")}
+        recorded = {file.path: file for file in _read_mtree(entry / "mtree")}
     except FileNotFoundError:
         pass  # old packages have none
     except (OSError, EOFError, ValueError, zlib.error) as error:
-        flaws.append(damaged(entry / "mtree", error))  # only the digests are lost
-    # The names with a dot, such as .PKGINFO, are not installed.
+        findings.append(damaged(entry / "mtree", error))  # only the digests are lost
+    # Names that start with a dot, such as .PKGINFO, are not installed.
     if not paths and any(not path.startswith(".") for path in recorded):
         raise ValueError(f"{entry / 'files'} lists none of the files that the package installed")
     return [recorded.get(path, ListedFile(path)) for path in paths]
 
 
-def _mtree(path: Path) -> Iterator[ListedFile]:
+def _read_mtree(path: Path) -> Iterator[ListedFile]:
     text = gzip.decompress(inputs.read_bytes(path))
     if not text:
         raise ValueError("it is empty")
     for line in text.splitlines():
         name, _, keywords = line.partition(b" ")
         if digest := re.search(rb"\bsha256digest=([0-9a-f]{64})", keywords):
-            plain = re.sub(rb"\\([0-3][0-7]{2})", lambda octal: bytes([int(octal[1], 8)]), name)
+            unescaped = re.sub(rb"\\([0-3][0-7]{2})", lambda octal: bytes([int(octal[1], 8)]), name)
             size = re.search(rb"\bsize=([0-9]+)", keywords)
-            relative = os.fsdecode(plain).removeprefix("./")
+            relative = os.fsdecode(unescaped).removeprefix("./")
             yield ListedFile(relative, f"sha256:{digest[1].decode()}", int(size[1]) if size else None)

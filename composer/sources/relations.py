@@ -1,4 +1,4 @@
-"""What a distribution's package needs and provides. Versions are dropped: what is installed already fits."""
+"""What a distro package needs and provides. Versions are dropped: installed packages already agree."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ _RPM_VERSION = re.compile(r"\s+[<>=]+\s+[^\s()]+")
 
 class Relations(NamedTuple):
     needs: tuple[tuple[str, ...], ...] = ()
-    """Any one name of each will do. In rpm a name may be a file's path."""
+    """The dependencies, each a tuple of alternatives. In rpm a name may be a file's path."""
     provides: tuple[str, ...] = ()
     architecture: str = ""
     licence: str = ""
@@ -35,12 +35,14 @@ def of_pacman(sections: Mapping[str, Sequence[str]]) -> Relations:
 
 
 def rpm_needs(requirements: Iterable[str]) -> tuple[tuple[str, ...], ...]:
-    wanted = (text for text in requirements if not text.startswith("rpmlib("))
-    return tuple(need for text in wanted for need in (_rich(text) if text.startswith("(") else [(text,)]))
+    texts = (text for text in requirements if not text.startswith("rpmlib("))
+    return tuple(
+        need for text in texts for need in (_parse_rich(text) if text.startswith("(") else [(text,)])
+    )
 
 
-def _rich(text: str) -> list[tuple[str, ...]]:
-    """A boolean dependency. One under a condition is left out, and a mixed one counts as a choice."""
+def _parse_rich(text: str) -> list[tuple[str, ...]]:
+    """Parse an rpm boolean dependency. Skip a conditional one, and treat mixed and/or as alternatives."""
     words = _RPM_WORD.findall(_RPM_VERSION.sub("", text))
     if "if" in words or "unless" in words:
         return []

@@ -1,4 +1,4 @@
-"""Follow links the way a program would whose root directory is somewhere else."""
+"""Path resolution under another root directory, as after chroot."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ MAX_LINKS = 40  # the kernel's own limit
 
 
 class Root:
-    """The directory that a package's paths start from.
+    """The directory that a package's paths are relative to.
 
-    In a `confined` root, which is a system's, an absolute link or a `..` never leads out. Otherwise
-    links mean what they mean to the host.
+    In a `confined` root, such as a system's, absolute links and `..` never lead outside. Otherwise
+    links resolve as they do on the host.
     """
 
     def __init__(self, path: Path, *, confined: bool = False) -> None:
@@ -26,47 +26,47 @@ class Root:
         self._redirects: dict[str, str] = {}
 
     def view(self) -> Root:
-        """The same root for one package, which may `redirect` paths without the others seeing it."""
+        """Return a copy with its own redirects, so that one package's do not affect the others."""
         view = object.__new__(Root)  # copy.copy takes five times as long, and there is one for each package
         vars(view).update(vars(self), _redirects={})
         return view
 
     def redirect(self, relative: str, actual: str) -> None:
-        """Find the file `relative` at `actual`, whether it is asked for by name or through a link."""
+        """Make `relative` resolve to `actual`, whether it is reached by name or through a link."""
         if (old := self.locate(relative)) and (new := self.locate(actual)):
             self._redirects[old] = new
 
     def redirection(self, relative: str) -> str | None:
-        """The host's path that `relative` was redirected to, if it was."""
+        """Return the host path that `relative` was redirected to, or None."""
         return self._redirects.get(self.locate(relative) or "")
 
     def listed(self, relative: str) -> str:
-        """The host's path for `relative`, with no link followed."""
+        """Return the host path of `relative`, without following links."""
         return os.path.normpath(os.path.join(self.path, relative))
 
     def resolve(self, relative: str) -> str | None:
-        """The host's path of what `relative` leads to, or None where it leads nowhere."""
+        """Return the host path of `relative` with all links followed, or None if it does not exist."""
         directory, _, name = relative.rpartition("/")
-        start = self._directory(directory)
+        start = self._resolve_directory(directory)
         end = None if start is None else self._follow(start, name)
         return "/" if end == "" else end
 
     def locate(self, relative: str) -> str | None:
-        """Like `resolve`, but the last part is not followed, and need not exist."""
+        """Resolve all but the last component of `relative`, which need not exist."""
         directory, _, name = relative.rpartition("/")
-        start = self._directory(directory)
+        start = self._resolve_directory(directory)
         return None if start is None else f"{start}/{name}"
 
     def relative(self, real: str) -> str:
-        """The inverse of `resolve`."""
+        """Return a host path relative to this root: the inverse of `resolve`."""
         return os.path.relpath(real, self.path)
 
     def offers(self, relative: str) -> Iterator[tuple[Root, str]]:
-        """Each file that a package here could load as `relative`, with the root that it is under."""
+        """Yield the root and host path of each file that a package here could load as `relative`."""
         if real := self.resolve(relative):
             yield self, real
 
-    def _directory(self, relative: str) -> str | None:
+    def _resolve_directory(self, relative: str) -> str | None:
         if relative not in self._directories:
             self._directories[relative] = self._follow(self.path.rstrip("/"), relative)
         return self._directories[relative]

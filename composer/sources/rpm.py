@@ -12,21 +12,21 @@ from composer.sources.rpm_header import ARCHITECTURE, NAME, Header
 from composer.sources.system import Database
 
 # The last is where Debian's rpm writes when it fills a root.
-_DIRECTORIES = ("usr/lib/sysimage/rpm", "var/lib/rpm", "usr/share/rpm", "root/.rpmdb")
+_DATABASE_DIRECTORIES = ("usr/lib/sysimage/rpm", "var/lib/rpm", "usr/share/rpm", "root/.rpmdb")
 _REINSTALL: dict[str, tuple[str, ...]] = dict.fromkeys(("dnf", "microdnf", "tdnf", "yum"), ("reinstall",))
 _REINSTALL["zypper"] = ("install", "--force")
 
 
 def detect(path: Path) -> bool:
-    return _find(Root(path, confined=True)) is not None
+    return _find_database(Root(path, confined=True)) is not None
 
 
 def read(path: Path) -> Contents:
     root = Root(path, confined=True)
-    file = _find(root) or path / _DIRECTORIES[0] / rpm_database.SQLITE
+    file = _find_database(root) or path / _DATABASE_DIRECTORIES[0] / rpm_database.SQLITE
     database, headers = Database(root, "rpm"), []
-    is_older = file.name in rpm_database.OLDER
-    records: Sequence[Header | bytes] = rpm_database.exported(file) if is_older else rpm_database.blobs(file)
+    is_legacy = file.name in rpm_database.OLDER
+    records: Sequence[Header | bytes] = rpm_database.exported(file) if is_legacy else rpm_database.blobs(file)
     for number, record in enumerate(records, 1):
         name = ""
         try:
@@ -43,15 +43,15 @@ def read(path: Path) -> Contents:
 
     def owned() -> Iterator[str]:
         for header in headers:
-            with suppress(ValueError):  # it is reported where a recipe names the package
+            with suppress(ValueError):  # reported later, if a recipe names the package
                 yield from compress(header.paths(), (not is_ghost for is_ghost in header.ghosts()))
 
     tool = next((tool for tool in _REINSTALL if root.resolve(f"usr/bin/{tool}")), "dnf")
     return database.contents(owned, (tool, "install"), (tool, *_REINSTALL[tool]))
 
 
-def _find(root: Root) -> Path | None:
+def _find_database(root: Root) -> Path | None:
     # A converted system may still have the older file beside the newer.
     names = (rpm_database.SQLITE, *rpm_database.OLDER)
-    found = (root.resolve(f"{directory}/{name}") for name in names for directory in _DIRECTORIES)
+    found = (root.resolve(f"{directory}/{name}") for name in names for directory in _DATABASE_DIRECTORIES)
     return next(map(Path, filter(None, found)), None)

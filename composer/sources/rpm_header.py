@@ -11,12 +11,12 @@ from typing import IO
 from composer.sources.model import ListedFile, recorded_digest
 from composer.sources.relations import Relations, rpm_needs
 
-_MAGIC = b"\x8e\xad\xe8\x01"
-_LARGEST = 256 << 20  # rpm's own limit
-_INTEGERS = {1: "B", 2: "B", 3: "H", 4: "I", 5: "Q"}
-_ALGORITHMS = {1: "md5", 2: "sha1", 8: "sha256", 9: "sha384", 10: "sha512", 11: "sha224"}
-_GHOST = 64
-# Not installed (--excludedocs), and lost to the 64-bit package's file of the same name.
+_HEADER_MAGIC = b"\x8e\xad\xe8\x01"
+_MAX_HEADER_SIZE = 256 << 20  # rpm's own limit
+_INTEGER_FORMATS = {1: "B", 2: "B", 3: "H", 4: "I", 5: "Q"}
+_DIGEST_ALGORITHMS = {1: "md5", 2: "sha1", 8: "sha256", 9: "sha384", 10: "sha512", 11: "sha224"}
+_GHOST_FLAG = 64
+# The states "not installed" (--excludedocs) and "wrong color" (replaced by the 64-bit package's file).
 _ABSENT_STATES = (2, 4)
 
 NAME, VERSION, RELEASE, EPOCH, ARCHITECTURE = 1000, 1001, 1002, 1003, 1022
@@ -26,7 +26,7 @@ DIRECTORY_INDEXES, BASE_NAMES, DIRECTORIES, LONG_SIZES, DIGEST_ALGORITHM = 1116,
 
 
 class Header:
-    """Whatever is wrong with one raises ValueError."""
+    """A parsed rpm header. Malformed data raises ValueError."""
 
     def __init__(self, blob: bytes) -> None:
         count, length = struct.unpack_from(">II", blob.ljust(8, b"\0"))
@@ -40,10 +40,10 @@ class Header:
     @staticmethod
     def read(stream: IO[bytes]) -> Header:
         lead = stream.read(16)
-        if len(lead) < 16 or not lead.startswith(_MAGIC):
+        if len(lead) < 16 or not lead.startswith(_HEADER_MAGIC):
             raise ValueError("a header is missing")
         count, length = struct.unpack(">II", lead[8:])
-        return Header(lead[8:] + stream.read(min(16 * count + length, _LARGEST)))
+        return Header(lead[8:] + stream.read(min(16 * count + length, _MAX_HEADER_SIZE)))
 
     def strings(self, tag: int) -> list[str]:
         _, offset, number = self._index.get(tag, (0, len(self._data), 0))
@@ -55,7 +55,7 @@ class Header:
     def numbers(self, tag: int) -> tuple[int, ...]:
         kind, offset, number = self._index.get(tag, (4, 0, 0))
         try:
-            return struct.unpack_from(f">{number}{_INTEGERS[kind]}", self._data, offset)
+            return struct.unpack_from(f">{number}{_INTEGER_FORMATS[kind]}", self._data, offset)
         except (KeyError, struct.error) as error:
             raise ValueError(f"the tag {tag} does not hold numbers") from error
 
@@ -82,12 +82,12 @@ class Header:
         return self.numbers(LONG_SIZES) or self.numbers(SIZES)
 
     def ghosts(self) -> list[bool]:
-        """A ghost is only claimed. A script may make it, as alternatives does, or nothing may."""
-        return [bool(flags & _GHOST) for flags in self.numbers(FLAGS)]
+        """Return whether each file is a %ghost: owned but not shipped, though a script may create it."""
+        return [bool(flags & _GHOST_FLAG) for flags in self.numbers(FLAGS)]
 
     def installed_files(self) -> Iterator[ListedFile]:
         paths = self.paths()
-        algorithm = _ALGORITHMS.get(next(iter(self.numbers(DIGEST_ALGORITHM)), 1), "")
+        algorithm = _DIGEST_ALGORITHMS.get(next(iter(self.numbers(DIGEST_ALGORITHM)), 1), "")
         states = self.numbers(STATES) or [0] * len(paths)
         columns = (self.numbers(MODES), self.ghosts(), states, self.strings(DIGESTS), self.sizes())
         for path, mode, is_ghost, state, digest, size in zip(paths, *columns, strict=True):

@@ -1,4 +1,4 @@
-"""What the package databases of Linux distributions have in common."""
+"""Code shared by the readers of distro package databases."""
 
 import os
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ def library_directories() -> tuple[str, ...]:
 
 
 def is_native(architecture: str) -> bool:
-    """Whether dpkg, rpm or pacman means this machine by that word."""
+    """Return True if this dpkg, rpm or pacman architecture name matches the host."""
     host = machine.host()
     return architecture in ("", "all", "any", "noarch", host.debian) or architecture.startswith(host.name)
 
@@ -35,7 +35,7 @@ def optional_text(path: Path | str) -> str:
 
 @dataclass
 class Database:
-    """Collects what a reader finds under one root."""
+    """The packages and findings that a reader has collected under one root."""
 
     root: Root
     format: str
@@ -43,10 +43,10 @@ class Database:
     passed_over: list[tuple[Package, str]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
-    def add(self, package: Package, architecture: str, objection: str = "") -> None:
+    def add(self, package: Package, architecture: str, skip_reason: str = "") -> None:
         if is_garbled(package.name, package.version):
             self.findings.append(damaged(f"{str(package)!a} under {self.root.path}", GARBLED))
-        elif reason := objection if is_native(architecture) else foreign(architecture):
+        elif reason := skip_reason if is_native(architecture) else foreign(architecture):
             self.passed_over.append((package, reason))
         else:
             self.packages.append(package)
@@ -54,14 +54,14 @@ class Database:
     def contents(
         self, owned: unowned.Owned, installer: tuple[str, ...], reinstaller: tuple[str, ...] = ()
     ) -> Contents:
-        elevate = ("sudo",) if os.geteuid() else ()
-        enter = elevate if self.root.path == "/" else (*elevate, "chroot", self.root.path)
+        sudo = ("sudo",) if os.geteuid() else ()
+        launcher = sudo if self.root.path == "/" else (*sudo, "chroot", self.root.path)
         return Contents(
             (*self.packages, unowned.package(self.root, library_directories(), owned)),
             self.format,
-            (*enter, *installer),
+            (*launcher, *installer),
             library_directories(),
             tuple(self.findings),
             tuple(self.passed_over),
-            reinstaller=(*enter, *reinstaller) if reinstaller else (),
+            reinstaller=(*launcher, *reinstaller) if reinstaller else (),
         )

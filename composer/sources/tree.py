@@ -23,18 +23,18 @@ def read(path: Path) -> Contents:
         return Contents((usr.package(root),), library_directories=system.library_directories())
     root = Root(path, confined=True)
     if any(is_directory(root, f"usr/{name}") for name in ("lib", "lib64", "include", "local")):
-        return Contents(tuple(_in_system(root)), library_directories=system.library_directories())
+        return Contents(tuple(_system_trees(root)), library_directories=system.library_directories())
     if packages := hpc_sdk.packages(path):
         return Contents(tuple(packages))
     if named.label(path.name):
-        return _with_named((), _with_its_siblings(path))
+        return _tree_contents((), _package_with_outputs(path))
     root = Root(path)
-    trees = plain.packages(root, path.name, [""]) if plain.is_tree(root) else _side_by_side(root)
-    return _with_named(trees, _named_within(root))
+    trees = plain.packages(root, path.name, [""]) if plain.is_tree(root) else _child_trees(root)
+    return _tree_contents(trees, _named_children(root))
 
 
-def _in_system(root: Root) -> Iterator[Package]:
-    """Gentoo's root, or an image whose package database was deleted."""
+def _system_trees(root: Root) -> Iterator[Package]:
+    """Yield the trees in a system root with no package database, such as Gentoo or a stripped image."""
     toolkits = {
         root.resolve(f"{parent}/{name}"): f"{parent}/{name}"
         for parent in ("usr/local", "opt")
@@ -47,14 +47,15 @@ def _in_system(root: Root) -> Iterator[Package]:
     yield usr.package(root)
 
 
-def _side_by_side(root: Root) -> Iterator[Package]:
-    """Such as Spack's prefixes or Julia's artifacts. Julia's SDK and old cuDNN tarballs add a cuda/."""
+def _child_trees(root: Root) -> Iterator[Package]:
+    """Yield the trees one level down, such as Spack prefixes or Julia artifacts."""
     if inputs.glob(Path(root.path).parent, "*.dist-info"):
         return  # site-packages/nvidia: only the wheels' records can tell that their versions drifted apart
     seen = set()
     for name in subdirectories(root):
         if named.label(name) or named.is_store_path(name) or name.startswith("."):
             continue
+        # Julia's SDK and old cuDNN tarballs add a cuda/ level.
         for path in (Path(root.path, name), Path(root.path, name, "cuda")):
             tree = Root(path)
             if tree.path not in seen and plain.is_tree(tree) and not is_prefix(path):
@@ -62,22 +63,22 @@ def _side_by_side(root: Root) -> Iterator[Package]:
                 yield from plain.packages(tree, name, [""])
 
 
-def _with_its_siblings(path: Path) -> Iterator[tuple[Package, named.Label]]:
-    """Nix keeps a component's headers, libraries and archives in separate outputs."""
+def _package_with_outputs(path: Path) -> Iterator[tuple[Package, named.Label]]:
+    """Yield the package at `path` with its sibling Nix outputs (headers, libraries, static archives)."""
     store = Root(path.parent)
     names = subdirectories(store) if named.is_store_path(path.name) else []
     label = named.label(path.name)
     return named.packages(store, [path.name, *(name for name in names if named.label(name) == label)])
 
 
-def _named_within(root: Root) -> Iterator[tuple[Package, named.Label]]:
+def _named_children(root: Root) -> Iterator[tuple[Package, named.Label]]:
     names = subdirectories(root)
     yield from named.packages(root, (name for name in names if not named.is_store_path(name)))
-    # Every tree is walked. Of the thousands in a store, only those that a recipe names should be.
+    # Every "tree" package is walked. A Nix store has thousands: "redist" walks only those a recipe names.
     yield from named.packages(root, filter(named.is_store_path, names), "redist")
 
 
-def _with_named(trees: Iterable[Package], labelled: Iterable[tuple[Package, named.Label]]) -> Contents:
+def _tree_contents(trees: Iterable[Package], labelled: Iterable[tuple[Package, named.Label]]) -> Contents:
     packages, foreign = list(trees), []
     for package, label in labelled:
         if label.is_native:

@@ -11,37 +11,39 @@ from composer.sources.root import Root
 _HEADER_DIRECTORIES = ("usr/local/include", "usr/include")
 
 Owned = Callable[[], Iterable[str]]
-"""Gives the path of every file that some package put under the root, perhaps with a leading slash."""
+"""A function that lists every path that a package owns under the root, perhaps with a leading slash."""
 
 
 def package(root: Root, library_directories: Sequence[str], owned: Owned) -> Package:
-    """What an installer script or `make install` left, as a tree: recipes' globs decide what it holds."""
-    return Package("unowned files", "", "tree", root, partial(_files, root, library_directories, owned))
+    """Return the files from installer scripts or `make install` as one tree, for recipe globs to match."""
+    return Package(
+        "unowned files", "", "tree", root, partial(_find_unowned, root, library_directories, owned)
+    )
 
 
-def _files(root: Root, library_directories: Sequence[str], owned: Owned) -> list[ListedFile]:
+def _find_unowned(root: Root, library_directories: Sequence[str], owned: Owned) -> list[ListedFile]:
     seen: set[str] = set()
     found: dict[str, str] = {}
     for directory in _HEADER_DIRECTORIES:
-        found.update(_walk(root, directory, seen, deep=True))
+        found.update(_walk_files(root, directory, seen, deep=True))
     for directory in ("usr/local/lib64", "usr/local/lib", *library_directories):
-        found.update(_walk(root, directory, seen, deep=False))
-        found.update(_walk(root, f"{directory}/stubs", seen, deep=False))
+        found.update(_walk_files(root, directory, seen, deep=False))
+        found.update(_walk_files(root, f"{directory}/stubs", seen, deep=False))
     top = root.path.rstrip("/")
     names = {real.rpartition("/")[2] for real in found.values()}
     # With a merged /usr, a package may list lib/x for what is found as usr/lib/x.
-    plain = {path: real for path, real in found.items() if real == f"{top}/{path}"}
-    taken = {
-        plain.get(path.lstrip("/")) or root.locate(path)
+    unaliased = {path: real for path, real in found.items() if real == f"{top}/{path}"}
+    owned_paths = {
+        unaliased.get(path.lstrip("/")) or root.locate(path)
         for path in owned()
         if path.rpartition("/")[2] in names
     }
-    # Judged by where a name leads: the links of ldconfig and update-alternatives belong to nobody.
-    return [ListedFile(path) for path, real in found.items() if real not in taken]
+    # Compare link targets, because no package owns the links that ldconfig and update-alternatives make.
+    return [ListedFile(path) for path, real in found.items() if real not in owned_paths]
 
 
-def _walk(root: Root, top: str, seen: set[str], *, deep: bool) -> Iterator[tuple[str, str]]:
-    """Each file's path under the root, and its real path."""
+def _walk_files(root: Root, top: str, seen: set[str], *, deep: bool) -> Iterator[tuple[str, str]]:
+    """Yield each file's path under the root, with its real path."""
     pending = [(top, root.resolve(top))]
     for relative, directory in pending:
         if directory is None or directory in seen:

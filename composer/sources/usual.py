@@ -1,4 +1,4 @@
-"""Where packages usually are. A profile that names no sources gets these."""
+"""The default sources, for a profile that names none."""
 
 import os
 import sys
@@ -15,31 +15,32 @@ _HPC_SDK = "/opt/nvidia/hpc_sdk"
 
 
 def active_environment(environ: Mapping[str, str]) -> str:
-    """The venv, or else the conda environment. Empty where neither is active."""
+    """Return the path of the active venv, else of the active conda environment, else ""."""
     return environ.get("VIRTUAL_ENV") or environ.get("CONDA_PREFIX", "")
 
 
 def usual_places() -> Iterator[SourceSpec]:
-    yield from _named_by("VIRTUAL_ENV", "CONDA_PREFIX")
+    """Yield the default sources in order of preference."""
+    yield from _from_environ("VIRTUAL_ENV", "CONDA_PREFIX")
     # A distro's own Python has /usr for its prefix, which must not be read as a tree.
     is_conda = os.path.isdir(os.path.join(sys.prefix, "conda-meta"))
-    yield _spec(sys.prefix, "conda" if is_conda else "wheels")
-    yield from (each for each in _named_by("CUDA_HOME", "CUDA_PATH") if not is_prefix(each.path))
+    yield _source_spec(sys.prefix, "conda" if is_conda else "wheels")
+    yield from (spec for spec in _from_environ("CUDA_HOME", "CUDA_PATH") if not is_prefix(spec.path))
     yield SourceSpec(Path("/"), "system")
     for glob in _TOOLKIT_GLOBS:
         newest_first = sorted(
             Path("/").glob(glob), key=lambda path: parse_version(path.name[5:]), reverse=True
         )
-        yield from (_spec(str(path)) for path in newest_first)
+        yield from (_source_spec(str(path)) for path in newest_first)
     if os.path.isdir(_HPC_SDK):
-        yield _spec(_HPC_SDK)
+        yield _source_spec(_HPC_SDK)
 
 
-def _named_by(*variables: str) -> Iterator[SourceSpec]:
-    return (_spec(os.environ[name]) for name in variables if os.environ.get(name))
+def _from_environ(*variables: str) -> Iterator[SourceSpec]:
+    return (_source_spec(os.environ[name]) for name in variables if os.environ.get(name))
 
 
-def _spec(path: str, kind: str = "") -> SourceSpec:
+def _source_spec(path: str, kind: str = "") -> SourceSpec:
     absolute = Path(os.path.abspath(path))
-    is_nearby = absolute.parent == Path.cwd()
-    return SourceSpec(absolute, absolute.name if is_nearby else str(absolute), kind)
+    is_in_cwd = absolute.parent == Path.cwd()
+    return SourceSpec(absolute, absolute.name if is_in_cwd else str(absolute), kind)

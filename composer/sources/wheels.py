@@ -26,19 +26,19 @@ _NO_RECORD = "it has no readable RECORD"
 
 def detect(path: Path) -> bool:
     return inputs.is_file(path / "pyvenv.cfg") or any(
-        inputs.glob(site, "*.dist-info") for site in _sites(path)
+        inputs.glob(site, "*.dist-info") for site in _site_directories(path)
     )
 
 
 def read(path: Path) -> Contents:
     packages, passed_over, findings = [], [], []
-    for site in _sites(path):
+    for site in _site_directories(path):
         root = Root(site)
         for info in inputs.glob(site, "*.dist-info"):
             name, _, version = info.stem.rpartition("-")
             if name.startswith("~"):
-                continue  # what an interrupted pip leaves of a package that it was removing
-            package = Package(normalise(name), version, "wheel", root, partial(_record, info / "RECORD"))
+                continue  # left behind by an interrupted pip uninstall
+            package = Package(normalise(name), version, "wheel", root, partial(_read_files, info / "RECORD"))
             if is_garbled(name, version):
                 findings.append(damaged(info, GARBLED))
             elif name and inputs.is_readable(info / "RECORD"):
@@ -46,10 +46,14 @@ def read(path: Path) -> Contents:
             elif name.startswith("nvidia"):
                 findings.append(damaged(info, _NO_RECORD))
             else:
-                # Distros strip RECORD from their own Python packages, and those are no loss.
+                # Distros strip RECORD from their own Python packages, which are not needed here.
                 passed_over.append((package, _NO_RECORD))
     return Contents(
-        tuple(packages), "wheel", _installer(path), findings=tuple(findings), passed_over=tuple(passed_over)
+        tuple(packages),
+        "wheel",
+        _install_command(path),
+        findings=tuple(findings),
+        passed_over=tuple(passed_over),
     )
 
 
@@ -57,13 +61,13 @@ def normalise(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _sites(path: Path) -> list[Path]:
+def _site_directories(path: Path) -> list[Path]:
     # lib64 is a link to lib in most environments.
     nested = {Path(inputs.real(site)) for glob in SITE_GLOBS for site in inputs.glob(path, glob)}
     return sorted(nested) or [path]
 
 
-def _record(path: Path) -> list[ListedFile]:
+def _read_files(path: Path) -> list[ListedFile]:
     text = inputs.read_bytes(path).decode("utf-8-sig", "surrogateescape")
     files, rows = [], csv.reader(io.StringIO(text, newline=""), strict=True)
     try:
@@ -74,7 +78,7 @@ def _record(path: Path) -> list[ListedFile]:
         raise ValueError(f"line {rows.line_num} of {path} is not a path, a hash and a size") from error
     if "\0" in text:
         raise ValueError(f"{path} is not text")
-    # Every installer lists the RECORD in itself, and ends each line but perhaps that one.
+    # Detect truncation: every RECORD lists itself, and only that line may lack a newline.
     if ".dist-info/RECORD" not in text or not text.endswith(("\n", ",,")):
         raise ValueError(f"{path} is cut short")
     return files
@@ -88,8 +92,8 @@ def _hex_digest(recorded: str) -> str:
         return ""
 
 
-def _installer(path: Path) -> tuple[str, ...]:
-    """A bare `pip` is right only where it is this environment's."""
+def _install_command(path: Path) -> tuple[str, ...]:
+    """Return the install command for an environment. It is a bare `pip` only if PATH finds its own."""
     is_site = path.name in ("site-packages", "dist-packages") and len(path.parents) > 2
     home = path.parents[2] if is_site else path
     pip, python = home / "bin/pip", home / "bin/python"
@@ -104,4 +108,4 @@ def _installer(path: Path) -> tuple[str, ...]:
             else ("pip", "--python", str(python), "install")
         )
     # `pip install --upgrade --target` would delete the whole nvidia/ directory that the wheels share.
-    return ("uv", "pip", "install", "--target", str(_sites(path)[0]))
+    return ("uv", "pip", "install", "--target", str(_site_directories(path)[0]))

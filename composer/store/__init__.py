@@ -1,1 +1,1 @@
-"""Unpacked archives that prefixes link into, and the record of which prefixes do."""
+"""The store: unpacked archives that prefixes link into, and a registry of those prefixes."""

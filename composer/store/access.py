@@ -1,4 +1,4 @@
-"""The two ways to get at an archive's files: for a prefix to keep, or only to look at."""
+"""Access to an archive's files: unpacked into the store for a prefix, or temporarily for inspection."""
 
 from __future__ import annotations
 
@@ -23,52 +23,56 @@ if TYPE_CHECKING:
     from composer.sources.archives.archive import Archive
 
 Unpacker = Callable[["Archive"], str]
-"""Gives the directory that has an archive's files."""
+"""A function that unpacks an archive and returns the directory of its files."""
 
-_ELSEWHERE = "make room there, or set COMPOSER_STORE to a directory that you can write to"
+_FIX_HINT = "make room there, or set COMPOSER_STORE to a directory that you can write to"
 
 
 class Store:
-    """From its first use until `writing` ends, it keeps `composer gc` waiting."""
+    """Write access to the store. It blocks `composer gc` from its first use until `open_store` exits."""
 
     def __init__(self, locks: ExitStack) -> None:
         self._path = store_directory()
         self._locks = locks
-        self._is_held = False
+        self._is_locked = False
 
     def keep(self, archive: Archive) -> str:
+        """Unpack the archive unless the store has it already, and return the directory of its files."""
         entry = self._path / PACKAGES / archive.address
-        self._hold()
+        self._acquire_lock()
         if not os.path.exists(entry):
             from composer.store.unpack import unpack
 
-            with self._using(), turn(aside(entry, "lock"), f"another build to unpack {archive.path.name}"):
+            with (
+                self._os_errors(),
+                turn(aside(entry, "lock"), f"another build to unpack {archive.path.name}"),
+            ):
                 if not entry.exists():
-                    unpack(archive, entry, _ELSEWHERE)
+                    unpack(archive, entry, _FIX_HINT)
         return str(entry / FILES)
 
     def register(self, plan: Plan) -> None:
-        """Call it before the prefix is written: a crash in between must not leave one unknown."""
+        """Record the archives that a plan uses. Call it before writing the prefix, in case of a crash."""
         if used := addresses(plan):
-            self._hold()
-            with self._using():
+            self._acquire_lock()
+            with self._os_errors():
                 registry.register(self._path, plan.prefix, used)
 
-    def _hold(self) -> None:
-        if self._is_held:
+    def _acquire_lock(self) -> None:
+        if self._is_locked:
             return
-        with self._using():
+        with self._os_errors():
             (self._path / PACKAGES).mkdir(parents=True, exist_ok=True)
             self._locks.enter_context(locked(self._path / LOCK, "composer gc", shared=True))
-        self._is_held = True
+        self._is_locked = True
         remove_leftovers(self._path)
 
     @contextmanager
-    def _using(self) -> Iterator[None]:
+    def _os_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise ComposerError(f"cannot use the store {self._path}: {error.strerror}", _ELSEWHERE) from error
+            raise ComposerError(f"cannot use the store {self._path}: {error.strerror}", _FIX_HINT) from error
 
 
 @contextmanager
@@ -78,20 +82,20 @@ def writing() -> Iterator[Store]:
 
 
 def borrow(archive: Archive) -> str:
-    """The archive's files without a write to the store. They may be gone once this process ends."""
+    """Return the directory of an archive's files without writing to the store. It may vanish at exit."""
     from composer.store.unpack import unpack
 
     entry = store_directory() / PACKAGES / archive.address
     if not entry.exists():
-        # Not named like the store's, so that no plan made from it counts as using the store.
-        entry = Path(_scratch().name, archive.address).resolve()
+        # The path differs from a store entry's, so a plan made from it does not count as using the store.
+        entry = Path(_temporary_directory().name, archive.address).resolve()
     if not entry.exists():
         unpack(archive, entry, "make room there, or set TMPDIR to a larger directory")
     return str(entry / FILES)
 
 
 @cache
-def _scratch() -> tempfile.TemporaryDirectory[str]:
+def _temporary_directory() -> tempfile.TemporaryDirectory[str]:
     import tempfile
 
     return tempfile.TemporaryDirectory(prefix="composer-")

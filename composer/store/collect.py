@@ -1,4 +1,4 @@
-"""Free the unpacked archives that no prefix uses."""
+"""Garbage collection of the unpacked archives that no prefix uses."""
 
 import os
 from collections.abc import Sequence
@@ -35,52 +35,53 @@ class Collection:
 
 
 def collect(*, dry_run: bool = False, forget: Sequence[Path] = ()) -> Collection:
+    """Free the store entries that no prefix uses. `forget` names unreachable prefixes to unregister."""
     store = store_directory()
     result = Collection(store)
-    is_used = (store / layout.LOCK).exists()
-    with layout.locked(store / layout.LOCK, "a build to finish") if is_used else nullcontext():
-        uses = _uses(result, {os.path.realpath(path) for path in forget}, dry_run)
-        if is_used and not dry_run:
+    store_exists = (store / layout.LOCK).exists()
+    with layout.locked(store / layout.LOCK, "a build to finish") if store_exists else nullcontext():
+        usage = _refresh_registrations(result, {os.path.realpath(path) for path in forget}, dry_run)
+        if store_exists and not dry_run:
             remove_leftovers(store)
         packages = store / layout.PACKAGES
-        for entry in sorted(packages.iterdir()) if is_used and packages.is_dir() else ():
+        for entry in sorted(packages.iterdir()) if store_exists and packages.is_dir() else ():
             if layout.ADDRESS.fullmatch(entry.name):
-                users = [prefix for prefix, used in uses.items() if entry.name in used]
-                (result.kept if users else result.freed).append(_describe(entry, users))
-        for entry in () if dry_run else (Path(each.path) for each in result.freed):
-            # Renamed first: a build must never find half of it.
+                users = [prefix for prefix, used in usage.items() if entry.name in used]
+                (result.kept if users else result.freed).append(_describe_entry(entry, users))
+        for entry in () if dry_run else (Path(freed.path) for freed in result.freed):
+            # Rename first, so that a build never finds a half-deleted entry.
             remove_tree(entry.rename(layout.aside(entry, "partial")))
     return result
 
 
-def _uses(result: Collection, forget: set[str], dry_run: bool) -> dict[str, set[str]]:
-    """What each registered prefix uses. The registrations are brought up to date."""
-    known = registry.registrations(result.store)
-    if unknown := sorted(forget - {each.prefix for each in known}):
+def _refresh_registrations(result: Collection, forget: set[str], dry_run: bool) -> dict[str, set[str]]:
+    """Return the addresses that each registered prefix uses, and update the registrations."""
+    registrations = registry.registrations(result.store)
+    if unknown := sorted(forget - {registration.prefix for registration in registrations}):
         raise InvalidInput(f"{unknown[0]} is not a prefix that uses the store", "see `composer gc --dry-run`")
-    uses = {}
-    for each in known:
+    usage = {}
+    for registration in registrations:
         try:
-            used = _asked(each)
+            used = _addresses_in_use(registration)
         except (ComposerError, OSError) as error:
-            used = set() if each.prefix in forget else set(each.packages)
-            result.findings += [_unreachable(each, error)] if used else []
-        if used and each.prefix in forget:
-            message = f"{each.prefix} is still there, and uses the store"
+            used = set() if registration.prefix in forget else set(registration.packages)
+            result.findings += [_unreachable_finding(registration, error)] if used else []
+        if used and registration.prefix in forget:
+            message = f"{registration.prefix} is still there, and uses the store"
             result.findings.append(Finding("prefix-in-use", "warning", message, "delete it first"))
-        uses[each.prefix] = used
+        usage[registration.prefix] = used
         if not dry_run and not used:
-            registry.file_of(result.store, each.prefix).unlink(missing_ok=True)
-        elif not dry_run and used != set(each.packages):
-            registry.save(result.store, each._replace(packages=sorted(used)))
-    return uses
+            registry.file_of(result.store, registration.prefix).unlink(missing_ok=True)
+        elif not dry_run and used != set(registration.packages):
+            registry.save(result.store, registration._replace(packages=sorted(used)))
+    return usage
 
 
-def _asked(registration: Registration) -> set[str]:
-    """What the prefix itself says, or nothing if it was deleted. Raises where neither can be known."""
+def _addresses_in_use(registration: Registration) -> set[str]:
+    """Return the addresses in a prefix's manifests, or none if it was deleted. Raise if it is unreachable."""
     prefix = Path(registration.prefix)
-    neighbours = os.listdir(prefix.parent)
-    if prefix.name not in neighbours or not os.listdir(prefix):
+    siblings = os.listdir(prefix.parent)
+    if prefix.name not in siblings or not os.listdir(prefix):
         if registration.host != os.uname().nodename:
             raise ComposerError(f"it was built on {registration.host}")
         if registration.mount != registry.mount_point(str(prefix.parent)):
@@ -90,19 +91,19 @@ def _asked(registration: Registration) -> set[str]:
         return set()
     used = layout.addresses(manifest.load(prefix))
     if os.path.lexists(prefix / PREVIOUS):
-        # The manifest again, because a rollback may just have exchanged the two.
+        # Read the current manifest again, because a rollback may have just swapped the two.
         used = used.union(*(layout.addresses(manifest.load(prefix, name)) for name in (PREVIOUS, MANIFEST)))
     return used
 
 
-def _unreachable(registration: Registration, error: Exception) -> Finding:
-    why = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
-    message = f"kept the files of {registration.prefix}, which cannot be reached ({why})"
+def _unreachable_finding(registration: Registration, error: Exception) -> Finding:
+    reason = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
+    message = f"kept the files of {registration.prefix}, which cannot be reached ({reason})"
     hint = f"if it is gone for good: composer gc --forget {quote(registration.prefix)}"
     return Finding("prefix-unreachable", "note", message, hint)
 
 
-def _describe(entry: Path, users: list[str]) -> Unpacked:
+def _describe_entry(entry: Path, users: list[str]) -> Unpacked:
     statuses = (os.lstat(f"{parent}/{name}") for parent, _, names in os.walk(entry) for name in names)
     size = sum({status.st_ino: status.st_size for status in statuses}.values())
     origin = entry / layout.ORIGIN

@@ -1,4 +1,4 @@
-"""The names inside the store, and its locks."""
+"""The store's directory layout and locks."""
 
 import os
 import re
@@ -13,7 +13,7 @@ PACKAGES, PREFIXES, LOCK = "packages", "prefixes", "lock"
 FILES, ORIGIN = "files", "origin"
 ADDRESS = re.compile(r"[0-9a-f]{64}")
 LEFTOVER = re.compile(rf"\.{ADDRESS.pattern}\.(?:partial|lock)")
-# Not anchored at the store, which a container may see under another path.
+# Not anchored at the store's path, because a container may mount the store elsewhere.
 _IN_STORE = re.compile(rf"/{PACKAGES}/({ADDRESS.pattern})/{FILES}/")
 
 
@@ -22,7 +22,7 @@ def aside(entry: Path, role: str) -> Path:
 
 
 def addresses(plan: Plan) -> set[str]:
-    """The unpacked archives that a plan takes files from."""
+    """Return the addresses of the store entries that a plan takes files from."""
     values = (entry.value for entry in plan.entries.values() if f"/{FILES}/" in entry.value)
     return {address for value in values for address in _IN_STORE.findall(value)}
 

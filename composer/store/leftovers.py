@@ -1,4 +1,4 @@
-"""What a killed build or a killed `composer gc` left in the store."""
+"""Cleanup after a killed build or a killed `composer gc`."""
 
 import os
 from contextlib import suppress
@@ -10,18 +10,18 @@ from composer.write.turns import turn
 
 
 def remove_leftovers(store: Path) -> None:
-    """The caller holds the store's lock. What a running build is making stays."""
-    for address in {name.split(".")[1] for name in _names(store / PACKAGES) if LEFTOVER.fullmatch(name)}:
+    """Delete partial entries, except those of running builds. The caller must hold the store's lock."""
+    for address in {name.split(".")[1] for name in _list_names(store / PACKAGES) if LEFTOVER.fullmatch(name)}:
         entry = store / PACKAGES / address
         with suppress(OSError), turn(aside(entry, "lock"), None):
             remove_tree(aside(entry, "partial"))
-    for name in _names(store / PREFIXES):
+    for name in _list_names(store / PREFIXES):
         if name.endswith(".composer-partial"):
             with suppress(OSError), turn(store / PREFIXES / name, None):
                 pass
 
 
-def _names(directory: Path) -> list[str]:
+def _list_names(directory: Path) -> list[str]:
     try:
         return os.listdir(directory)
     except OSError:

@@ -1,4 +1,4 @@
-"""Which prefixes link into the store."""
+"""The registry of prefixes that link into the store."""
 
 import json
 import os
@@ -15,19 +15,19 @@ class Registration(NamedTuple):
     prefix: str
     host: str
     mount: str
-    """With `host`, what tells a prefix that was deleted from one that cannot be seen from here."""
+    """The mount point. With `host`, it distinguishes a deleted prefix from an unreachable one."""
     packages: list[str]
-    """All that it may use, for when it cannot be asked."""
+    """Every address that the prefix may use: the fallback when its manifest is unreachable."""
 
 
 def register(store: Path, prefix: Path, used: set[str]) -> None:
     real = os.path.realpath(prefix)
-    known = None
-    with suppress(ComposerError):  # there is none yet, or this one replaces a damaged one
-        known = _read(file_of(store, real))
-    packages = sorted(used.union(known.packages if known else ()))
+    previous = None
+    with suppress(ComposerError):  # a missing or damaged registration is simply replaced
+        previous = _load_registration(file_of(store, real))
+    packages = sorted(used.union(previous.packages if previous else ()))
     registration = Registration(real, os.uname().nodename, mount_point(os.path.dirname(real)), packages)
-    if registration != known:
+    if registration != previous:
         save(store, registration)
 
 
@@ -39,9 +39,9 @@ def save(store: Path, registration: Registration) -> None:
 
 
 def registrations(store: Path) -> list[Registration]:
-    # Not glob, which would take a directory that it cannot read for an empty one.
+    # Avoid glob, which treats an unreadable directory as empty.
     names = os.listdir(store / PREFIXES) if os.path.lexists(store / PREFIXES) else []
-    return sorted(_read(store / PREFIXES / name) for name in names if name.endswith(".json"))
+    return sorted(_load_registration(store / PREFIXES / name) for name in names if name.endswith(".json"))
 
 
 def file_of(store: Path, prefix: str) -> Path:
@@ -56,7 +56,7 @@ def mount_point(path: str) -> str:
     return path
 
 
-def _read(file: Path) -> Registration:
+def _load_registration(file: Path) -> Registration:
     try:
         record = json.loads(file.read_bytes())
         prefix, host, mount = (str(record[key]) for key in ("prefix", "host", "mount"))

@@ -1,4 +1,4 @@
-"""Write one archive's files into a directory that appears whole or not at all."""
+"""Atomic unpacking of one archive into a directory."""
 
 import os
 import posixpath
@@ -18,13 +18,13 @@ from composer.write.swap import remove_tree as remove
 
 
 def unpack(archive: Archive, entry: Path, hint: str) -> None:
-    """The caller sees to it that nobody else is making `entry`."""
+    """Unpack `archive` as `entry`. The caller must ensure that no other process is creating it."""
     staging = aside(entry, "partial")
     try:
-        with _blaming_the_disk(archive, staging, hint):
+        with _reporting_disk_errors(archive, staging, hint):
             remove(staging)
-        _write(archive, staging, hint)
-        with _blaming_the_disk(archive, staging, hint):
+        _extract_to_staging(archive, staging, hint)
+        with _reporting_disk_errors(archive, staging, hint):
             staging.rename(entry)
     finally:
         with suppress(OSError):
@@ -32,7 +32,7 @@ def unpack(archive: Archive, entry: Path, hint: str) -> None:
 
 
 @contextmanager
-def _blaming_the_disk(archive: Archive, staging: Path, hint: str) -> Iterator[None]:
+def _reporting_disk_errors(archive: Archive, staging: Path, hint: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -40,17 +40,17 @@ def _blaming_the_disk(archive: Archive, staging: Path, hint: str) -> Iterator[No
         raise ComposerError(message, hint) from error
 
 
-def _write(archive: Archive, staging: Path, hint: str) -> None:
+def _extract_to_staging(archive: Archive, staging: Path, hint: str) -> None:
     members, top = archive.members, staging / FILES
     written: dict[tuple[str, bool], Path] = {}
-    writing = partial(_blaming_the_disk, archive, staging, hint)
+    writing = partial(_reporting_disk_errors, archive, staging, hint)
 
     def sink(path: str, blocks: Iterator[bytes]) -> None:
-        # Only what the checked listing has as a file is written, and no link exists yet to write through.
+        # Write only the files of the validated listing. No symlink exists yet to write through.
         member = members.get(path)
         if member is None or member.target:
             raise ValueError("it changed while it was being read")
-        # Each write by itself: a full disk must not be blamed on the archive, nor the reverse.
+        # Wrap each write separately, so that disk errors and archive errors are not confused.
         for block in chain([b""], blocks):
             with writing(), open(top / path, "ab") as file:
                 file.write(block)
@@ -60,19 +60,19 @@ def _write(archive: Archive, staging: Path, hint: str) -> None:
         for directory in sorted(directories(members)):
             (top / directory).mkdir(parents=True)
         archive.extract(sink)
-        _finish(top, members, written)
+        _finalise(top, members, written)
         (staging / ORIGIN).write_bytes(os.fsencode(archive.path.name))
         for parent, _, _ in os.walk(staging):
             os.chmod(parent, 0o555)
 
 
-def _finish(top: Path, members: Mapping[str, Member], written: Mapping[tuple[str, bool], Path]) -> None:
+def _finalise(top: Path, members: Mapping[str, Member], written: Mapping[tuple[str, bool], Path]) -> None:
     present = directories(members) | set(members)
     for path, member in members.items():
         if member.digest:
             if not (top / path).exists():
-                duplicate(written[member.digest, member.executable], top / path)  # as it was in the archive
+                duplicate(written[member.digest, member.executable], top / path)  # a hard link in the archive
             os.chmod(top / path, 0o555 if member.executable else 0o444)
-        elif (end := follow(path, members.get)) in present:
-            # Straight to its end, so that no link in the store leads out of its own package.
-            os.symlink(posixpath.relpath(f"/{end}", posixpath.dirname(f"/{path}")), top / path)
+        elif (target := follow(path, members.get)) in present:
+            # Point at the final target, so that no link in the store leads out of its own package.
+            os.symlink(posixpath.relpath(f"/{target}", posixpath.dirname(f"/{path}")), top / path)

@@ -1,4 +1,4 @@
-"""One package file."""
+"""A package file: its metadata, its listing and its extraction."""
 
 import os
 from collections import deque
@@ -16,17 +16,17 @@ from composer.sources.archives.model import Format, Label, Member
 from composer.sources.archives.streams import DAMAGE, DAMAGE_TOO, size_limit
 from composer.sources.model import GARBLED, BadArchive, is_garbled
 
-# pacman's suffixes end with those of the two after it.
+# pacman must precede conda and tarball, because its suffixes end with theirs.
 _FORMATS = (deb.FORMAT, rpm.FORMAT, wheel.FORMAT, pacman.FORMAT, conda.FORMAT, tarball.FORMAT)
-_SLOW_TO_LIST = 10**7
+_PROGRESS_MIN_SIZE = 10**7
 
 
 def format_of(name: str) -> Format | None:
-    return next((each for each in _FORMATS if name.endswith(each.suffixes)), None)
+    return next((file_format for file_format in _FORMATS if name.endswith(file_format.suffixes)), None)
 
 
 class Archive:
-    """Whatever is wrong with one raises BadArchive."""
+    """A package file. Any problem with it raises BadArchive."""
 
     def __init__(self, path: Path, file_format: Format) -> None:
         self.path = path
@@ -35,40 +35,40 @@ class Archive:
 
     @cached_property
     def label(self) -> Label | None:
-        with self._opened() as file:
-            note = Note(self.path, "label")
-            if (known := note.read()) is None:
-                known = list(self._format.label(file, self.path.name) or ())
-                note.write(known)
-            if known and is_garbled(*known[1:3]):
+        with self._open() as file:
+            cache_entry = Note(self.path, "label")
+            if (fields := cache_entry.read()) is None:
+                fields = list(self._format.label(file, self.path.name) or ())
+                cache_entry.write(fields)
+            if fields and is_garbled(*fields[1:3]):
                 raise ValueError(GARBLED)
-        return Label._make((*known[:4], *map(tuple, known[4:]))) if known else None
+        return Label._make((*fields[:4], *map(tuple, fields[4:]))) if fields else None
 
     @cached_property
     def members(self) -> Mapping[str, Member]:
-        with self._opened() as file:
-            note = Note(self.path, "members")
-            if (known := note.read()) is None:
-                known = self._read(file, "", lambda _, blocks: deque(blocks, maxlen=0).clear())
-                note.write(known)
-        return {member.path: member for member in map(Member._make, known)}
+        with self._open() as file:
+            cache_entry = Note(self.path, "members")
+            if (rows := cache_entry.read()) is None:
+                rows = self._read_members(file, "", lambda _, blocks: deque(blocks, maxlen=0).clear())
+                cache_entry.write(rows)
+        return {member.path: member for member in map(Member._make, rows)}
 
     @cached_property
     def address(self) -> str:
-        """A digest of every member, so the same content has one address however it was packed."""
+        """Return a digest of all members, so that equal content has one address however it was packed."""
         return checksum(list(self.members.values()))
 
     def extract(self, sink: Sink) -> None:
         expected = list(self.members.values())
-        with self._opened() as file:
-            if self._read(file, f"unpacking {self.path.name}", sink) != expected:
+        with self._open() as file:
+            if self._read_members(file, f"unpacking {self.path.name}", sink) != expected:
                 Note(self.path, "members").discard()
                 raise ValueError("it changed while it was being read")
 
-    def _read(self, file: IO[bytes], title: str, sink: Sink) -> list[Member]:
+    def _read_members(self, file: IO[bytes], title: str, sink: Sink) -> list[Member]:
         size = os.fstat(file.fileno()).st_size
         items = self._format.items(file, self.path.name)
-        if not title and size < _SLOW_TO_LIST:
+        if not title and size < _PROGRESS_MIN_SIZE:
             return checked(items, size_limit(file), sink)
         with progress.task(title or f"reading {self.path.name}", size) as report:
 
@@ -80,18 +80,18 @@ class Archive:
             return checked(items, size_limit(file), lambda path, blocks: sink(path, reported(blocks)))
 
     @contextmanager
-    def _opened(self) -> Iterator[IO[bytes]]:
+    def _open(self) -> Iterator[IO[bytes]]:
         if self.refusal:
             raise self.refusal
         try:
             with open(self.path, "rb") as file:
                 yield file
         except (OSError, *DAMAGE, *DAMAGE_TOO) as error:
-            self.refusal = BadArchive(self.path, _problem(error))
+            self.refusal = BadArchive(self.path, _describe_error(error))
             raise self.refusal from error
 
 
-def _problem(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     text = (error.strerror if isinstance(error, OSError) else "") or str(error)
     if isinstance(error, EOFError) or text in ("unexpected end of data", "a header is cut short"):
         return "it is truncated"

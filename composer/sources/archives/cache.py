@@ -1,4 +1,4 @@
-"""Remember what is in an archive, since listing one takes as long as unpacking it."""
+"""A cache of archive listings, since listing an archive takes as long as unpacking it."""
 
 import hashlib
 import json
@@ -9,8 +9,8 @@ from typing import Any
 from composer import cache
 from composer.inputs.questions import stamp
 
-# Raise it when a reader would list the same file differently.
-_TOPIC = "archives-1"
+# Increment this whenever a reader would list the same file differently.
+_ARCHIVE_TOPIC = "archives-1"
 
 
 def checksum(value: object) -> str:
@@ -18,18 +18,18 @@ def checksum(value: object) -> str:
 
 
 class Note:
-    """One JSON value about a file, good until that file changes. A cache that fails is only slower."""
+    """A cached JSON value about a file, valid until the file changes. Cache failures only cost time."""
 
     def __init__(self, archive: Path, topic: str) -> None:
         self._stamp = stamp(os.stat(archive)).encode()
         self._key = f"{topic} of {archive}"
 
     def read(self) -> Any:
-        recorded, _, value = (cache.load(_TOPIC, self._key) or b"").partition(b"\n")
+        recorded, _, value = (cache.load(_ARCHIVE_TOPIC, self._key) or b"").partition(b"\n")
         return json.loads(value) if recorded == self._stamp else None
 
     def write(self, value: object) -> None:
-        cache.save(_TOPIC, self._key, self._stamp + b"\n" + json.dumps(value).encode())
+        cache.save(_ARCHIVE_TOPIC, self._key, self._stamp + b"\n" + json.dumps(value).encode())
 
     def discard(self) -> None:
-        cache.discard(_TOPIC, self._key)
+        cache.discard(_ARCHIVE_TOPIC, self._key)

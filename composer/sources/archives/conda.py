@@ -10,8 +10,8 @@ from composer.sources.archives.streams import size_limit, tar_items, text_in
 from composer.sources.conda import texts
 
 
-def _label(file: IO[bytes], name: str) -> Label | None:
-    text = text_in(_tar(file, name, "info-"), "info/index.json")
+def _conda_metadata(file: IO[bytes], name: str) -> Label | None:
+    text = text_in(_conda_tar(file, name, "info-"), "info/index.json")
     if text is None:
         return None
     index = json.loads(text)
@@ -21,20 +21,24 @@ def _label(file: IO[bytes], name: str) -> Label | None:
     return Label("conda", package, version, architecture, tuple(texts(index.get("depends") or [], "depends")))
 
 
-def _items(file: IO[bytes], name: str) -> Iterator[Item]:
-    return (item for item in _tar(file, name, "pkg-") if not item.path.removeprefix("./").startswith("info/"))
+def _conda_members(file: IO[bytes], name: str) -> Iterator[Item]:
+    return (
+        item
+        for item in _conda_tar(file, name, "pkg-")
+        if not item.path.removeprefix("./").startswith("info/")
+    )
 
 
-def _tar(file: IO[bytes], name: str, start: str) -> Iterator[Item]:
+def _conda_tar(file: IO[bytes], name: str, prefix: str) -> Iterator[Item]:
     if not name.endswith(".conda"):
         yield from tar_items(file, size_limit(file))
         return
     with zipfile.ZipFile(file) as archive:
-        inner = next((each for each in archive.namelist() if each.startswith(start)), None)
+        inner = next((member for member in archive.namelist() if member.startswith(prefix)), None)
         if inner is None:
-            raise ValueError(f"it has no {start}*.tar.zst")
+            raise ValueError(f"it has no {prefix}*.tar.zst")
         with archive.open(inner) as stream:
             yield from tar_items(stream, size_limit(file))
 
 
-FORMAT = Format((".conda", ".tar.bz2"), _label, _items)
+FORMAT = Format((".conda", ".tar.bz2"), _conda_metadata, _conda_members)

@@ -10,8 +10,8 @@ from composer.sources.archives.streams import part, size_limit, tar_items, text_
 from composer.sources.dpkg import stanzas
 
 
-def _label(file: IO[bytes], _name: str) -> Label:
-    fields = next(stanzas(text_in(_tar(file, b"control.tar"), "control") or ""), {})
+def _deb_metadata(file: IO[bytes], _name: str) -> Label:
+    fields = next(stanzas(text_in(_deb_inner_tar(file, b"control.tar"), "control") or ""), {})
     if not fields.get("Package"):
         raise ValueError("its control file names no package")
     depends, provides = (
@@ -22,11 +22,11 @@ def _label(file: IO[bytes], _name: str) -> Label:
     )
 
 
-def _items(file: IO[bytes], _name: str) -> Iterator[Item]:
-    return _tar(file, b"data.tar")
+def _deb_members(file: IO[bytes], _name: str) -> Iterator[Item]:
+    return _deb_inner_tar(file, b"data.tar")
 
 
-def _tar(file: IO[bytes], name: bytes) -> Iterator[Item]:
+def _deb_inner_tar(file: IO[bytes], name: bytes) -> Iterator[Item]:
     if file.read(8) != b"!<arch>\n":
         raise ValueError("it is not a Debian package")
     while True:
@@ -39,4 +39,4 @@ def _tar(file: IO[bytes], name: bytes) -> Iterator[Item]:
         file.seek(size + size % 2, os.SEEK_CUR)
 
 
-FORMAT = Format((".deb",), _label, _items)
+FORMAT = Format((".deb",), _deb_metadata, _deb_members)

@@ -1,4 +1,4 @@
-"""What every format of package file has: a label, and members."""
+"""The types that all archive formats share: metadata and members."""
 
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
@@ -10,12 +10,12 @@ class Label(NamedTuple):
     version: str
     architecture: str = ""
     depends: tuple[str, ...] = ()
-    """As the format spells them. Each starts with the name of a package, or with what one provides."""
+    """Dependencies in the format's syntax. Each starts with a package name or a provided name."""
     provides: tuple[str, ...] = ()
 
 
 class Item(NamedTuple):
-    """One member, as the archive has it: nothing about it is checked yet."""
+    """A member as read from the archive, not yet validated."""
 
     path: str
     kind: str
@@ -24,11 +24,11 @@ class Item(NamedTuple):
     executable: bool = False
     target: str = ""
     content: IO[bytes] | None = None
-    """For a file. It is good until the next member is asked for."""
+    """A file's content, valid until the next member is read."""
 
 
 class Member(NamedTuple):
-    """A checked member: a file with its digest, or else a link with its target."""
+    """A validated member: a file with its digest, or a link with its target."""
 
     path: str
     digest: str = ""
@@ -40,5 +40,5 @@ class Member(NamedTuple):
 class Format(NamedTuple):
     suffixes: tuple[str, ...]
     label: Callable[[IO[bytes], str], Label | None]
-    """From the open file and its name. None where it is no package."""
+    """A function of the open file and its name that returns the metadata, or None for a non-package."""
     items: Callable[[IO[bytes], str], Iterator[Item]]

@@ -7,10 +7,10 @@ from typing import IO
 from composer.sources.archives.model import Format, Item, Label
 from composer.sources.archives.streams import size_limit, tar_items, text_in
 
-_METADATA = re.compile(r"(?:\./)?\.[A-Z]+")
+_PACMAN_METADATA_FILE = re.compile(r"(?:\./)?\.[A-Z]+")
 
 
-def _label(file: IO[bytes], _name: str) -> Label:
+def _pacman_metadata(file: IO[bytes], _name: str) -> Label:
     text = text_in(tar_items(file, size_limit(file)), ".PKGINFO") or ""
     name, version, architecture, depends, provides = (
         tuple(re.findall(rf"^{key} = (.*)$", text, re.MULTILINE))
@@ -21,8 +21,14 @@ def _label(file: IO[bytes], _name: str) -> Label:
     return Label("pacman", name[0], version[0], "".join(architecture), depends, provides)
 
 
-def _items(file: IO[bytes], _name: str) -> Iterator[Item]:
-    return (item for item in tar_items(file, size_limit(file)) if not _METADATA.fullmatch(item.path))
+def _pacman_members(file: IO[bytes], _name: str) -> Iterator[Item]:
+    return (
+        item for item in tar_items(file, size_limit(file)) if not _PACMAN_METADATA_FILE.fullmatch(item.path)
+    )
 
 
-FORMAT = Format((".pkg.tar.zst", ".pkg.tar.xz", ".pkg.tar.gz", ".pkg.tar.bz2", ".pkg.tar"), _label, _items)
+FORMAT = Format(
+    (".pkg.tar.zst", ".pkg.tar.xz", ".pkg.tar.gz", ".pkg.tar.bz2", ".pkg.tar"),
+    _pacman_metadata,
+    _pacman_members,
+)

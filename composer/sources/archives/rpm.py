@@ -12,10 +12,10 @@ from composer.sources.archives.model import Format, Item, Label
 from composer.sources.archives.streams import decompressed, drain, part, size_limit, small
 from composer.sources.rpm_header import Header
 
-_LONGEST_NAME = 1 << 16
+_MAX_CPIO_NAME_LENGTH = 1 << 16
 
 
-class _Record(NamedTuple):
+class _CpioRecord(NamedTuple):
     path: str
     mode: int
     size: int
@@ -31,7 +31,7 @@ def read_header(file: IO[bytes]) -> Header:
     return Header.read(file)
 
 
-def _label(file: IO[bytes], name: str) -> Label | None:
+def _rpm_metadata(file: IO[bytes], name: str) -> Label | None:
     header = read_header(file)
     if name.endswith("src.rpm"):
         return None
@@ -39,53 +39,55 @@ def _label(file: IO[bytes], name: str) -> Label | None:
     return Label("rpm", header.text(tags.NAME), header.version, header.text(tags.ARCHITECTURE), *relations)
 
 
-def _items(file: IO[bytes], _name: str) -> Iterator[Item]:
-    described = _described(read_header(file))
+def _rpm_members(file: IO[bytes], _name: str) -> Iterator[Item]:
+    header_records = _records_from_header(read_header(file))
     payload = decompressed(file, size_limit(file))
-    # Of a file's hard links, only the last comes with the content.
-    waiting: dict[int, list[str]] = defaultdict(list)
-    while record := _record(payload, described):
-        if stat.S_ISREG(record.mode) and len(waiting[record.inode]) + 1 < record.links:
-            waiting[record.inode].append(record.path)
+    # Only the last of a file's hard links carries the content.
+    pending_links: dict[int, list[str]] = defaultdict(list)
+    while record := _read_cpio_record(payload, header_records):
+        if stat.S_ISREG(record.mode) and len(pending_links[record.inode]) + 1 < record.links:
+            pending_links[record.inode].append(record.path)
             continue
         size = record.size if stat.S_ISREG(record.mode) or stat.S_ISLNK(record.mode) else 0
         content = part(payload, size)
         item = Item(record.path, "file", size, bool(record.mode & stat.S_IXUSR), content=content)
         if stat.S_ISREG(record.mode):
             yield item
-            yield from (Item(path, "hardlink", target=record.path) for path in waiting.pop(record.inode))
+            yield from (
+                Item(path, "hardlink", target=record.path) for path in pending_links.pop(record.inode)
+            )
         elif stat.S_ISLNK(record.mode):
             yield Item(record.path, "link", target=small(item))
         else:
             yield Item(record.path, "other")
         drain(content)
         payload.read(-size % 4)
-    if any(waiting.values()):
+    if any(pending_links.values()):
         raise ValueError("a hard link has no content")
     drain(payload)
 
 
-def _described(header: Header) -> list[_Record]:
+def _records_from_header(header: Header) -> list[_CpioRecord]:
     inodes = header.numbers(tags.INODES)
     links = Counter(inode for inode, is_ghost in zip(inodes, header.ghosts(), strict=True) if not is_ghost)
     columns = zip(header.paths(), header.numbers(tags.MODES), header.sizes(), inodes, strict=True)
-    return [_Record(path, mode, size, inode, links[inode]) for path, mode, size, inode in columns]
+    return [_CpioRecord(path, mode, size, inode, links[inode]) for path, mode, size, inode in columns]
 
 
-def _record(payload: IO[bytes], described: list[_Record]) -> _Record | None:
+def _read_cpio_record(payload: IO[bytes], header_records: list[_CpioRecord]) -> _CpioRecord | None:
     magic = part(payload, 6).read()
     if magic == b"07070X":  # for files over 4 GB: only an index into the header
-        return described[int(part(payload, 10).read()[:8], 16)]
+        return header_records[int(part(payload, 10).read()[:8], 16)]
     if magic not in (b"070701", b"070702"):
         raise ValueError("its payload is damaged")
     numbers = io.BytesIO(bytes.fromhex(part(payload, 104).read().decode("ascii")))
     inode, mode, _, _, links, _, size, _, _, _, _, length, _ = (
         int.from_bytes(numbers.read(4), "big") for _ in range(13)
     )
-    if length > _LONGEST_NAME:
+    if length > _MAX_CPIO_NAME_LENGTH:
         raise ValueError("its payload is damaged")
     path = os.fsdecode(part(payload, length + -(110 + length) % 4).read().partition(b"\0")[0])
-    return None if path == "TRAILER!!!" else _Record(path, mode, size, inode, links)
+    return None if path == "TRAILER!!!" else _CpioRecord(path, mode, size, inode, links)
 
 
-FORMAT = Format((".rpm",), _label, _items)
+FORMAT = Format((".rpm",), _rpm_metadata, _rpm_members)

@@ -20,11 +20,11 @@ from composer.sources.archives.model import Label, Member
 from composer.sources.model import BadArchive, ListedFile
 from composer.sources.root import MAX_LINKS, Root
 
-_DEPENDENCY = re.compile(r"[^\s<>=:]*")
+_DEPENDENCY_NAME = re.compile(r"[^\s<>=:]*")
 
 
 def follow(path: str, find: Callable[[str], Member | None]) -> str | None:
-    """Where `path` leads among the members that `find` knows. It cannot lead out."""
+    """Resolve links in `path` among the members that `find` returns. The result never leaves the root."""
     current, pending, links = "", path.split("/")[::-1], 0
     while pending:
         name = pending.pop()
@@ -53,11 +53,11 @@ class Shelf:
     def __init__(self) -> None:
         self.roots: list[ArchiveRoot] = []
         self.unpacker: Callable[[Archive], str] | None = None
-        """Gives the directory of an archive's files. Without one, nothing is ever unpacked."""
+        """A function that unpacks an archive and returns its directory. If None, nothing is unpacked."""
 
 
 class ArchiveRoot(Root):
-    """Until it is unpacked, its `path` is the archive's, which is what a message should name."""
+    """The sysroot of one archive. Until it is unpacked, `path` is the archive's, for use in messages."""
 
     def __init__(self, archive: Archive, label: Label, shelf: Shelf) -> None:
         super().__init__(archive.path)
@@ -80,8 +80,8 @@ class ArchiveRoot(Root):
             inputs.stat(os.path.dirname(self.path))  # `composer gc` may free it
 
     def resolve(self, relative: str) -> str | None:
-        holder, path = self.holder(relative)
-        real = holder.listed(path) if holder and holder.is_unpacked else None
+        owner, path = self.holder(relative)
+        real = owner.listed(path) if owner and owner.is_unpacked else None
         if real:
             inputs.stat(real)
         return real
@@ -91,7 +91,7 @@ class ArchiveRoot(Root):
         return posixpath.relpath(real, owner.path)
 
     def holder(self, relative: str) -> tuple[ArchiveRoot | None, str]:
-        """The archive that has the file which `relative` leads to, and its path there."""
+        """Return the archive that holds the file `relative` resolves to, and the file's path in it."""
         last = self
 
         def find(path: str) -> Member | None:
@@ -106,14 +106,14 @@ class ArchiveRoot(Root):
         return (last if path in last.archive.members else None), path
 
     def offers(self, relative: str) -> Iterator[tuple[Root, str]]:
-        """Unpacks the package that this one depends on for the file, since only now is it known to matter."""
+        """Yield the matching files here and in dependencies, which are unpacked only now that they matter."""
         for root in self._with_dependencies():
             with suppress(BadArchive):
                 root.files()
-            holder, path = root.holder(relative) if root.is_listed else (None, "")
-            if holder and (holder is root or posixpath.normpath(relative) in root.archive.members):
-                holder.unpack()
-                yield from ([(holder, holder.listed(path))] if holder.is_unpacked else [])
+            owner, path = root.holder(relative) if root.is_listed else (None, "")
+            if owner and (owner is root or posixpath.normpath(relative) in root.archive.members):
+                owner.unpack()
+                yield from ([(owner, owner.listed(path))] if owner.is_unpacked else [])
 
     @cached_property
     def _own_directories(self) -> set[str]:
@@ -123,24 +123,24 @@ class ArchiveRoot(Root):
         return [root for root in self.shelf.roots if root.label.format == self.label.format]
 
     def _sibling_with(self, path: str) -> ArchiveRoot | None:
-        def nearness(root: ArchiveRoot) -> tuple[bool, bool, float]:
-            likeness = SequenceMatcher(None, root.archive.path.name, self.archive.path.name).ratio()
-            return root.label.version == self.label.version, root.is_unpacked, likeness
+        def closeness(root: ArchiveRoot) -> tuple[bool, bool, float]:
+            similarity = SequenceMatcher(None, root.archive.path.name, self.archive.path.name).ratio()
+            return root.label.version == self.label.version, root.is_unpacked, similarity
 
-        listing = (root for root in self._siblings() if root.is_listed and path in root.archive.members)
-        return max(listing, key=nearness, default=None)
+        owners = (root for root in self._siblings() if root.is_listed and path in root.archive.members)
+        return max(owners, key=closeness, default=None)
 
     def _with_dependencies(self) -> Iterator[ArchiveRoot]:
         found = [self]
-        for user in found:
-            yield user
-            wanted = _names(user.label.depends)
+        for dependent in found:
+            yield dependent
+            required = _dependency_names(dependent.label.depends)
             found += [
                 root
                 for root in self._siblings()
-                if root not in found and wanted & _names((root.label.name, *root.label.provides))
+                if root not in found and required & _dependency_names((root.label.name, *root.label.provides))
             ]
 
 
-def _names(relations: tuple[str, ...]) -> set[str]:
-    return {found[0] for each in relations if (found := _DEPENDENCY.match(each))}
+def _dependency_names(relations: tuple[str, ...]) -> set[str]:
+    return {match[0] for relation in relations if (match := _DEPENDENCY_NAME.match(relation))}

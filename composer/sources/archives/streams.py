@@ -1,4 +1,4 @@
-"""Read compressed data and tar files from front to back, within limits. Faults raise ValueError."""
+"""Sequential, size-limited reading of compressed data and tar files. Bad data raises ValueError."""
 
 import bz2
 import gzip
@@ -25,51 +25,51 @@ DAMAGE = (ValueError, EOFError, LookupError, tarfile.TarError, zipfile.BadZipFil
 DAMAGE_TOO = (zstd.ZstdError, TypeError, AttributeError, RuntimeError, NotImplementedError, OverflowError)
 
 BLOCK = 1 << 20
-_LARGEST_METADATA = 16 << 20
-# Real packages unpack to a few times their size. Zeros, which is what a bomb holds, to a thousand times.
-_ALLOWANCE, _RATIO = 64 << 20, 100
-_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\x28\xb5\x2f\xfd": zstd.open}
-_OPENERS |= {b"\xfd7zXZ\0": lzma.open, b"\x5d\0\0": lzma.open}
+_MAX_METADATA_SIZE = 16 << 20
+# Real packages unpack to a few times their size; a decompression bomb of zeros to a thousand times.
+_BASE_SIZE_LIMIT, _MAX_RATIO = 64 << 20, 100
+_DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\x28\xb5\x2f\xfd": zstd.open}
+_DECOMPRESSORS |= {b"\xfd7zXZ\0": lzma.open, b"\x5d\0\0": lzma.open}
 
 
 def size_limit(file: IO[bytes]) -> int:
-    """The most that the archive `file` may unpack to."""
-    return _ALLOWANCE + _RATIO * os.fstat(file.fileno()).st_size
+    """Return the largest size that the archive `file` may unpack to."""
+    return _BASE_SIZE_LIMIT + _MAX_RATIO * os.fstat(file.fileno()).st_size
 
 
 def bomb(what: str) -> ValueError:
-    return ValueError(f"{what} to over {_RATIO} times the archive's size, like a decompression bomb")
+    return ValueError(f"{what} to over {_MAX_RATIO} times the archive's size, like a decompression bomb")
 
 
-class _Part(io.RawIOBase):
+class _LimitedReader(io.RawIOBase):
     def __init__(self, stream: IO[bytes], size: int, is_exact: bool) -> None:
-        self._stream, self._left, self._is_exact = stream, size, is_exact
+        self._stream, self._remaining, self._is_exact = stream, size, is_exact
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._stream.read(min(len(buffer), self._left) if self._is_exact else len(buffer))
-        if self._is_exact and self._left and not data:
+        data = self._stream.read(min(len(buffer), self._remaining) if self._is_exact else len(buffer))
+        if self._is_exact and self._remaining and not data:
             raise EOFError
-        self._left -= len(data)
-        if self._left < 0:
+        self._remaining -= len(data)
+        if self._remaining < 0:
             raise bomb("it unpacks")
         buffer[: len(data)] = data
         return len(data)
 
 
 def part(stream: IO[bytes], size: int) -> IO[bytes]:
-    """The next `size` bytes of `stream`, which must have that many."""
-    return io.BufferedReader(_Part(stream, size, is_exact=True))
+    """Return a reader of the next `size` bytes of `stream`. It raises EOFError if there are fewer."""
+    return io.BufferedReader(_LimitedReader(stream, size, is_exact=True))
 
 
 def decompressed(stream: IO[bytes], limit: int) -> IO[bytes]:
-    """By content, not by name: a browser may have decompressed a download and kept its name."""
-    buffered = io.BufferedReader(_Part(stream, limit, is_exact=False))
+    """Decompress by magic number, since a browser may decompress a download and keep its name."""
+    buffered = io.BufferedReader(_LimitedReader(stream, limit, is_exact=False))
     start = buffered.peek(6)
-    opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
-    return io.BufferedReader(_Part(opener(buffered), limit, is_exact=False)) if opener else buffered
+    opener = next((opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), None)
+    return io.BufferedReader(_LimitedReader(opener(buffered), limit, is_exact=False)) if opener else buffered
 
 
 def drain(stream: IO[bytes]) -> None:
@@ -78,8 +78,8 @@ def drain(stream: IO[bytes]) -> None:
         pass
 
 
-class _StrictInfo(tarfile.TarInfo):
-    """tarfile takes a missing or broken header for the end of the archive."""
+class _StrictTarInfo(tarfile.TarInfo):
+    """A TarInfo that rejects a missing or broken header, which tarfile treats as the end of the archive."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
@@ -95,14 +95,14 @@ class _StrictInfo(tarfile.TarInfo):
 
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
         # tarfile reads these into memory whole.
-        if self.type in (b"x", b"g", b"X", b"L", b"K") and self.size > _LARGEST_METADATA:
+        if self.type in (b"x", b"g", b"X", b"L", b"K") and self.size > _MAX_METADATA_SIZE:
             raise ValueError("a tar header is implausibly large")
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
 def tar_items(stream: IO[bytes], limit: int) -> Iterator[Item]:
-    plain = decompressed(stream, limit)
-    with tarfile.open(fileobj=plain, mode="r|", tarinfo=_StrictInfo, bufsize=1 << 17) as archive:
+    uncompressed = decompressed(stream, limit)
+    with tarfile.open(fileobj=uncompressed, mode="r|", tarinfo=_StrictTarInfo, bufsize=1 << 17) as archive:
         for info in archive:
             if info.isreg():
                 content = archive.extractfile(info)
@@ -110,12 +110,12 @@ def tar_items(stream: IO[bytes], limit: int) -> Iterator[Item]:
             else:
                 kind = "link" if info.issym() else "hardlink" if info.islnk() else "other"
                 yield Item(info.name, kind, target=info.linkname)
-    drain(plain)
+    drain(uncompressed)
 
 
 def small(item: Item) -> str:
-    """The text of a member that holds metadata."""
-    if item.content is None or item.size > _LARGEST_METADATA:
+    """Return the text of a small metadata member."""
+    if item.content is None or item.size > _MAX_METADATA_SIZE:
         raise ValueError(f"{item.path} is not a small file")
     return os.fsdecode(item.content.read(item.size))
 

@@ -1,1 +1,1 @@
-"""The shapes that a directory with no package database can have."""
+"""Layouts of directories that have no package database."""

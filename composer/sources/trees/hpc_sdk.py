@@ -11,25 +11,25 @@ from composer.sources.trees import plain
 from composer.sources.trees.walk import is_directory, subdirectories
 from composer.spec.versions import parse_version
 
-_RELEASE = re.compile(r"[0-9]+\.[0-9]+")
-_COMMUNICATION = ("nccl", "nvshmem")
+_SDK_RELEASE = re.compile(r"[0-9]+\.[0-9]+")
+_SDK_COMM_LIBS = ("nccl", "nvshmem")
 
 
 def packages(path: Path) -> list[Package]:
-    """A package for each CUDA release at `path`, which may be any level from hpc_sdk/ to cuda/X.Y/."""
-    if path.parent.name == "cuda" and _RELEASE.fullmatch(path.name) and _is_sdk(Root(path.parent.parent)):
-        return list(_release(Root(path.parent.parent), path.name))
-    return [package for root in _sdks(path) for package in _releases(root)]
+    """Return a package for each CUDA release at `path`, which may be any level from hpc_sdk/ to cuda/X.Y/."""
+    if path.parent.name == "cuda" and _SDK_RELEASE.fullmatch(path.name) and _is_sdk(Root(path.parent.parent)):
+        return list(_sdk_release_packages(Root(path.parent.parent), path.name))
+    return [package for root in _find_sdk_roots(path) for package in _sdk_packages(root)]
 
 
-def _sdks(path: Path) -> list[Root]:
+def _find_sdk_roots(path: Path) -> list[Root]:
     for root in (Root(path), Root(path.parent)) if path.name == "cuda" else (Root(path),):
         if _is_sdk(root):
             return [root]
     platform = f"Linux_{machine.host().name}"
     above = Root(path if path.name == platform else path / platform)
     # The year, as in 2026/, is an alias of a release.
-    names = sorted(filter(_RELEASE.fullmatch, subdirectories(above)), key=parse_version, reverse=True)
+    names = sorted(filter(_SDK_RELEASE.fullmatch, subdirectories(above)), key=parse_version, reverse=True)
     return [root for name in names if _is_sdk(root := Root(Path(above.path, name)))]
 
 
@@ -37,18 +37,18 @@ def _is_sdk(root: Root) -> bool:
     return is_directory(root, "cuda") and any(is_directory(root, name) for name in ("math_libs", "comm_libs"))
 
 
-def _releases(root: Root) -> Iterator[Package]:
-    releases = list(filter(_RELEASE.fullmatch, subdirectories(root, "cuda")))
+def _sdk_packages(root: Root) -> Iterator[Package]:
+    releases = list(filter(_SDK_RELEASE.fullmatch, subdirectories(root, "cuda")))
     for release in releases:
-        yield from _release(root, release)
-    # A path with no version is a link that the installer chose by the driver, so it is paired with nothing.
-    for name in _COMMUNICATION:
+        yield from _sdk_release_packages(root, release)
+    # The installer links the unversioned path according to the driver, so it belongs to no CUDA release.
+    for name in _SDK_COMM_LIBS:
         paired = {root.resolve(f"comm_libs/{release}/{name}/lib") for release in releases}
         if root.resolve(f"comm_libs/{name}/lib") not in paired | {None}:
             yield from plain.packages(root, f"comm_libs/{name}", [f"comm_libs/{name}"])
 
 
-def _release(root: Root, release: str) -> Iterator[Package]:
+def _sdk_release_packages(root: Root, release: str) -> Iterator[Package]:
     directories = [f"cuda/{release}", f"math_libs/{release}"]
-    directories += [f"comm_libs/{release}/{name}" for name in _COMMUNICATION]
+    directories += [f"comm_libs/{release}/{name}" for name in _SDK_COMM_LIBS]
     return plain.packages(root, f"cuda/{release}", directories)

@@ -1,6 +1,6 @@
-"""Directories that are named for the one component in them: unpacked redist archives and Nix's outputs.
+"""Directories named after the one component they hold: unpacked redist archives and Nix outputs.
 
-Their names stand in for metadata. They are all that gives a version to the likes of cuda_crt.
+The name serves as metadata. For components such as cuda_crt it is the only source of a version.
 """
 
 import re
@@ -20,11 +20,11 @@ _OUTPUTS = "out|bin|lib|include|dev|static|stubs"
 _REDIST = re.compile(rf"(?P<name>\w+)-linux-(?P<platform>\w+)-{_VERSION}(?:_{_CUDA})?-archive")
 _NIX = re.compile(rf"[0-9a-z]{{32}}-(?:{_CUDA}-)?(?P<name>\w+)-{_VERSION}(?:-1)?(?:-(?P<output>{_OUTPUTS}))?")
 # The runfile puts the profilers inside the toolkit. They have their own copies of CUPTI and NVTX.
-_APPLICATION = re.compile(rf"(?P<name>nsight-[a-z]+)-{_VERSION}")
+_NSIGHT = re.compile(rf"(?P<name>nsight-[a-z]+)-{_VERSION}")
 
 
 class Label(NamedTuple):
-    """What a directory's name says. The outputs of one build have equal labels."""
+    """The metadata in a directory's name. It is equal for all Nix outputs of one build."""
 
     name: str
     version: str
@@ -36,10 +36,10 @@ class Label(NamedTuple):
 
 
 def label(directory: str) -> Label | None:
-    found = _REDIST.fullmatch(directory) or _NIX.fullmatch(directory) or _APPLICATION.fullmatch(directory)
-    if not found:
+    match = _REDIST.fullmatch(directory) or _NIX.fullmatch(directory) or _NSIGHT.fullmatch(directory)
+    if not match:
         return None
-    fields = found.groupdict()
+    fields = match.groupdict()
     variant = f"_cuda{fields['cuda']}" if fields.get("cuda") else ""
     return Label(fields["name"].replace("-", "_"), fields["version"] + variant, fields.get("platform", ""))
 
@@ -51,12 +51,12 @@ def is_store_path(directory: str) -> bool:
 def packages(
     root: Root, directories: Iterable[str], package_format: str = "tree"
 ) -> Iterator[tuple[Package, Label]]:
-    """One package for each label. A store may hold an output twice, and then the first is taken."""
+    """Yield one package per parsed name. If a Nix store holds an output twice, the first is used."""
     builds: dict[Label, dict[str, str]] = defaultdict(dict)
     for directory in directories:
-        if found := label(directory):
+        if parsed := label(directory):
             in_store = _NIX.fullmatch(directory)
-            builds[found].setdefault((in_store and in_store["output"]) or "out", directory)
-    for found, outputs in builds.items():
+            builds[parsed].setdefault((in_store and in_store["output"]) or "out", directory)
+    for parsed, outputs in builds.items():
         files = partial(walk, root, dict.fromkeys(outputs.values(), DEEP))
-        yield Package(found.name, found.version, package_format, root, files), found
+        yield Package(parsed.name, parsed.version, package_format, root, files), parsed

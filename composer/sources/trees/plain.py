@@ -1,4 +1,4 @@
-"""A tree that says nothing of itself: a runfile install, /opt/cuda, a Spack prefix, a Julia artifact."""
+"""A tree with no metadata: a runfile install, /opt/cuda, a Spack prefix or a Julia artifact."""
 
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -9,9 +9,9 @@ from composer.sources.model import Package
 from composer.sources.root import Root
 from composer.sources.trees.walk import DEEP, is_directory, walk
 
-_SIGNS = ("bin", "include", "lib", "lib64", "targets", "nvvm")
+_TREE_MARKERS = ("bin", "include", "lib", "lib64", "targets", "nvvm")
 # A toolkit also holds gigabytes of samples and documents, so only these are walked, this many levels down.
-_DEPTHS = {
+_WALK_DEPTHS = {
     "bin": 2,
     "include": DEEP,
     "lib64": 4,
@@ -30,26 +30,26 @@ _DEPTHS = {
 
 
 def is_tree(root: Root, relative: str = "") -> bool:
-    return any(is_directory(root, posixpath.join(relative, name)) for name in _SIGNS)
+    return any(is_directory(root, posixpath.join(relative, name)) for name in _TREE_MARKERS)
 
 
 def packages(root: Root, name: str, directories: Sequence[str]) -> Iterator[Package]:
-    """The directories as one package, and then any second target of this machine as another.
+    """Yield the directories as one package, then each further target for this host as its own.
 
     On Arm, the builds for servers and for Jetson have the same names and must not be mixed.
     """
     main: list[str] = []
-    spare: list[str] = []
+    extra: list[str] = []
     for directory in directories:
-        first, *others = _targets(root, directory) or [directory]
+        first, *others = _host_targets(root, directory) or [directory]
         main += [directory, first]
-        spare += others
-    yield _package(root, name, main)
-    yield from (_package(root, f"{name} {posixpath.basename(each)}", [each]) for each in spare)
+        extra += others
+    yield _tree_package(root, name, main)
+    yield from (_tree_package(root, f"{name} {posixpath.basename(target)}", [target]) for target in extra)
 
 
-def _targets(root: Root, directory: str) -> list[str]:
-    """Those for this machine, with the one that the tree's own links lead to first."""
+def _host_targets(root: Root, directory: str) -> list[str]:
+    """Return the target directories for this host, starting with the one that lib64 or lib links to."""
     host = machine.host()
     paths = [posixpath.join(directory, "targets", name) for name in (*host.targets, host.triplet)]
     linked = {root.resolve(posixpath.join(directory, name)) for name in ("lib64", "lib")} - {None}
@@ -57,6 +57,10 @@ def _targets(root: Root, directory: str) -> list[str]:
     return sorted(present, key=lambda path: root.resolve(f"{path}/lib") not in linked)
 
 
-def _package(root: Root, name: str, directories: Sequence[str]) -> Package:
-    depths = {posixpath.join(each, path): depth for each in directories for path, depth in _DEPTHS.items()}
+def _tree_package(root: Root, name: str, directories: Sequence[str]) -> Package:
+    depths = {
+        posixpath.join(directory, path): depth
+        for directory in directories
+        for path, depth in _WALK_DEPTHS.items()
+    }
     return Package(name, "", "tree", root, partial(walk, root, depths))

@@ -13,9 +13,9 @@ _DEBIAN_COMPILER = "usr/lib/nvidia-cuda-toolkit"
 
 
 def system_root(path: Path) -> Root | None:
-    """The root whose /usr is meant by `path`: /usr itself, or Debian's /usr/lib/cuda.
+    """Return the system root if `path` is its /usr or Debian's /usr/lib/cuda, else None.
 
-    That one only looks like a toolkit. Its include/ and lib64/ are empty.
+    Debian's /usr/lib/cuda only looks like a toolkit: its include/ and lib64/ are empty.
     """
     if path.name == "usr":
         return Root(path.parent, confined=True)
@@ -26,12 +26,12 @@ def system_root(path: Path) -> Root | None:
 
 
 def package(root: Root) -> Package:
-    return Package("usr", "", "tree", root, partial(_files, root))
+    return Package("usr", "", "tree", root, partial(_usr_files, root))
 
 
-def _files(root: Root) -> Iterator[ListedFile]:
+def _usr_files(root: Root) -> Iterator[ListedFile]:
     yield from walk(root, {"usr/bin": 2, "usr/include": DEEP, _DEBIAN_COMPILER: 3})
-    # Three levels reach nvshmem/12/. A lib/ or bin/ down there is some application's own.
+    # Three levels reach nvshmem/12/. A nested lib/ or bin/ is private to some application.
     depths = {directory: 3 for directory in library_directories() if directory.startswith("usr/")}
     for file in walk(root, depths):
         if not {"lib", "lib64", "bin", "include"}.intersection(file.path.split("/")[2:-1]):
