@@ -1,1 +1,1 @@
-"""A root as one file: a tar, an OCI image, or a bill of materials."""
+"""Export a root as one file: a tar, an OCI image or a bill of materials."""

@@ -1,4 +1,4 @@
-"""What an image says of itself: its name, its environment and its command."""
+"""An image's name, environment and default command."""
 
 import re
 
@@ -8,24 +8,25 @@ from composer.roots.model import RootPlan
 from composer.spec.document import read_document
 from composer.spec.templates import Template, VersionParts
 
-_WORD = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-_REFERENCE = re.compile(
-    rf"(?P<name>(?:[a-z0-9.-]+:[0-9]+/)?{_WORD}(?:/{_WORD})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?", re.ASCII
+_NAME_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_IMAGE_REFERENCE = re.compile(
+    rf"(?P<name>(?:[a-z0-9.-]+:[0-9]+/)?{_NAME_PART}(?:/{_NAME_PART})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?",
+    re.ASCII,
 )
-_LONGEST_NAME = 200
+_MAX_IMAGE_NAME = 200
 
 
-def reference(given: str | None, profile_name: str) -> str:
-    """REGISTRY/NAME:TAG in full, because each engine completes a short name in its own way."""
-    if given is None:
-        given = "-".join(re.findall(r"[a-z0-9]+", profile_name.lower()[:100])) or "cuda"
-    found = _REFERENCE.fullmatch(given)
-    if not found or len(found["name"]) > _LONGEST_NAME:
+def reference(tag: str | None, profile_name: str) -> str:
+    """Return the full REGISTRY/NAME:TAG, because engines expand short names in different ways."""
+    if tag is None:
+        tag = "-".join(re.findall(r"[a-z0-9]+", profile_name.lower()[:100])) or "cuda"
+    match = _IMAGE_REFERENCE.fullmatch(tag)
+    if not match or len(match["name"]) > _MAX_IMAGE_NAME:
         hint = "write NAME or NAME:TAG, with the name in lower case, such as train:v1"
-        raise InvalidInput(f"--tag {given!r} is not the name of an image", hint)
-    first, slash, _ = found["name"].partition("/")
+        raise InvalidInput(f"--tag {tag!r} is not the name of an image", hint)
+    first, slash, _ = match["name"].partition("/")
     has_registry = slash and (first == "localhost" or "." in first or ":" in first)
-    return f"{'' if has_registry else 'localhost/'}{found['name']}:{found['tag'] or 'latest'}"
+    return f"{'' if has_registry else 'localhost/'}{match['name']}:{match['tag'] or 'latest'}"
 
 
 def platform() -> dict[str, str]:
@@ -35,7 +36,7 @@ def platform() -> dict[str, str]:
 
 def runtime_settings(root: RootPlan) -> dict[str, object]:
     settings: dict[str, object] = {"Env": [f"{name}={value}" for name, value in environment(root).items()]}
-    if command := _command(root):
+    if command := _default_command(root):
         settings["Cmd"] = [command]
     return settings
 
@@ -49,8 +50,8 @@ def environment(root: RootPlan) -> dict[str, str]:
     )
 
 
-def _command(root: RootPlan) -> str:
-    """A minimal image is there to run its program, and any other to give a shell."""
+def _default_command(root: RootPlan) -> str:
+    """Return the first program of a minimal image, else a shell, else ""."""
     names = [program.name for program in root.resolution.problem.profile.chroot.programs]
     programs = [f"usr/local/bin/{name}" for name in names] if root.base == "minimal" else []
     shells = [f"{directory}/{name}" for name in ("bash", "sh") for directory in ("usr/bin", "bin")]

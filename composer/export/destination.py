@@ -1,4 +1,4 @@
-"""The file that an export makes. It has its name only once it is whole."""
+"""An export's output file, which gets its final name only once it is complete."""
 
 import errno
 import os
@@ -18,7 +18,7 @@ from composer.sources.archives.archive import format_of
 from composer.sources.archives.shelf import ArchiveRoot
 from composer.write.swap import aside, replacing_file
 
-_ELSEWHERE = "choose another file with -o"
+_OTHER_FILE_HINT = "choose another file with -o"
 
 
 class Output:
@@ -36,43 +36,45 @@ class Output:
         self._file.seek(self.position)
 
 
-def target_path(given: str) -> Path:
-    """A link is followed, or the export would replace the link."""
-    if given in ("", "-"):
-        raise InvalidInput(f"-o {given!r} names no file", "give a file's path: an export cannot go to a pipe")
-    path = os.path.expanduser(given)
+def target_path(value: str) -> Path:
+    """Validate -o and return its real path. Links are followed, or the export would replace the link."""
+    if value in ("", "-"):
+        raise InvalidInput(f"-o {value!r} names no file", "give a file's path: an export cannot go to a pipe")
+    path = os.path.expanduser(value)
     if path.endswith("/") or (os.path.exists(path) and not os.path.isfile(path)):
-        raise InvalidInput(f"{given} is a directory, a device or a pipe, and not a file", _ELSEWHERE)
+        raise InvalidInput(f"{value} is a directory, a device or a pipe, and not a file", _OTHER_FILE_HINT)
     target = Path(os.path.realpath(path))
-    if blocker := next((each for each in target.parents if os.path.isfile(each)), None):
-        raise InvalidInput(f"cannot write {given}: {blocker} is not a directory", _ELSEWHERE)
+    if blocker := next((parent for parent in target.parents if os.path.isfile(parent)), None):
+        raise InvalidInput(f"cannot write {value}: {blocker} is not a directory", _OTHER_FILE_HINT)
     return target
 
 
 def check_apart(target: Path, root: RootPlan) -> None:
-    """An export replaces a file of its name, which must not be one that it is made from."""
+    """Raise if the export would overwrite one of its own inputs or become part of a source."""
     problem = root.resolution.problem
     inputs = {entry.source for entry in root.entries.values()}
     inputs |= {os.path.realpath(path) for path in (problem.profile.path, problem.profile.lock_path) if path}
     for source in problem.inventory.sources:
         if source.kind == "tree" and target.is_relative_to(source.path.resolve()):
-            raise ComposerError(f"{target} would lie inside the source {source.name}", _ELSEWHERE)
+            raise ComposerError(f"{target} would lie inside the source {source.name}", _OTHER_FILE_HINT)
         if (
             source.kind == "archives"
             and target.is_relative_to(source.path.resolve())
-            and _is_package(target.name)
+            and _is_package_name(target.name)
         ):
             message = f"{target} would be read as a package of the source {source.name}"
-            raise ComposerError(message, _ELSEWHERE)
+            raise ComposerError(message, _OTHER_FILE_HINT)
         packages = (*source.contents.packages, *(package for package, _ in source.contents.passed_over))
-        roots = (package.root for package in packages)
-        inputs |= {os.path.realpath(each.archive.path) for each in roots if isinstance(each, ArchiveRoot)}
+        sysroots = (package.root for package in packages)
+        inputs |= {
+            os.path.realpath(sysroot.archive.path) for sysroot in sysroots if isinstance(sysroot, ArchiveRoot)
+        }
     if str(target) in inputs:
-        raise ComposerError(f"{target} is one of the files that the export is made from", _ELSEWHERE)
+        raise ComposerError(f"{target} is one of the files that the export is made from", _OTHER_FILE_HINT)
 
 
-def _is_package(name: str) -> bool:
-    """By its name. A source passes over any other tar, so one may be written among downloads."""
+def _is_package_name(name: str) -> bool:
+    """Return True if a source would read this name as a package. Other tars among downloads are ignored."""
     file_format = format_of(name)
     if file_format is not tarball.FORMAT:
         return file_format is not None
@@ -83,7 +85,7 @@ def _is_package(name: str) -> bool:
 
 @contextmanager
 def creating(target: Path, size: int) -> Iterator[Output]:
-    """`size` is the most that will be written. A file that `target` names stays until the block succeeds."""
+    """Open a file of at most `size` bytes, which replaces `target` only if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         with replacing_file(target) as file:
@@ -91,11 +93,11 @@ def creating(target: Path, size: int) -> Iterator[Output]:
             with progress.task(f"writing {target.name}", size) as report:
                 yield Output(file, report)
                 file.flush()
-                # Or a power cut could leave the name on a file that is not all there.
+                # Otherwise a power cut could leave an incomplete file under the final name.
                 os.fsync(file.fileno())
     except OSError as error:
         if error.filename is not None and str(error.filename) != str(aside(target, "partial")):
-            raise  # about a file that was being read
+            raise  # the error concerns an input file
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        hint = f"free some space, or {_ELSEWHERE}" if is_full else _ELSEWHERE
+        hint = f"free some space, or {_OTHER_FILE_HINT}" if is_full else _OTHER_FILE_HINT
         raise ComposerError(f"cannot write {target}: {error.strerror}", hint) from error

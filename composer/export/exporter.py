@@ -1,4 +1,4 @@
-"""From a root to a file."""
+"""Export a root to a file."""
 
 import posixpath
 from pathlib import Path
@@ -19,31 +19,32 @@ class Exported(NamedTuple):
 
 
 def export_root(root: RootPlan, file_format: str, target: Path, reference: str, time: int | None) -> Exported:
+    """Write the root to `target` in `file_format`: `oci`, `tar` or `sbom`."""
     check_apart(target, root)
-    written, stamp = None, time or 0
+    written, mtime = None, time or 0
     if file_format == "oci":
         layers = image.plan_layers(root)
-        with creating(target, image.room_needed(layers, stamp)) as output:
-            written = image.write_image(output, root, layers, reference, stamp)
+        with creating(target, image.room_needed(layers, mtime)) as output:
+            written = image.write_image(output, root, layers, reference, mtime)
     elif file_format == "tar":
-        with creating(target, tar.length(root.entries, stamp)) as output:
-            for chunk in tar.stream(root.entries, stamp):
+        with creating(target, tar.length(root.entries, mtime)) as output:
+            for chunk in tar.stream(root.entries, mtime):
                 output.write(chunk)
     else:
         document = bill_of_materials(root, time)
         with creating(target, len(document)) as output:
             output.write(document)
-    return Exported(output.position, written, (*root.findings, *_without_licence(root)))
+    return Exported(output.position, written, (*root.findings, *_missing_licence_findings(root)))
 
 
-def _without_licence(root: RootPlan) -> list[Finding]:
+def _missing_licence_findings(root: RootPlan) -> list[Finding]:
     start = f"{root.prefix.prefix}/{DIRECTORY}/".lstrip("/")
-    # Not those further down, which are of libraries that came along.
+    # Files in subdirectories do not count: they are the licences of bundled libraries.
     files = (path for path, entry in root.entries.items() if entry.kind == "file")
-    have = {posixpath.dirname(path).removeprefix(start) for path in files if path.startswith(start)}
-    lacking = sorted(each.name for each in root.components if each.name not in have)
-    if not lacking:
+    licensed = {posixpath.dirname(path).removeprefix(start) for path in files if path.startswith(start)}
+    missing = sorted(component.name for component in root.components if component.name not in licensed)
+    if not missing:
         return []
-    message = f"the root has no licence file for {abridge(lacking)}: their sources have none that can be read"
+    message = f"the root has no licence file for {abridge(missing)}: their sources have none that can be read"
     hint = "install the packages again if conda's cache was cleaned or is private, or documents were excluded"
     return [Finding("licence-missing", "warning", message, hint)]

@@ -1,4 +1,4 @@
-"""Which package each file of a root came from."""
+"""The package that each file of a root came from."""
 
 import os
 from collections.abc import Iterable
@@ -25,41 +25,41 @@ class Origin(NamedTuple):
 
 
 def component_origins(root: RootPlan, name: str, paths: Iterable[str]) -> dict[Origin, list[str]]:
-    """A component's packages, each with those of `paths` that it gave."""
+    """Map each package of a component to the `paths` that it supplied."""
     choice = root.resolution.choices[name]
     owners = {file.real: file.package for file in choice.files}
-    given: dict[Package, list[str]] = {package: [] for package in choice.packages}
+    paths_by_package: dict[Package, list[str]] = {package: [] for package in choice.packages}
     for path in paths:
         real = root.entries[path].source
         if real and (package := owners.get(real) or lender(root.resolution, name, real)):
-            given.setdefault(package, []).append(path)
+            paths_by_package.setdefault(package, []).append(path)
     origins: dict[Origin, list[str]] = {}
-    for package, own in given.items():
-        # A tree's only name is its directory's, which differs between machines.
+    for package, package_paths in paths_by_package.items():
+        # A tree is named after its directory, which differs between machines.
         is_tree = package.format == "tree"
         label = (name, dotted(choice.candidate.version)) if is_tree else (package.name, package.version)
         record = record_of(package)
         release = {} if isinstance(package.root, ArchiveRoot) else os_release(package.root)
         url = package_url(package.format, *label, record.qualifiers, release)
-        origins.setdefault(Origin(url, *label, record), []).extend(own)
+        origins.setdefault(Origin(url, *label, record), []).extend(package_paths)
     return origins
 
 
 def base_origin(root: RootPlan, package: BasePackage) -> Origin:
     record = system_record(package.architecture, package.licence)
     if package.format == "deb":
-        text = _text_in(root, f"usr/share/doc/{package.name}", "copyright")
+        text = _read_root_text(root, f"usr/share/doc/{package.name}", "copyright")
         record = record._replace(licences=debian_licences(text))
     url = package_url(package.format, package.name, package.version, record.qualifiers, root.distribution)
     return Origin(url, package.name, package.version, record)
 
 
-def _text_in(root: RootPlan, directory: str, name: str) -> str:
-    entry = root.entries.get(_followed(root, f"{_followed(root, directory)}/{name}"))
+def _read_root_text(root: RootPlan, directory: str, name: str) -> str:
+    entry = root.entries.get(_follow_links(root, f"{_follow_links(root, directory)}/{name}"))
     return optional_text(Path(entry.source)) if entry and entry.source else ""
 
 
-def _followed(root: RootPlan, path: str) -> str:
+def _follow_links(root: RootPlan, path: str) -> str:
     for _ in range(MAX_LINKS):
         if path not in root.entries or root.entries[path].kind != "link":
             break

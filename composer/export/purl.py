@@ -1,12 +1,12 @@
-"""Package URLs, by which a scanner looks a package up."""
+"""Package URLs (purls), which scanners use to look packages up."""
 
 import os
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
-_TYPES = {"wheel": "pypi", "conda": "conda", "deb": "deb", "rpm": "rpm", "pacman": "alpm"}
-# These types must name a vendor, and a package file does not say whose it is.
-_VENDORS = {"deb": "debian", "rpm": "unknown", "alpm": "arch"}
+_PURL_TYPES = {"wheel": "pypi", "conda": "conda", "deb": "deb", "rpm": "rpm", "pacman": "alpm"}
+# These types require a vendor, and a package file does not record one.
+_DEFAULT_VENDORS = {"deb": "debian", "rpm": "unknown", "alpm": "arch"}
 
 
 def package_url(
@@ -16,19 +16,21 @@ def package_url(
     qualifiers: Iterable[tuple[str, str]] = (),
     distribution: Mapping[str, str] | None = None,
 ) -> str:
-    kind, known, release = _TYPES.get(package_format, "generic"), dict(qualifiers), distribution or {}
-    path = _encoded(name)
-    if kind in _VENDORS:
-        path = f"{_encoded(release.get('ID', '').lower() or _VENDORS[kind])}/{path}"
+    kind, params, release = (_PURL_TYPES.get(package_format, "generic"), dict(qualifiers), distribution or {})
+    path = _percent_encode(name)
+    if kind in _DEFAULT_VENDORS:
+        path = f"{_percent_encode(release.get('ID', '').lower() or _DEFAULT_VENDORS[kind])}/{path}"
         if release.get("ID") and release.get("VERSION_ID"):
-            known["distro"] = f"{release['ID']}-{release['VERSION_ID']}"
+            params["distro"] = f"{release['ID']}-{release['VERSION_ID']}"
     if kind == "rpm":
-        known["epoch"], _, version = version.rpartition(":")
-    query = "&".join(f"{key}={_encoded(value)}" for key, value in sorted(known.items()) if value)
+        params["epoch"], _, version = version.rpartition(":")
+    query = "&".join(f"{key}={_percent_encode(value)}" for key, value in sorted(params.items()) if value)
     return (
-        f"pkg:{kind}/{path}" + (f"@{_encoded(version)}" if version else "") + (f"?{query}" if query else "")
+        f"pkg:{kind}/{path}"
+        + (f"@{_percent_encode(version)}" if version else "")
+        + (f"?{query}" if query else "")
     )
 
 
-def _encoded(text: str) -> str:
+def _percent_encode(text: str) -> str:
     return quote(os.fsencode(text), safe=":")

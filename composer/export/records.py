@@ -1,4 +1,4 @@
-"""What a package manager recorded about a package beyond its files: its licences, and which build it is."""
+"""Package metadata beyond the file list: licences, and the qualifiers that identify a build."""
 
 import os
 import re
@@ -18,29 +18,29 @@ from composer.sources.root import Root
 from composer.sources.rpm_header import LICENCE
 from composer.sources.system import optional_text
 
-# Some wheels put the whole text where its name belongs.
-_LONGEST_NAME = 200
+# Some wheels put the whole licence text in the License field.
+_MAX_LICENCE_NAME = 200
 
 
 class Record(NamedTuple):
     licences: tuple[str, ...] = ()
     is_spdx: bool = False
-    """Whether the one licence is declared to be an SPDX expression."""
+    """True if the single licence is declared as an SPDX expression."""
     qualifiers: tuple[tuple[str, str], ...] = ()
-    """Of its package URL."""
+    """The qualifiers for its package URL."""
 
 
 def record_of(package: Package) -> Record:
     if package.format == "wheel":
-        return _wheel(package)
+        return _wheel_metadata(package)
     if package.format == "conda":
-        return _conda(package)
+        return _conda_metadata(package)
     if package.format not in ("deb", "rpm", "pacman"):
         return Record()
-    relations = _relations(package)
+    relations = _read_relations(package)
     record = system_record(relations.architecture, relations.licence)
     if package.format == "deb":
-        text = _text(package.root, f"usr/share/doc/{package.name}/copyright")
+        text = _read_text(package.root, f"usr/share/doc/{package.name}/copyright")
         return record._replace(licences=debian_licences(text))
     return record
 
@@ -50,45 +50,49 @@ def system_record(architecture: str, licence: str) -> Record:
 
 
 def debian_licences(text: str) -> tuple[str, ...]:
-    """The names in a machine-readable copyright file, less those that cover only Debian's packaging."""
+    """Return the licence names in a machine-readable copyright file, except those only for debian/."""
     if not text.startswith("Format:"):
         return ()
-    stanzas = (each for each in dpkg.stanzas(text) if "Files" in each or "Format" in each)
-    names = (each.get("License", "") for each in stanzas if not each.get("Files", "").startswith("debian/"))
+    stanzas = (stanza for stanza in dpkg.stanzas(text) if "Files" in stanza or "Format" in stanza)
+    names = (
+        stanza.get("License", "") for stanza in stanzas if not stanza.get("Files", "").startswith("debian/")
+    )
     return tuple(dict.fromkeys(filter(None, names)))
 
 
-def _wheel(package: Package) -> Record:
+def _wheel_metadata(package: Package) -> Record:
     paths = (file.path for file in package.files if re.fullmatch(r"[^/]+\.dist-info/METADATA", file.path))
-    fields = HeaderParser().parsestr(_text(package.root, next(paths, "METADATA")))
+    fields = HeaderParser().parsestr(_read_text(package.root, next(paths, "METADATA")))
     if expression := str(fields.get("License-Expression", "")).strip():
         return Record((expression,), is_spdx=True)
     name = str(fields.get("License", "")).strip()
-    if name not in ("", "UNKNOWN") and "\n" not in name and len(name) <= _LONGEST_NAME:
+    if name not in ("", "UNKNOWN") and "\n" not in name and len(name) <= _MAX_LICENCE_NAME:
         return Record((name,))
     classifiers = map(str, fields.get_all("Classifier", []))
-    return Record(tuple(each.rpartition(" :: ")[2] for each in classifiers if each.startswith("License ::")))
+    return Record(tuple(line.rpartition(" :: ")[2] for line in classifiers if line.startswith("License ::")))
 
 
-def _conda(package: Package) -> Record:
+def _conda_metadata(package: Package) -> Record:
     record = {key: value for key, value in conda_record(package).items() if isinstance(value, str) and value}
     subdir = record.get("subdir", "")
-    # Only the name: a channel's URL may hold a token.
+    # Keep only the name: a channel's URL may hold a token.
     channel = record.get("channel", "").rstrip("/").removesuffix(f"/{subdir}").rpartition("/")[2]
     channel = "" if set(channel) & set("@:<") else channel
     qualifiers = (("build", record.get("build", "")), ("channel", channel), ("subdir", subdir))
     return Record((record["license"],) if "license" in record else (), qualifiers=qualifiers)
 
 
-def _relations(package: Package) -> Relations:
-    with suppress(ValueError):  # a damaged header costs only the licence's name
+def _read_relations(package: Package) -> Relations:
+    with suppress(ValueError):  # a damaged header loses only the licence name, so carry on
         return (
-            _in_archive(package.root) if isinstance(package.root, ArchiveRoot) else package.read_relations()
+            _archive_relations(package.root)
+            if isinstance(package.root, ArchiveRoot)
+            else package.read_relations()
         )
     return Relations()
 
 
-def _in_archive(root: ArchiveRoot) -> Relations:
+def _archive_relations(root: ArchiveRoot) -> Relations:
     licences = []
     with open(root.archive.path, "rb") as file:
         if root.label.format == "rpm":
@@ -99,6 +103,6 @@ def _in_archive(root: ArchiveRoot) -> Relations:
     return Relations(architecture=root.label.architecture, licence=" AND ".join(licences))
 
 
-def _text(root: Root, path: str) -> str:
+def _read_text(root: Root, path: str) -> str:
     real = root.resolve(path)
     return optional_text(Path(real)) if real and os.path.isfile(real) else ""

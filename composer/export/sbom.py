@@ -19,30 +19,31 @@ from composer.roots.licences import DIRECTORY
 from composer.roots.model import SKELETON, Owner, RootPlan
 
 Item = dict[str, Any]
-_ROOT = "root"
+_ROOT_REF = "root"
 
 
 def bill_of_materials(root: RootPlan, time: int | None) -> bytes:
-    bill = _Bill(root, _file_digests(root))
+    """Return the root's CycloneDX document. It has a timestamp only if `time` is given."""
+    sbom = _SbomBuilder(root, _file_digests(root))
     tool = {"type": "application", "name": "cuda-composer", "version": metadata.version("cuda-composer")}
-    subject = {"type": "container", "bom-ref": _ROOT, "name": root.prefix.name}
+    subject = {"type": "container", "bom-ref": _ROOT_REF, "name": root.prefix.name}
     document: Item = {
         "metadata": {
             **({} if time is None else {"timestamp": iso_time(time)}),
             "tools": {"components": [tool]},
             "component": subject,
         },
-        "components": bill.items(),
-        "dependencies": [{"ref": ref, "dependsOn": sorted(on)} for ref, on in sorted(bill.needs.items())],
+        "components": sbom.items(),
+        "dependencies": [{"ref": ref, "dependsOn": sorted(deps)} for ref, deps in sorted(sbom.needs.items())],
     }
-    # Made from the content, so that it is the same exactly when that is.
+    # Derived from the content, so that it changes exactly when the content does.
     serial = uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(document)).urn
     head = {"bomFormat": "CycloneDX", "specVersion": "1.6", "serialNumber": serial, "version": 1}
     return json.dumps(head | document, indent=1).encode() + b"\n"
 
 
 def _file_digests(root: RootPlan) -> dict[str, str]:
-    """Read from the files: what a package manager recorded may be MD5, or true no longer."""
+    """Hash every file. A package manager's recorded digests may be MD5, or out of date."""
     digests, done = {}, 0
     with progress.task("hashing the root's files", root.size) as report:
         for path, entry in root.entries.items():
@@ -55,8 +56,8 @@ def _file_digests(root: RootPlan) -> dict[str, str]:
     return digests
 
 
-class _Bill:
-    """Each file of the root is listed once, inside its owner."""
+class _SbomBuilder:
+    """A builder of the SBOM's components and dependencies. Each file is listed once, under its owner."""
 
     def __init__(self, root: RootPlan, digests: Mapping[str, str]) -> None:
         self._root, self._digests = root, digests
@@ -68,29 +69,34 @@ class _Bill:
     def items(self) -> list[Item]:
         components = []
         paths_by_origin: dict[Origin, list[str]] = defaultdict(list)
-        for name in sorted(each.name for each in self._root.components):
+        for name in sorted(component.name for component in self._root.components):
             paths = self._paths.pop(Owner("component", name), [])
             origins = component_origins(self._root, name, paths)
-            components.append(self._component(name, paths, origins))
-            for origin, own in origins.items():
-                paths_by_origin[origin] += own
-        base = {each.name: base_origin(self._root, each) for each in self._root.packages}
-        held = {origin.url: self._paths.pop(Owner("package", name), []) for name, origin in base.items()}
-        self.needs[_ROOT] |= set(held)
-        # A package may give files both to the base and to a component.
+            components.append(self._component_item(name, paths, origins))
+            for origin, origin_paths in origins.items():
+                paths_by_origin[origin] += origin_paths
+        base = {package.name: base_origin(self._root, package) for package in self._root.packages}
+        base_paths = {
+            origin.url: self._paths.pop(Owner("package", name), []) for name, origin in base.items()
+        }
+        self.needs[_ROOT_REF] |= set(base_paths)
+        # A package may supply files to both the base system and a component.
         packages: dict[str, tuple[Origin, list[str]]] = {}
-        for origin, paths in (*paths_by_origin.items(), *((each, held[each.url]) for each in base.values())):
+        for origin, paths in (
+            *paths_by_origin.items(),
+            *((origin, base_paths[origin.url]) for origin in base.values()),
+        ):
             packages.setdefault(origin.url, (origin, []))[1].extend(paths)
-        listed = [self._package(*packages[url], held.get(url, [])) for url in sorted(packages)]
-        return components + listed + [self._other(*each) for each in sorted(self._paths.items())]
+        listed = [self._package_item(*packages[url], base_paths.get(url, [])) for url in sorted(packages)]
+        return components + listed + [self._other_item(*item) for item in sorted(self._paths.items())]
 
-    def _component(self, name: str, paths: Sequence[str], origins: Iterable[Origin]) -> Item:
+    def _component_item(self, name: str, paths: Sequence[str], origins: Iterable[Origin]) -> Item:
         component, ref = (
-            next(each for each in self._root.components if each.name == name),
+            next(component for component in self._root.components if component.name == name),
             f"component:{name}",
         )
         explanation = self._root.prefix.explanations[name]
-        self.needs[_ROOT].add(ref)
+        self.needs[_ROOT_REF].add(ref)
         self.needs[ref] |= {f"component:{need.component}" for need in explanation.needs} - {ref}
         self.needs[ref] |= {origin.url for origin in origins}
         properties = [("outputs", ",".join(component.outputs))]
@@ -98,54 +104,54 @@ class _Bill:
         properties += [
             ("licence-file", f"/{path}") for path in paths if f"/{path}".startswith(f"{licences}/")
         ]
-        return _without_blanks(
+        return _without_empty_values(
             {
                 **self._item("library", ref, name, paths),
                 "version": component.version,
-                "licenses": _licences([origin.record for origin in origins]),
+                "licenses": _licence_items([origin.record for origin in origins]),
                 "properties": [{"name": f"composer:{key}", "value": value} for key, value in properties],
                 "components": self._files(paths),
             }
         )
 
-    def _package(self, origin: Origin, paths: Sequence[str], held: Sequence[str]) -> Item:
-        details = {"version": origin.version, "purl": origin.url, "licenses": _licences([origin.record])}
+    def _package_item(self, origin: Origin, paths: Sequence[str], base_paths: Sequence[str]) -> Item:
+        details = {"version": origin.version, "purl": origin.url, "licenses": _licence_items([origin.record])}
         item = self._item("library", origin.url, origin.name, paths) | details
-        return _without_blanks(item | {"components": self._files(held)})
+        return _without_empty_values(item | {"components": self._files(base_paths)})
 
-    def _other(self, owner: Owner, paths: Sequence[str]) -> Item:
+    def _other_item(self, owner: Owner, paths: Sequence[str]) -> Item:
         ref = "generated" if owner == SKELETON else f"{owner.kind}:{owner.name}"
-        self.needs[_ROOT].add(ref)
+        self.needs[_ROOT_REF].add(ref)
         kind = "application" if owner.kind == "program" else "library"
         return self._item(kind, ref, owner.name or "generated", paths) | {"components": self._files(paths)}
 
     def _item(self, kind: str, ref: str, name: str, paths: Iterable[str]) -> Item:
-        """Its digest is that of the lines that sha256sum prints for its files."""
+        """Return an item whose digest is the hash of sha256sum's output for its files."""
         lines = b"".join(os.fsencode(f"{self._digests[path]}  /{path}\n") for path in sorted(paths))
         return {
             "type": kind,
             "bom-ref": ref,
             "name": name,
-            "hashes": _hashes(hashlib.sha256(lines).hexdigest()),
+            "hashes": _hash_items(hashlib.sha256(lines).hexdigest()),
         }
 
     def _files(self, paths: Iterable[str]) -> list[Item]:
         return [
-            {"type": "file", "name": f"/{path}", "hashes": _hashes(self._digests[path])} for path in paths
+            {"type": "file", "name": f"/{path}", "hashes": _hash_items(self._digests[path])} for path in paths
         ]
 
 
-def _licences(records: Sequence[Record]) -> list[Item]:
-    """CycloneDX takes one SPDX expression, or else any number of names."""
+def _licence_items(records: Sequence[Record]) -> list[Item]:
+    """Return the `licenses` value: CycloneDX takes either one SPDX expression or any number of names."""
     names = sorted({name for record in records for name in record.licences})
     if len(names) == 1 and any(record.is_spdx for record in records):
         return [{"expression": names[0]}]
     return [{"license": {"name": name}} for name in names]
 
 
-def _hashes(digest: str) -> list[Item]:
+def _hash_items(digest: str) -> list[Item]:
     return [{"alg": "SHA-256", "content": digest}]
 
 
-def _without_blanks(item: Item) -> Item:
+def _without_empty_values(item: Item) -> Item:
     return {key: value for key, value in item.items() if value}

@@ -1,4 +1,4 @@
-"""A root's entries as a stream of tar blocks, which depend on nothing but the entries and one time."""
+"""A reproducible tar stream, which depends only on a root's entries and one timestamp."""
 
 import os
 import tarfile
@@ -8,8 +8,8 @@ from composer.errors import ComposerError
 from composer.roots.model import RootEntry
 
 END = bytes(2 * tarfile.BLOCKSIZE)
-_CHUNK = 1 << 20
-_TYPES = {"directory": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
+_CHUNK_SIZE = 1 << 20
+_TAR_TYPES = {"directory": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
 
 
 def stream(entries: Mapping[str, RootEntry], time: int) -> Iterator[bytes]:
@@ -21,7 +21,7 @@ def stream(entries: Mapping[str, RootEntry], time: int) -> Iterator[bytes]:
 
 
 def length(entries: Mapping[str, RootEntry], time: int) -> int:
-    """Of the stream, without reading a file."""
+    """Return the size of the tar stream, without reading any file."""
     return len(END) + sum(
         len(header(path, entry, time)) + entry.size + len(padding(entry.size))
         for path, entry in entries.items()
@@ -29,9 +29,9 @@ def length(entries: Mapping[str, RootEntry], time: int) -> int:
 
 
 def header(path: str, entry: RootEntry, time: int) -> bytes:
-    """The owner is 0:0 and has no name, which a reader would look up on its own machine."""
+    """Return a tar header. The owner is 0:0 with no name, since a reader would look a name up locally."""
     info = tarfile.TarInfo(path)
-    info.type = _TYPES.get(entry.kind, tarfile.REGTYPE)
+    info.type = _TAR_TYPES.get(entry.kind, tarfile.REGTYPE)
     info.mode, info.mtime, info.size, info.linkname = entry.mode, time, entry.size, entry.target
     return info.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
 
@@ -45,11 +45,11 @@ def content(entry: RootEntry) -> Iterator[bytes]:
         yield entry.content
         return
     with open(entry.source, "rb", buffering=0) as file:
-        modified, left = os.fstat(file.fileno()).st_mtime_ns, entry.size
-        while left and (chunk := file.read(min(left, _CHUNK))):
-            left -= len(chunk)
+        modified, remaining = os.fstat(file.fileno()).st_mtime_ns, entry.size
+        while remaining and (chunk := file.read(min(remaining, _CHUNK_SIZE))):
+            remaining -= len(chunk)
             yield chunk
-        # The header has promised a size already, so neither fewer bytes nor more can be put right.
-        if left or file.read(1) or os.fstat(file.fileno()).st_mtime_ns != modified:
+        # The size is already in the header, so a file that shrank or grew cannot be corrected.
+        if remaining or file.read(1) or os.fstat(file.fileno()).st_mtime_ns != modified:
             message = f"{entry.source} changed during the export"
             raise ComposerError(message, "try again when no package is being installed")

@@ -1,1 +1,1 @@
-"""A prefix with all that it needs around it: a chroot, a sandbox, an image."""
+"""Root file systems: a prefix plus everything it needs to run in a chroot, a sandbox or an image."""

@@ -1,4 +1,4 @@
-"""Make a root in a directory, or keep one in the cache for the sandbox."""
+"""Write a root to a directory, or cache one for the sandbox."""
 
 import fcntl
 import hashlib
@@ -19,6 +19,7 @@ from composer.write.swap import exclusive
 
 
 def make_root(profile: Profile, target: Path) -> RootPlan:
+    """Plan the profile's root, write it to `target` and return the plan."""
     check_root_destination(target)
     with plan_root(profile) as root:
         check_outside_sources(target, root.entries, root.prefix, root.resolution)
@@ -28,25 +29,25 @@ def make_root(profile: Profile, target: Path) -> RootPlan:
 
 
 def cached_root(root: RootPlan) -> tuple[Path, int, bool]:
-    """Its path, a descriptor that keeps it from being removed, and whether it is new.
+    """Cache the root. Return its path, a descriptor that blocks its removal, and whether it is new.
 
-    A profile keeps one root: the earlier ones go once no sandbox is using them.
+    Each profile keeps one root: older ones are removed once no sandbox is using them.
     """
-    profile = os.fsencode(root.resolution.problem.profile.path)
-    target = roots_directory() / hashlib.sha256(profile).hexdigest()[:16] / fingerprint(root.entries)
-    # One turn for all of the profile's roots, since the others are removed in it.
+    profile_path = os.fsencode(root.resolution.problem.profile.path)
+    target = roots_directory() / hashlib.sha256(profile_path).hexdigest()[:16] / fingerprint(root.entries)
+    # One lock covers all of the profile's roots, because the others are removed under it.
     with exclusive(target.parent):
         target.parent.mkdir(exist_ok=True)
         is_new = not is_root(target)
         if is_new:
             write_tree(root.entries, target, "making the sandbox's root", ROOT_RECORD, share=True)
-        hold = os.open(target / ROOT_RECORD, os.O_RDONLY)
+        lock_fd = os.open(target / ROOT_RECORD, os.O_RDONLY)
         with suppress(OSError):
-            fcntl.flock(hold, fcntl.LOCK_SH)
+            fcntl.flock(lock_fd, fcntl.LOCK_SH)
         for other in target.parent.iterdir():
             if other != target:
                 _remove_if_idle(other)
-    return target, hold, is_new
+    return target, lock_fd, is_new
 
 
 def _remove_if_idle(root: Path) -> None:

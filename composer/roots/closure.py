@@ -1,4 +1,4 @@
-"""Add what the ELF files and scripts of a root need, until the loader would find all of it inside."""
+"""Add the dependencies of a root's ELF files and scripts, until all of them resolve inside the root."""
 
 import os
 import posixpath
@@ -21,43 +21,50 @@ from composer.spec.catalogue import Catalogue
 
 
 class Gap(NamedTuple):
+    """A library or interpreter that the file at `user` needs and the root does not provide."""
+
     user: str
     name: str
     """A library's name, or an interpreter's path."""
     version: str = ""
-    """The symbol version that it lacks, if it is there and too old."""
+    """The missing symbol version, if the library is present but too old."""
 
     def __str__(self) -> str:
         return f"/{self.user} needs {self.name}" + (f" with {self.version}" if self.version else "")
 
 
 def close(base: Base, catalogue: Catalogue, plan: Plan, *, whole: bool) -> list[Finding]:
-    """With `whole`, a library comes with its package. What a program of the user's lacks is an error."""
+    """Add missing libraries and interpreters, and return warnings for those that cannot be supplied.
+
+    With `whole`, each comes with its entire package. An unmet need of a user's program is an error.
+    """
     tree = base.tree
     plugins = [f"{plan.prefix}/{path}"[1:] for path, entry in plan.entries.items() if entry.optional]
-    private = _private_directories(plan)
+    private = _private_library_directories(plan)
     tried: set[str] = set()
-    # Reading every ELF file takes seconds, and the sandbox plans its root at each run.
-    memo = cache_directory() / "closed" / fingerprint(tree.entries)
-    sound = set(tree.entries if os.path.exists(memo) else plugins)
+    # Reading every ELF file takes seconds, and the sandbox plans its root on every run, so cache success.
+    marker = cache_directory() / "closed" / fingerprint(tree.entries)
+    satisfied = set(tree.entries if os.path.exists(marker) else plugins)
     while True:
         loader = PlannedLoader(tree)
-        unchecked = [path for path in tree.entries if path not in sound]
-        gaps = [gap for path in unchecked for gap in _gaps(tree, loader, path, private.get(path, ""))]
-        sound.update(set(unchecked) - {gap.user for gap in gaps})
-        new = {gap.name: gap for gap in gaps if not gap.version and gap.name not in tried}
-        if not gaps and not tried:
+        unchecked = [path for path in tree.entries if path not in satisfied]
+        unmet = [
+            need for path in unchecked for need in _unmet_needs(tree, loader, path, private.get(path, ""))
+        ]
+        satisfied.update(set(unchecked) - {need.user for need in unmet})
+        new = {need.name: need for need in unmet if not need.version and need.name not in tried}
+        if not unmet and not tried:
             with suppress(OSError):
-                memo.parent.mkdir(parents=True, exist_ok=True)
-                memo.touch()
+                marker.parent.mkdir(parents=True, exist_ok=True)
+                marker.touch()
         if not new:
-            return _report(gaps, tree, catalogue)
+            return _report_unmet(unmet, tree, catalogue)
         tried.update(new)
         for name in sorted(new):
             provider = catalogue.provider(name)
             if name.startswith("/"):
                 base.supply(name, whole=whole)
-            # Another toolkit on the system must not cover for a component that the profile lacks.
+            # Do not fill in a component that the profile lacks from another toolkit on the system.
             elif not (provider and provider.cuda):
                 supply_library(base, name, whole=whole)
 
@@ -65,63 +72,63 @@ def close(base: Base, catalogue: Catalogue, plan: Plan, *, whole: bool) -> list[
 def supply_library(base: Base, name: str, *, whole: bool) -> None:
     path = base.system.library(name)
     if path and base.supply(path, whole=whole) and name not in ld_cache.libraries(base.tree):
-        # The system finds it through a setting of its own, which the root does not have.
+        # The system finds it through loader configuration that the root does not have.
         base.tree.link(f"usr/local/lib/{name}", base.tree.resolve(path) or "")
 
 
-def _private_directories(plan: Plan) -> dict[str, str]:
-    """Where else some of the prefix's files find libraries, because whatever starts them says so."""
-    found = {}
+def _private_library_directories(plan: Plan) -> dict[str, str]:
+    """Map prefix files to the extra library directory that their wrapper or parent program gives them."""
+    by_file = {}
     directories = set(map(posixpath.dirname, plan.entries))
     for path, entry in plan.entries.items():
         if entry.wraps and (directory := private_directory(posixpath.basename(path))) in directories:
-            found[plan.entries[entry.wraps].value] = directory  # by file: it may have several names
-    places = {path: found[entry.value] for path, entry in plan.entries.items() if entry.value in found}
+            by_file[plan.entries[entry.wraps].value] = directory  # one file may have several names
+    by_path = {path: by_file[entry.value] for path, entry in plan.entries.items() if entry.value in by_file}
     # A tool loads the libraries in its own directory together, as compute-sanitizer does.
-    places |= {path: posixpath.dirname(path) for path in plan.entries if ".so" in posixpath.basename(path)}
-    return {f"{plan.prefix}/{path}"[1:]: f"{plan.prefix}/{place}" for path, place in places.items()}
+    by_path |= {path: posixpath.dirname(path) for path in plan.entries if ".so" in posixpath.basename(path)}
+    return {f"{plan.prefix}/{path}"[1:]: f"{plan.prefix}/{extra}" for path, extra in by_path.items()}
 
 
-def _gaps(tree: Tree, loader: PlannedLoader, path: str, private: str) -> Iterator[Gap]:
+def _unmet_needs(tree: Tree, loader: PlannedLoader, path: str, library_path: str) -> Iterator[Gap]:
     entry = tree.entries[path]
     is_executable = entry.kind in ("file", "data") and entry.mode == 0o755
     if not (is_executable or (entry.kind == "file" and ".so" in posixpath.basename(path))):
         return
-    facts = read_elf(entry.source)
-    if facts and facts.is_native and facts.needed:
-        process = loader.load_with(f"/{path}", private)
+    elf = read_elf(entry.source)
+    if elf and elf.is_native and elf.needed:
+        process = loader.load_with(f"/{path}", library_path)
         yield from (Gap(path, name) for name in filter(None, [process.missing_interpreter]))
         yield from (Gap(path, need.name) for need in process.missing if not is_driver_library(need.name))
         yield from (Gap(path, need.name, need.lacking_versions[-1]) for need in process.too_old)
-    elif not facts and is_executable and entry.owner.kind != "package":
-        # A package's stray script in Perl or Python is no reason to bring either.
-        needed = _interpreters(entry.content or _start(entry.source))
+    elif not elf and is_executable and entry.owner.kind != "package":
+        # Packages are exempt: a stray script in one should not pull in Perl or Python.
+        needed = _shebang_interpreters(entry.content or _read_head(entry.source))
         yield from (Gap(path, name) for name in needed if tree.resolve(name) is None)
 
 
-def _start(real: str) -> bytes:
+def _read_head(real: str) -> bytes:
     with open(real or os.devnull, "rb") as stream:
         return stream.read(256)
 
 
-def _interpreters(start: bytes) -> list[str]:
-    words = os.fsdecode(start[2:].partition(b"\n")[0]).split() if start.startswith(b"#!") else []
+def _shebang_interpreters(head: bytes) -> list[str]:
+    words = os.fsdecode(head[2:].partition(b"\n")[0]).split() if head.startswith(b"#!") else []
     if words and posixpath.basename(words[0]) == "env":
         commands = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
         return [words[0], *(posixpath.join("/usr/bin", word) for word in commands[:1])]
     return words[:1]
 
 
-def _report(gaps: list[Gap], tree: Tree, catalogue: Catalogue) -> list[Finding]:
-    def hint(some: list[Gap]) -> str:
-        providers = sorted({each.name for gap in some if (each := catalogue.provider(gap.name))})
+def _report_unmet(unmet: list[Gap], tree: Tree, catalogue: Catalogue) -> list[Finding]:
+    def hint(needs: list[Gap]) -> str:
+        providers = sorted({recipe.name for need in needs if (recipe := catalogue.provider(need.name))})
         if providers:
             return f"put a suitable {' and '.join(providers)} in the profile's [components]"
         return "install the package that has it, and name that in [chroot] packages"
 
-    gaps = sorted(set(gaps))
-    if fatal := [gap for gap in gaps if tree.entries[gap.user].owner.kind == "program"]:
-        lines = ["[chroot] programs would not start in the root", *(f"  {gap}" for gap in fatal)]
+    unmet = sorted(set(unmet))
+    if fatal := [need for need in unmet if tree.entries[need.user].owner.kind == "program"]:
+        lines = ["[chroot] programs would not start in the root", *(f"  {need}" for need in fatal)]
         raise ComposerError("\n".join(lines), hint(fatal))
-    message = f"some files will not load in the root: {abridge([str(gap) for gap in gaps])}"
-    return [Finding("unresolved-in-root", "warning", message, hint(gaps))] if gaps else []
+    message = f"some files will not load in the root: {abridge([str(need) for need in unmet])}"
+    return [Finding("unresolved-in-root", "warning", message, hint(unmet))] if unmet else []

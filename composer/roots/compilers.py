@@ -1,4 +1,4 @@
-"""Choose nvcc's host compiler among a system's packages. None is run: it may be another root's."""
+"""Choose nvcc's host compiler from a system's packages. None is run, as it may belong to another root."""
 
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from composer.sources.model import Package
 from composer.spec.root_facts import root_facts
 from composer.spec.versions import Constraint, parse_version
 
-_DEFAULT = "/usr/bin/g++"
+_DEFAULT_COMPILER = "/usr/bin/g++"
 
 
 class Packaged(NamedTuple):
@@ -26,43 +26,46 @@ class Packaged(NamedTuple):
 def choose_compiler(
     resolution: Resolution, system: System, preferred: Sequence[Package] = ()
 ) -> tuple[HostCompiler, Packaged | None]:
-    found = list(_installed(system))
-    named = _named(resolution, system, found)
+    """Return nvcc's host compiler settings, and the compiler to add to the root, if any."""
+    installed = list(_installed_compilers(system))
+    requested = _requested_compiler(resolution, system, installed)
     if "nvcc" not in resolution.choices or not resolution.choices["nvcc"].files:
-        return HostCompiler(named.compiler.path if named else ""), named
+        return HostCompiler(requested.compiler.path if requested else ""), requested
     limits = nvcc_limits(resolution)
     as_option = Constraint(high=limits.rules.reads_ccbin_since).admits(limits.nvcc)
 
-    def merit(each: Packaged) -> tuple[object, ...]:
-        path, family, version = each.compiler
-        return each.package in preferred, path == _DEFAULT, family == "gcc", version, path
+    def rank(entry: Packaged) -> tuple[object, ...]:
+        path, family, version = entry.compiler
+        return entry.package in preferred, path == _DEFAULT_COMPILER, family == "gcc", version, path
 
-    best = named or max((each for each in found if limits.admit(each.compiler)), key=merit, default=None)
+    best = requested or max(
+        (entry for entry in installed if limits.admit(entry.compiler)), key=rank, default=None
+    )
     if best is None:
         unfit = unfit_finding(
-            limits, [each.compiler for each in found], f"the packages of {system.label} have"
+            limits, [entry.compiler for entry in installed], f"the packages of {system.label} have"
         )
         return HostCompiler("", as_option, (unfit,)), None
     findings: tuple[Finding, ...] = ()
     if not limits.admit(best.compiler):
         findings = (unfit_finding(limits, [best.compiler], "the profile's host-compiler is"),)
-    elif not named and best.compiler.path != _DEFAULT:
+    elif not requested and best.compiler.path != _DEFAULT_COMPILER:
         findings = (Finding("host-compiler-chosen", "note", f"nvcc will use {best.compiler}: {limits}"),)
-    path = "" if best.compiler.path == _DEFAULT and not named else best.compiler.path
+    path = "" if best.compiler.path == _DEFAULT_COMPILER and not requested else best.compiler.path
     return HostCompiler(path, as_option, findings), best
 
 
 def add_plain_names(tree: Tree, compiler: Compiler) -> None:
-    """A root with only g++-11 would have no compiler that make or CMake finds."""
+    """Link cc and c++ (and gcc and g++), or make and CMake would find no compiler in a g++-11-only root."""
     directory, name = posixpath.split(compiler.path)
-    for_c = name.replace("clang++", "clang").replace("g++", "gcc")
-    names = {"c++": name, "cc": for_c} | ({"g++": name, "gcc": for_c} if compiler.family == "gcc" else {})
-    for plain, actual in names.items():
-        if end := tree.resolve(f"{directory}/{actual}"):
-            tree.link(f"usr/bin/{plain}", end)
+    c_name = name.replace("clang++", "clang").replace("g++", "gcc")
+    names = {"c++": name, "cc": c_name} | ({"g++": name, "gcc": c_name} if compiler.family == "gcc" else {})
+    for alias, actual in names.items():
+        if target := tree.resolve(f"{directory}/{actual}"):
+            tree.link(f"usr/bin/{alias}", target)
 
 
-def _installed(system: System) -> Iterator[Packaged]:
+def _installed_compilers(system: System) -> Iterator[Packaged]:
     facts = root_facts()
     for name, package in sorted(system.packages.items()):
         for file in system.files(package) if name in facts.compiler_packages else ():
@@ -72,15 +75,20 @@ def _installed(system: System) -> Iterator[Packaged]:
                     yield Packaged(Compiler(f"/{merged(file.path)}", family, version), package)
 
 
-def _named(resolution: Resolution, system: System, found: Sequence[Packaged]) -> Packaged | None:
+def _requested_compiler(
+    resolution: Resolution, system: System, installed: Sequence[Packaged]
+) -> Packaged | None:
+    """Return the profile's `host-compiler`, if it sets one. Raise if no package provides it."""
     profile = resolution.problem.profile
     name = profile.host_compiler
     if not name:
         return None
     real = system.root.resolve(name.removeprefix(system.root.path) if "/" in name else f"usr/bin/{name}")
-    same = [each for each in found if real and system.root.resolve(each.compiler.path) == real]
-    if same:
-        return min(same, key=lambda each: posixpath.basename(each.compiler.path) != posixpath.basename(name))
-    others = ", ".join(posixpath.basename(each.compiler.path) for each in found)
+    matches = [entry for entry in installed if real and system.root.resolve(entry.compiler.path) == real]
+    if matches:
+        return min(
+            matches, key=lambda entry: posixpath.basename(entry.compiler.path) != posixpath.basename(name)
+        )
+    others = ", ".join(posixpath.basename(entry.compiler.path) for entry in installed)
     message = f"{profile.label} names the host compiler {name}, which no package of {system.label} has"
     raise ComposerError(message, f"install it, or name one of: {others}" if others else "install it")

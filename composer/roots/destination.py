@@ -1,4 +1,4 @@
-"""Whether a directory may be replaced by a root or by its prefix, with nothing of anyone's lost."""
+"""Check that a root or its prefix can replace a directory without losing anyone's files."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -25,14 +25,18 @@ def check_root_destination(target: Path) -> None:
         return
     old = record.load(target)
     prefix = old.prefix.strip("/")
-    own = {f"{prefix}/{path}" for path in _paths_of(target / prefix)} if is_prefix(target / prefix) else set()
-    _check_untouched(target, own.union(old.files), ROOT_RECORD)
+    owned = (
+        {f"{prefix}/{path}" for path in _manifest_paths(target / prefix)}
+        if is_prefix(target / prefix)
+        else set()
+    )
+    _check_unmodified(target, owned.union(old.files), ROOT_RECORD)
 
 
 def check_prefix_destination(target: Path) -> None:
     _check_replaceable(target)
     if is_prefix(target):
-        _check_untouched(target, _paths_of(target), MANIFEST)
+        _check_unmodified(target, _manifest_paths(target), MANIFEST)
     else:
         _check_empty(target, "move it away, or choose another [chroot] prefix")
 
@@ -45,17 +49,18 @@ def check_outside_sources(
     *,
     may_join_system: bool = False,
 ) -> None:
+    """Raise if writing `target` would overlap a source or change how one is detected."""
     files = {
         path: Entry("file", entry.source, entry.owner.name or "the root")
         for path, entry in entries.items()
-        # A program's directory is the user's own, and a package's files are all over its system.
+        # Others count only inside the target: they lie in the user's directories or all over a system.
         if entry.source and (entry.owner.kind == "component" or Path(entry.source).is_relative_to(target))
     }
     sources = resolution.problem.inventory.sources
     check_apart(replace(plan, prefix=target, entries=files), sources, may_join_system=may_join_system)
-    told = {spec.path for spec in resolution.problem.profile.sources or () if spec.kind}
+    explicit = {spec.path for spec in resolution.problem.profile.sources or () if spec.kind}
     for source in sources:
-        if source.kind == "archives" and source.path not in told and _would_hide(target, source.path):
+        if source.kind == "archives" and source.path not in explicit and _hides_archives(target, source.path):
             message = (
                 f"with {target} in it, the source {source.name} would be read as a tree, not as package files"
             )
@@ -64,8 +69,11 @@ def check_outside_sources(
             )
 
 
-def _would_hide(target: Path, downloads: Path) -> bool:
-    """A root looks like an unpacked toolkit, and package files count only while they are in the majority."""
+def _hides_archives(target: Path, downloads: Path) -> bool:
+    """Return True if a root at `target` would stop `downloads` being detected as a directory of archives.
+
+    A root looks like an unpacked toolkit, and archives count only while they are the majority.
+    """
     if target.parent != downloads.resolve() or target.name.startswith("."):
         return False
     items = [item for item in downloads.iterdir() if item.name != target.name]
@@ -74,12 +82,12 @@ def _would_hide(target: Path, downloads: Path) -> bool:
 
 
 def _check_replaceable(target: Path) -> None:
-    """It is written beside its place, and then renamed."""
-    with suppress(FileNotFoundError):  # the working directory is gone already
+    """Raise unless a directory can be written beside `target` and then renamed over it."""
+    with suppress(FileNotFoundError):  # the working directory has been deleted
         if Path.cwd().is_relative_to(target):
             message = f"{target} would be replaced, and the working directory with it"
             raise ComposerError(message, "run this from outside that directory")
-    parent = next(each for each in target.parents if os.path.lexists(each))
+    parent = next(path for path in target.parents if os.path.lexists(path))
     if not os.path.isdir(parent):
         raise ComposerError(f"cannot make {target}: {parent} is not a directory", "choose another directory")
     if not os.access(parent, os.W_OK | os.X_OK):
@@ -87,7 +95,7 @@ def _check_replaceable(target: Path) -> None:
         raise ComposerError(message, "choose a directory inside one that you can write to")
 
 
-def _paths_of(prefix: Path) -> set[str]:
+def _manifest_paths(prefix: Path) -> set[str]:
     return {*manifest.load(prefix).entries, MANIFEST}
 
 
@@ -98,27 +106,32 @@ def _check_empty(target: Path, hint: str) -> None:
         raise ComposerError(f"{target} is not empty ({abridge(names)}), and composer did not make it", hint)
 
 
-def _check_untouched(target: Path, own: set[str], last: str) -> None:
-    """`last` was written after all the others, so a file that is newer has been changed."""
-    finished = os.lstat(target / last).st_mtime_ns
-    others = [path for path, item in _walk(str(target), "") if path not in own or _is_newer(item, finished)]
-    if others:
-        message = f"making {target} again would lose what someone put there: {abridge(sorted(others), 10)}"
+def _check_unmodified(target: Path, expected: set[str], marker: str) -> None:
+    """Raise if a file is not in `expected`, or is newer than `marker`, which was written last."""
+    finished = os.lstat(target / marker).st_mtime_ns
+    changed = [
+        path
+        for path, item in _walk_files(str(target), "")
+        if path not in expected or _newer_than(item, finished)
+    ]
+    if changed:
+        message = f"making {target} again would lose what someone put there: {abridge(sorted(changed), 10)}"
         raise ComposerError(message, "move those files away or delete them, and run this again")
 
 
-def _is_newer(item: os.DirEntry[str], finished: int) -> bool:
+def _newer_than(item: os.DirEntry[str], finished: int) -> bool:
     status = item.stat(follow_symlinks=False)
     if item.is_file(follow_symlinks=False) and status.st_mtime_ns > finished:
         return True
-    # mv, tar and package managers put a file there with its old time. chown and cp -a leave the directory's.
+    # mv, tar and package managers keep a file's mtime, so use ctime. chown and cp -a change that too,
+    # but leave the directory's mtime alone.
     return status.st_ctime_ns > finished and os.stat(os.path.dirname(item.path)).st_mtime_ns > finished
 
 
-def _walk(directory: str, relative: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """A mount point counts as a file: what is under it is not the root's."""
+def _walk_files(directory: str, relative: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield every file with its relative path. A mount point counts as a file and is not entered."""
     for item in list(os.scandir(directory)):
         if item.is_dir(follow_symlinks=False) and not os.path.ismount(item.path):
-            yield from _walk(item.path, f"{relative}{item.name}/")
+            yield from _walk_files(item.path, f"{relative}{item.name}/")
         else:
             yield relative + item.name, item

@@ -1,4 +1,4 @@
-"""Tell the driver's files, which no root may hold: they must be of the running kernel module's version."""
+"""Recognise driver files. No root may contain them: they must match the running kernel module's version."""
 
 import posixpath
 

@@ -27,31 +27,36 @@ from composer.write.swap import exclusive
 
 
 class Addition(NamedTuple):
+    """The result of adding a prefix to an existing root."""
+
     directory: Path
-    """Where the prefix is, from outside."""
+    """The prefix's path on the host."""
     prefix: Plan
     entries: Mapping[str, RootEntry]
     findings: tuple[Finding, ...]
 
 
 def add_prefix(profile: Profile, directory: Path, mode: str) -> Addition:
+    """Write the profile's prefix into `directory`, another tool's root or a staging directory."""
     if directory.exists() and not directory.is_dir():
         raise InvalidInput(f"{directory} is a file, not a directory", "give a root or a staging directory")
     if is_root(directory):
         raise ComposerError(f"{directory} is a root that composer made", "make it again with -o")
     system = System.at(directory) if directory.exists() else None
-    target = _place(directory, profile.chroot.prefix)
+    target = _prefix_host_path(directory, profile.chroot.prefix)
     if system:
-        _refuse_if_owned(system, target, profile.chroot.prefix)
+        _check_not_package_owned(system, target, profile.chroot.prefix)
     check_prefix_destination(target)
     if mode == "symlink" and system and profile.sources is None:
         profile = replace(profile, sources=(SourceSpec(directory, str(directory)),))
     resolution = resolve_for_root(profile, [])
-    # A staging directory has no libraries or compilers of its own, so this machine's stand for the target's.
-    whole = system if system and system.library("libc.so.6") else None
-    compiler = choose_compiler(resolution, whole)[0] if whole else None
-    plan = plan_prefix(resolution, mode, SystemLibraries(whole, or_host=True) if whole else None, compiler)
-    links = _links(plan, resolution, directory, system) if mode == "symlink" else {}
+    # A staging directory has no libraries or compilers, so assume that the target's match this machine's.
+    complete = system if system and system.library("libc.so.6") else None
+    compiler = choose_compiler(resolution, complete)[0] if complete else None
+    plan = plan_prefix(
+        resolution, mode, SystemLibraries(complete, or_host=True) if complete else None, compiler
+    )
+    links = _symlink_targets(plan, resolution, directory, system) if mode == "symlink" else {}
     prefix, entries = place_prefix(plan, resolution, links)
     tree = Tree()
     for path, entry in entries.items():
@@ -60,26 +65,28 @@ def add_prefix(profile: Profile, directory: Path, mode: str) -> Addition:
     _make_parents(target)
     with exclusive(target):
         write_tree(tree.entries, target, f"writing {target}", MANIFEST, check=check_prefix_destination)
-    return Addition(target, prefix, entries, (*plan.findings, *(_lacking(plan, whole) if whole else ())))
+    return Addition(
+        target, prefix, entries, (*plan.findings, *(_library_findings(plan, complete) if complete else ()))
+    )
 
 
-def _place(directory: Path, prefix: str) -> Path:
-    """A link on the way, such as /opt to /var/opt, means what it means inside."""
+def _prefix_host_path(directory: Path, prefix: str) -> Path:
+    """Return the prefix's host path, resolving links such as /opt -> /var/opt inside `directory`."""
     root, parts = Root(directory, confined=True), prefix.strip("/").split("/")
-    place = root.path
+    location = root.path
     for count, part in enumerate(parts, start=1):
         inside = "/".join(parts[:count])
-        place = root.resolve(inside) or os.path.join(place, part)
-        if os.path.islink(place) or (os.path.exists(place) and not os.path.isdir(place)):
+        location = root.resolve(inside) or os.path.join(location, part)
+        if os.path.islink(location) or (os.path.exists(location) and not os.path.isdir(location)):
             message = f"/{inside} in {directory} is not a directory, and leads to none inside"
             raise ComposerError(message, "move it away, or choose another [chroot] prefix")
-    return Path(place)
+    return Path(location)
 
 
-def _refuse_if_owned(system: System, target: Path, prefix: str) -> None:
+def _check_not_package_owned(system: System, target: Path, prefix: str) -> None:
     for package in system.packages.values():
         for path in system.paths(package):
-            # By the list alone too: a reinstall would bring back what has been deleted.
+            # A listed path counts even if it has been deleted: a reinstall would bring it back.
             if f"/{path}/".startswith(f"{prefix}/") or (
                 target.name in path and f"{system.root.locate(path)}/".startswith(f"{target}/")
             ):
@@ -87,9 +94,11 @@ def _refuse_if_owned(system: System, target: Path, prefix: str) -> None:
                 raise ComposerError(message, 'set another place, such as [chroot] prefix = "/opt/composed"')
 
 
-def _links(plan: Plan, resolution: Resolution, directory: Path, system: System | None) -> dict[str, str]:
-    """Where each file is for a process inside."""
-    sources = [each.path for each in resolution.problem.inventory.sources if each.kind in DATABASES]
+def _symlink_targets(
+    plan: Plan, resolution: Resolution, directory: Path, system: System | None
+) -> dict[str, str]:
+    """Return each file's symlink target, as seen from inside the root."""
+    systems = [source.path for source in resolution.problem.inventory.sources if source.kind in DATABASES]
     links = {}
     for path, entry in plan.entries.items():
         if entry.kind != "file":
@@ -97,7 +106,8 @@ def _links(plan: Plan, resolution: Resolution, directory: Path, system: System |
         choice = resolution.choices.get(entry.component)
         source = choice.candidate.source.path if choice else None
         tops = [
-            Path(os.path.realpath(top)) for top in (directory, *(each for each in sources if each == source))
+            Path(os.path.realpath(top))
+            for top in (directory, *(system_path for system_path in systems if system_path == source))
         ]
         top = next((top for top in tops if Path(entry.value).is_relative_to(top)), None)
         inside = f"/{Path(entry.value).relative_to(top)}" if top else ""
@@ -110,9 +120,9 @@ def _links(plan: Plan, resolution: Resolution, directory: Path, system: System |
     return links
 
 
-def _lacking(plan: Plan, system: System) -> list[Finding]:
+def _library_findings(plan: Plan, system: System) -> list[Finding]:
     files = [entry.value for entry in plan.entries.values() if entry.is_sourced and not entry.optional]
-    needed = {name for file in files if (facts := read_elf(file)) for name in facts.needed}
+    needed = {name for file in files if (elf := read_elf(file)) for name in elf.needed}
     needed -= {os.path.basename(path) for path in plan.entries}
     names = sorted(name for name in needed if not is_driver_library(name) and not system.library(name))
     message = f"the prefix needs libraries that {system.label} lacks: {abridge(names, 6)}"
@@ -122,7 +132,7 @@ def _lacking(plan: Plan, system: System) -> list[Finding]:
 
 
 def _make_parents(path: Path) -> None:
-    """Not as the umask says: they may end up in a package."""
+    """Create missing parents with mode 755, whatever the umask: they may end up in a package."""
     for parent in reversed(path.parents):
         if not parent.exists():
             parent.mkdir(exist_ok=True)

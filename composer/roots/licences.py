@@ -1,4 +1,4 @@
-"""The licence files of the packages behind a resolution, so that they can travel with their components."""
+"""Find the licence files of resolved packages, so that they can be shipped with their components."""
 
 import hashlib
 import json
@@ -20,55 +20,55 @@ from composer.sources.archives.streams import DAMAGE, DAMAGE_TOO, size_limit, sm
 from composer.sources.model import Package
 
 DIRECTORY = "share/licenses"
-_NAME = re.compile(
+_LICENCE_NAME = re.compile(
     r"(?:.*[-_. ])?(?:licen[cs]es?|copying|copyright|notices?|eula)(?:[-_. ].*)?|.*thirdpartynotices.*", re.I
 )
-_CODE = re.compile(r".*\.(?:h|hpp|cuh|c|cpp|cu|py|pyc|cmake|a|so(?:\.[0-9.]+)?)")
+_CODE_NAME = re.compile(r".*\.(?:h|hpp|cuh|c|cpp|cu|py|pyc|cmake|a|so(?:\.[0-9.]+)?)")
 _IN_LICENCE_DIRECTORY = re.compile(r"(?:share|\.dist-info)/licenses/")
 
 
 def licence_files(resolution: Resolution) -> dict[str, str]:
-    """Real paths, by their places under the prefix: share/licenses/COMPONENT/FILE."""
+    """Map each licence's path in the prefix (share/licenses/COMPONENT/FILE) to its real path."""
     return {
         f"{DIRECTORY}/{name}/{file}": real
         for name, choice in sorted(resolution.choices.items())
-        for file, real in _of_packages(choice.packages, choice).items()
+        for file, real in _distinct_licences(choice.packages, choice).items()
     }
 
 
 def brought_licence_files(resolution: Resolution, plan: Plan) -> dict[str, str]:
-    """Of the libraries that came along with a component: share/licenses/COMPONENT/PACKAGE/FILE."""
-    own = {file.real for choice in resolution.choices.values() for file in choice.files}
-    brought = {
+    """Map each bundled library's licence (share/licenses/COMPONENT/PACKAGE/FILE) to its real path."""
+    component_files = {file.real for choice in resolution.choices.values() for file in choice.files}
+    bundled = {
         (entry.component, entry.value)
         for entry in plan.entries.values()
-        if entry.is_sourced and entry.component in resolution.choices and entry.value not in own
+        if entry.is_sourced and entry.component in resolution.choices and entry.value not in component_files
     }
     return {
         f"{DIRECTORY}/{name}/{package.name}/{file}": real
-        for name, library in sorted(brought)
+        for name, library in sorted(bundled)
         if (package := lender(resolution, name, library))
-        for file, real in _of_packages([package], resolution.choices[name]).items()
+        for file, real in _distinct_licences([package], resolution.choices[name]).items()
     }
 
 
 def lender(resolution: Resolution, component: str, real: str) -> Package | None:
-    """The package of a library that was brought along because the host's is too old, such as libstdc++."""
+    """Return the package that owns a library bundled because the host's is too old, such as libstdc++."""
     name = os.path.basename(real)
     sources = (resolution.choices[component].candidate.source, *resolution.problem.inventory.sources)
-    for package in (each for source in sources if ".so" in name for each in source.contents.packages):
+    for package in (package for source in sources if ".so" in name for package in source.contents.packages):
         if package.format != "tree" and real.startswith(package.root.path):
-            with suppress(OSError, ValueError):  # a damaged list, of a package that nothing has asked for
-                named = (file.path for file in package.files if os.path.basename(file.path) == name)
-                if any(package.root.resolve(path) == real for path in named):
+            with suppress(OSError, ValueError):  # ignore an unrequested package's damaged file list
+                same_name = (file.path for file in package.files if os.path.basename(file.path) == name)
+                if any(package.root.resolve(path) == real for path in same_name):
                     return package
     return None
 
 
 def conda_record(package: Package) -> dict[str, Any]:
-    """What conda-meta or the package file's index says of a conda package. Empty where it cannot be read."""
+    """Return a conda package's record from conda-meta or its archive's index, or {} if it is unreadable."""
     if isinstance(package.root, ArchiveRoot):
-        texts = [_conda_info(package.root.archive.path).get("info/index.json", b"")]
+        texts = [_read_conda_info(package.root.archive.path).get("info/index.json", b"")]
     else:
         records = Path(package.root.path, "conda-meta").glob(f"{package.name}-{package.version}-*.json")
         texts = [path.read_bytes() for path in sorted(records) if os.access(path, os.R_OK)]
@@ -79,12 +79,12 @@ def conda_record(package: Package) -> dict[str, Any]:
     return {}
 
 
-def _of_packages(packages: Iterable[Package], choice: Choice) -> dict[str, str]:
-    """A component's packages mostly carry one text, which is kept once."""
+def _distinct_licences(packages: Iterable[Package], choice: Choice) -> dict[str, str]:
+    """Map file names to real paths for the licences of `packages`, keeping identical texts only once."""
     files: dict[str, str] = {}
     seen = set()
     for package in sorted(packages, key=str):
-        for name, real in _of_package(package, choice):
+        for name, real in _licence_candidates(package, choice):
             if not (real and os.path.isfile(real) and os.access(real, os.R_OK)):
                 continue
             if (digest := file_digest(real)) not in seen:
@@ -93,30 +93,35 @@ def _of_packages(packages: Iterable[Package], choice: Choice) -> dict[str, str]:
     return dict(sorted(files.items()))
 
 
-def _of_package(package: Package, choice: Choice) -> Iterator[tuple[str, str | None]]:
+def _licence_candidates(package: Package, choice: Choice) -> Iterator[tuple[str, str | None]]:
     if package.format == "conda":
-        yield from (found := _from_conda_cache(package))
+        yield from (found := _conda_licences(package))
         if found:
-            return  # a LICENSE at the top of an environment is whichever package's came last
+            return  # a LICENSE at the top of an environment belongs to the package installed last
     if package.format == "deb":
-        # Not in the list where the whole directory is a link to that of another package.
+        # The file list omits it when the doc directory is a link to another package's.
         yield "copyright", package.root.resolve(f"usr/share/doc/{package.name}/copyright")
-    # A tree's list has only what may go into a prefix, and may cover a whole system.
+    # A tree lists only files that can go into a prefix, and its list may cover a whole system.
     listed = [] if package.format == "tree" else sorted(filter(_is_licence, (f.path for f in package.files)))
     if not listed and package.format in ("tree", "redist"):
-        listed = _above(package, [file.listed.path for file in choice.files if file.package is package])
+        listed = _nearest_licences(
+            package, [file.listed.path for file in choice.files if file.package is package]
+        )
     yield from ((posixpath.basename(path), package.root.resolve(path)) for path in listed)
 
 
 def _is_licence(path: str) -> bool:
     name = posixpath.basename(path)
-    return bool(_IN_LICENCE_DIRECTORY.search(path) or (_NAME.fullmatch(name) and not _CODE.fullmatch(name)))
+    return bool(
+        _IN_LICENCE_DIRECTORY.search(path)
+        or (_LICENCE_NAME.fullmatch(name) and not _CODE_NAME.fullmatch(name))
+    )
 
 
-def _above(package: Package, paths: list[str]) -> list[str]:
-    """Those in the nearest directory that has any, of the directories that hold all of `paths`."""
+def _nearest_licences(package: Package, paths: list[str]) -> list[str]:
+    """Return the licence files in the nearest common ancestor of `paths` that has any."""
     directory = posixpath.commonpath([posixpath.dirname(path) for path in paths] or [""])
-    # Everybody installs into these two, so a licence there may be anybody's.
+    # These two are shared, so a licence there could belong to any software.
     while directory not in ("usr", "usr/local"):
         real = package.root.resolve(directory or ".")
         names = sorted(os.listdir(real)) if real and os.path.isdir(real) and os.access(real, os.R_OK) else []
@@ -127,23 +132,23 @@ def _above(package: Package, paths: list[str]) -> list[str]:
     return []
 
 
-def _from_conda_cache(package: Package) -> list[tuple[str, str]]:
-    """conda installs no licence: it leaves them in the package's info/ directory."""
+def _conda_licences(package: Package) -> list[tuple[str, str]]:
+    """Return (name, real path) for each licence in the package's info/, which conda does not install."""
     if isinstance(package.root, ArchiveRoot):
-        info = _conda_info(package.root.archive.path)
+        info = _read_conda_info(package.root.archive.path)
         paths = sorted(path for path in info if path != "info/index.json")
-        return [(posixpath.basename(path), _kept(info[path])) for path in paths]
+        return [(posixpath.basename(path), _cache_licence(info[path])) for path in paths]
     extracted = conda_record(package).get("extracted_package_dir")
     if not isinstance(extracted, str) or not os.path.isabs(extracted):
         return []
-    # The cache may be in another user's home. Unlike Path's methods, these pass over what cannot be read.
+    # The cache may be in another user's home. Unlike Path's methods, os's skip what cannot be read.
     walk = os.walk(os.path.join(extracted, "info/licenses"))
     files = sorted(Path(directory, name) for directory, _, names in walk for name in names)
     return [(path.name, os.path.realpath(path)) for path in files if not os.path.islink(path)]
 
 
-def _conda_info(archive: Path) -> dict[str, bytes]:
-    def wanted(stream: IO[bytes], limit: int) -> dict[str, bytes]:
+def _read_conda_info(archive: Path) -> dict[str, bytes]:
+    def read_members(stream: IO[bytes], limit: int) -> dict[str, bytes]:
         return {
             path: os.fsencode(small(item))
             for item in tar_items(stream, limit)
@@ -153,15 +158,15 @@ def _conda_info(archive: Path) -> dict[str, bytes]:
 
     with suppress(*DAMAGE, *DAMAGE_TOO), open(archive, "rb") as file:
         if archive.suffix != ".conda":
-            return wanted(file, size_limit(file))
+            return read_members(file, size_limit(file))
         with zipfile.ZipFile(file) as outer:
             for name in (name for name in outer.namelist() if name.startswith("info-")):
-                return wanted(outer.open(name), size_limit(file))
+                return read_members(outer.open(name), size_limit(file))
     return {}
 
 
-def _kept(content: bytes) -> str:
-    """A file with this content: the store has only what a package installs."""
+def _cache_licence(content: bytes) -> str:
+    """Save `content` in the cache and return its path. The store has only the files a package installs."""
     path = cache_directory() / "licences" / hashlib.sha256(content).hexdigest()
     if not path.is_file() or path.read_bytes() != content:
         path.parent.mkdir(parents=True, exist_ok=True)

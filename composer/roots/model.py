@@ -1,8 +1,4 @@
-"""A root: every entry of a self-contained file system, as a value.
-
-with composer.roots.planner.plan_root(profile) as root:
-    for path, entry in root.entries.items(): ...
-"""
+"""The plan of a root: every entry of a self-contained file system, as a value."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,7 +11,7 @@ from composer.resolve.resolution import Resolution
 
 class Owner(NamedTuple):
     kind: Literal["component", "package", "program", "skeleton"]
-    """`package` is a distribution's, `program` one of `[chroot] programs`, and `skeleton` composer's own."""
+    """`package`: a distribution package. `program`: one of `[chroot] programs`. `skeleton`: composer."""
     name: str = ""
 
 
@@ -25,22 +21,22 @@ SKELETON = Owner("skeleton")
 class RootEntry(NamedTuple):
     kind: Literal["directory", "file", "link", "data"]
     mode: int
-    """0o644 or 0o755, with 0o777 for a link and 0o1777 for /tmp: never the source's own, nor set-user-ID."""
+    """0o644 or 0o755; 0o777 for a link, 0o1777 for /tmp. Never the source's mode, never set-user-ID."""
     owner: Owner = SKELETON
-    """Directories are all the skeleton's."""
+    """The owner, which is SKELETON for every directory."""
     source: str = ""
-    """For a file, the host's real path. It is no part of what the root is."""
+    """A file's real path on the host. It does not affect the root's identity."""
     target: str = ""
-    """For a link. It is relative, and ends inside the root."""
+    """A link's target, which is relative and resolves inside the root."""
     content: bytes = b""
-    """For data, which is a generated file."""
+    """The content of a generated file (kind `data`)."""
     size: int = 0
-    """Of a file or of data."""
+    """The size in bytes, for kinds `file` and `data`."""
 
 
 @dataclass(frozen=True)
 class BasePackage:
-    """A distribution's package that has files in the root."""
+    """A distribution package that has files in the root."""
 
     name: str
     version: str
@@ -48,7 +44,7 @@ class BasePackage:
     """`deb`, `rpm` or `pacman`."""
     architecture: str = ""
     licence: str = ""
-    """As the database has it. dpkg's has none: there it is in /usr/share/doc/NAME/copyright."""
+    """The licence in the package database. dpkg records none: see /usr/share/doc/NAME/copyright."""
 
 
 @dataclass(frozen=True)
@@ -56,16 +52,16 @@ class RootPlan:
     base: str
     """`build` or `minimal`."""
     entries: Mapping[str, RootEntry]
-    """By path, with no leading slash, sorted. Every parent is there, as a directory, before what it holds."""
+    """The entries, sorted by path (no leading slash). Every parent directory precedes its contents."""
     prefix: Plan
-    """As the root's own manifest has it, with no path or time of the host: take files from `entries`."""
+    """The prefix as its manifest records it, without host paths or times. Read files through `entries`."""
     environment: Mapping[str, str]
-    """All that a process inside needs, with the prefix active: PATH is whole."""
+    """The complete environment, including PATH, for a process in the root with the prefix activated."""
     packages: tuple[BasePackage, ...]
     distribution: Mapping[str, str]
-    """The os-release of the system that `packages` are from: ID, VERSION_ID and so on."""
+    """The os-release fields of the system that `packages` come from: ID, VERSION_ID and so on."""
     resolution: Resolution = field(compare=False, repr=False)
-    """What the prefix was planned from. It names the host's paths."""
+    """The resolution that the prefix was planned from. It contains host paths."""
     findings: tuple[Finding, ...] = field(default=(), compare=False)
 
     @property
@@ -81,7 +77,7 @@ class RootPlan:
 
 
 def sizes_by_owner(entries: Mapping[str, RootEntry]) -> dict[Owner, int]:
-    """Largest first."""
+    """Return the total size of each owner's entries, largest first."""
     totals: dict[Owner, int] = {}
     for entry in entries.values():
         totals[entry.owner] = totals.get(entry.owner, 0) + entry.size

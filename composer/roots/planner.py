@@ -1,4 +1,4 @@
-"""From a profile to a root."""
+"""Plan a root from a profile."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -33,33 +33,33 @@ from composer.store.access import Unpacker
 
 @contextmanager
 def plan_root(profile: Profile, unpacker: Unpacker = access.borrow) -> Iterator[RootPlan]:
-    """It writes only to the cache. The files that the plan names can be read until the block ends."""
+    """Yield the plan of a root, writing only to the cache. Its files are readable until the block ends."""
     programs = checked_programs(profile)
-    yield _plan(resolve_for_root(profile, programs, unpacker), programs)
+    yield _plan_from_resolution(resolve_for_root(profile, programs, unpacker), programs)
 
 
 def resolve_for_root(
     profile: Profile, programs: list[Path], unpacker: Unpacker = access.borrow
 ) -> Resolution:
     is_minimal = profile.chroot.base == "minimal"
-    return resolve_profile(_runtime_only(profile, programs) if is_minimal else profile, unpacker)
+    return resolve_profile(_runtime_profile(profile, programs) if is_minimal else profile, unpacker)
 
 
-def _plan(resolution: Resolution, programs: list[Path]) -> RootPlan:
+def _plan_from_resolution(resolution: Resolution, programs: list[Path]) -> RootPlan:
     spec, inventory = resolution.problem.profile.chroot, resolution.problem.inventory
-    is_whole = spec.base == "build"
+    whole_packages = spec.base == "build"
     system, tree = System.among(inventory.sources), Tree()
     base = Base(system, tree)
-    compiler = _add_packages(base, resolution)
+    compiler = _add_base_packages(base, resolution)
     add_skeleton(base, spec.prefix)
     plan = plan_prefix(resolution, "copy", SystemLibraries(system), compiler)
     prefix, entries = place_prefix(plan, resolution, {})
-    _add_prefix(tree, spec.prefix[1:], entries)
+    _add_prefix_entries(tree, spec.prefix[1:], entries)
     add_programs(tree, programs, inventory.catalogue, spec.prefix)
-    _add_c_library(base, whole=is_whole)
-    findings = close(base, inventory.catalogue, plan, whole=is_whole)
-    _check_alone(tree, spec.prefix[1:], entries)  # the closure has brought more
-    environment = _environment(plan)
+    _add_c_library(base, whole=whole_packages)
+    findings = close(base, inventory.catalogue, plan, whole=whole_packages)
+    _check_prefix_exclusive(tree, spec.prefix[1:], entries)  # again, now that dependencies are added
+    environment = _root_environment(plan)
     seal(tree, spec.prefix, environment)
     return RootPlan(
         base=spec.base,
@@ -73,7 +73,7 @@ def _plan(resolution: Resolution, programs: list[Path]) -> RootPlan:
     )
 
 
-def _add_packages(base: Base, resolution: Resolution) -> HostCompiler:
+def _add_base_packages(base: Base, resolution: Resolution) -> HostCompiler:
     profile, system, facts = resolution.problem.profile, base.system, root_facts()
     named = named_packages(system, profile.chroot.packages, profile.label)
     if profile.chroot.base == "minimal":
@@ -83,7 +83,7 @@ def _add_packages(base: Base, resolution: Resolution) -> HostCompiler:
     names = (*facts.tools, *(facts.build_tools if packaged else ()))
     tools = [package for name in names for package in system.providers(name)[:1]]
     base.add_packages([*named, *tools, *([packaged.package] if packaged else [])])
-    # Without it nvcc exits with 127 and says nothing.
+    # Without /bin/sh, nvcc silently exits with status 127.
     if not base.supply("/bin/sh", whole=True):
         if not (shell := next(filter(None, map(base.tree.resolve, ("bin/sh", "bin/bash"))), None)):
             raise ComposerError(f"{system.label} has no shell for the root", system.install_hint(["bash"]))
@@ -94,7 +94,7 @@ def _add_packages(base: Base, resolution: Resolution) -> HostCompiler:
 
 
 def _add_c_library(base: Base, *, whole: bool) -> None:
-    """Even a root of nothing but libraries is there to run a program, which comes later."""
+    """Add libc and the loader: even a root of only libraries exists to run a program that is added later."""
     for name in sorted(set(root_facts().libraries) - set(ld_cache.libraries(base.tree))):
         supply_library(base, name, whole=whole)
     interpreter = INTERPRETERS.get(machine.host().elf)
@@ -102,27 +102,27 @@ def _add_c_library(base: Base, *, whole: bool) -> None:
         base.supply(interpreter, whole=whole)
 
 
-def _add_prefix(tree: Tree, prefix: str, entries: Mapping[str, RootEntry]) -> None:
-    _check_alone(tree, prefix, {})
+def _add_prefix_entries(tree: Tree, prefix: str, entries: Mapping[str, RootEntry]) -> None:
+    _check_prefix_exclusive(tree, prefix, {})
     for path, entry in entries.items():
         tree.add(f"{prefix}/{path}", entry)
 
 
-def _check_alone(tree: Tree, prefix: str, own: Mapping[str, RootEntry]) -> None:
+def _check_prefix_exclusive(tree: Tree, prefix: str, prefix_entries: Mapping[str, RootEntry]) -> None:
     for path, entry in tree.entries.items():
         is_within = f"{path}/".startswith(f"{prefix}/") and entry.kind != "directory"
-        if is_within and path.removeprefix(f"{prefix}/") not in own:
+        if is_within and path.removeprefix(f"{prefix}/") not in prefix_entries:
             message = f"/{path}, of {entry.owner.name or 'the root itself'}, is where the prefix would be"
             raise ComposerError(message, "choose another [chroot] prefix, or leave that package out")
 
 
-def _environment(plan: Plan) -> dict[str, str]:
+def _root_environment(plan: Plan) -> dict[str, str]:
     variables = activated({"PATH": root_facts().path}, plan.environment)
     return {name: value for name, value in sorted(variables.items()) if not name.startswith("_COMPOSER_")}
 
 
-def _runtime_only(profile: Profile, programs: list[Path]) -> Profile:
-    """The profile less its compilers and headers, and with the components that its programs load."""
+def _runtime_profile(profile: Profile, programs: list[Path]) -> Profile:
+    """Return the profile without compilers and headers, plus the components that its programs load."""
     catalogue = load_catalogue(profile.recipe_directories)
     needed = [catalogue.provider(need.name) for path in programs for need in own_needs(path, catalogue)]
     requests = {recipe.name: Request(recipe.name) for recipe in needed if recipe}

@@ -1,4 +1,4 @@
-"""A prefix as it lies inside a root."""
+"""Plan the prefix inside a root."""
 
 import posixpath
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ from composer.write import manifest
 def plan_prefix(
     resolution: Resolution, mode: str, libraries: SystemLibraries | None, compiler: HostCompiler | None
 ) -> Plan:
-    """With the components' licences, and with no driver. Its entries still name the host's files."""
+    """Plan the prefix, with licence files and without the driver. Entries still refer to host files."""
     prefix = Path(resolution.problem.profile.chroot.prefix)
     digests = file_digests(resolution, remember=True)
     draft = make_draft(resolution, prefix, mode, digests, libraries=libraries, compiler=compiler)
@@ -33,21 +33,21 @@ def plan_prefix(
         path: Entry("copy", real, path.split("/")[2], digest=file_digest(real)).stamped()
         for path, real in (licence_files(resolution) | brought_licence_files(resolution, plan)).items()
     }
-    # A package must not ship a .gitignore, and a root is not in a checkout.
+    # A package must not ship a .gitignore, and a root is never in a checkout.
     entries |= {path: entry for path, entry in plan.entries.items() if path != ".gitignore"}
-    banned = [path for path in entries if drivers.is_driver_file(path)]
+    driver_files = [path for path in entries if drivers.is_driver_file(path)]
     return replace(
         plan,
-        entries={path: entry for path, entry in sorted(entries.items()) if path not in banned},
-        findings=(*plan.findings, *drivers.left_out(banned)),
+        entries={path: entry for path, entry in sorted(entries.items()) if path not in driver_files},
+        findings=(*plan.findings, *drivers.left_out(driver_files)),
     )
 
 
 def place_prefix(
     plan: Plan, resolution: Resolution, links: Mapping[str, str]
 ) -> tuple[Plan, dict[str, RootEntry]]:
-    """The manifest's plan, and the entries below the prefix. `links` has the files that are not copied."""
-    record = _without_host(plan, resolution, links)
+    """Return the manifest's plan and the prefix's root entries. Paths in `links` are linked, not copied."""
+    portable_plan = _strip_host_details(plan, resolution, links)
     entries = dict.fromkeys(ALWAYS_THERE, model.directory())
     for path, entry in plan.entries.items():
         owner = Owner("component", entry.component) if entry.component in resolution.choices else SKELETON
@@ -57,19 +57,19 @@ def place_prefix(
             entries[path] = copy_of(entry.value, owner, executable=entry.executable)
         else:
             entries[path] = model.data(entry.content, owner, executable=entry.executable)
-    entries[MANIFEST] = model.data(manifest.dump(record).encode())
-    return record, entries
+    entries[MANIFEST] = model.data(manifest.dump(portable_plan).encode())
+    return portable_plan, entries
 
 
-def _without_host(plan: Plan, resolution: Resolution, links: Mapping[str, str]) -> Plan:
-    """Nothing in it may tell where or when the root was made, or what else that machine had."""
+def _strip_host_details(plan: Plan, resolution: Resolution, links: Mapping[str, str]) -> Plan:
+    """Return the plan without any trace of where or when it was made, or what else that machine had."""
     profile = resolution.problem.profile
-    # A tree's only name is its directory's.
+    # A tree is named after its directory on the host.
     trees = {
-        str(each)
+        str(package)
         for choice in resolution.choices.values()
-        for each in choice.packages
-        if each.format == "tree"
+        for package in choice.packages
+        if package.format == "tree"
     }
 
     def entry_inside(path: str, entry: Entry) -> Entry:
@@ -81,7 +81,7 @@ def _without_host(plan: Plan, resolution: Resolution, links: Mapping[str, str]) 
     def component_inside(component: Component) -> Component:
         choice = resolution.choices[component.name]
         versions = dict(
-            sorted((each.name, each.version) for each in choice.packages if each.format != "tree")
+            sorted((package.name, package.version) for package in choice.packages if package.format != "tree")
         )
         source = source_label(choice.candidate.source, profile)
         return replace(
@@ -92,7 +92,9 @@ def _without_host(plan: Plan, resolution: Resolution, links: Mapping[str, str]) 
         plan,
         profile=profile.path.name,
         components=tuple(map(component_inside, plan.components)),
-        explanations={name: each._replace(rivals=[]) for name, each in plan.explanations.items()},
+        explanations={
+            name: explanation._replace(rivals=[]) for name, explanation in plan.explanations.items()
+        },
         entries={path: entry_inside(path, entry) for path, entry in plan.entries.items()},
         findings=(),
     )

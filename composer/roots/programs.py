@@ -1,4 +1,4 @@
-"""The user's own programs, for /usr/local/bin."""
+"""The user's own programs, which go in the root's /usr/local/bin."""
 
 import os
 from collections.abc import Iterator
@@ -16,13 +16,14 @@ from composer.spec.profile import Profile
 
 
 def checked_programs(profile: Profile) -> list[Path]:
+    """Validate and return the profile's `[chroot] programs`."""
     by_name: dict[str, Path] = {}
     for path in profile.chroot.programs:
-        facts = read_elf(str(path))
+        elf = read_elf(str(path))
         problem, hint = "", "build it first; the path is relative to the profile"
         if not path.is_file():
             problem = "is not a file" if path.exists() else "does not exist"
-        elif not (facts.is_native if facts else _is_script(path)):
+        elif not (elf.is_native if elf else _is_script(path)):
             problem, hint = "is no program for this machine", "name an executable, or a script with #!"
         elif is_driver_file(f"bin/{path.name}"):
             problem, hint = "belongs to the driver", "leave it out: it comes in with the host's driver"
@@ -34,29 +35,30 @@ def checked_programs(profile: Profile) -> list[Path]:
 
 
 def add_programs(tree: Tree, programs: list[Path], catalogue: Catalogue, prefix: str) -> None:
+    """Add the programs, and the private libraries that they find through RPATH or RUNPATH."""
     for path in programs:
         owner = Owner("program", path.name)
         tree.add(f"usr/local/bin/{path.name}", copy_of(os.path.realpath(path), owner, executable=True))
         for need in own_needs(path, catalogue):
-            is_own = need.rule in ("RPATH", "RUNPATH") and not _is_provided(need.name, catalogue)
-            if need.found and is_own and tree.resolve(f"{prefix}/lib/{need.name}") is None:
+            is_private = need.rule in ("RPATH", "RUNPATH") and not _is_external(need.name, catalogue)
+            if need.found and is_private and tree.resolve(f"{prefix}/lib/{need.name}") is None:
                 tree.offer(f"usr/local/lib/{need.name}", copy_of(need.found.real, owner))
 
 
 def own_needs(program: Path, catalogue: Catalogue) -> Iterator[Need]:
-    """Those of the program and of the libraries that it finds by its own search path, as in a build tree."""
+    """Yield the needs of a program and of the private libraries on its RPATH, as in a build tree."""
     if not read_elf(str(program)):
         return
     for need in Loader().load(str(program)).needs:
-        causes = (each.cause for each in need.user.chain if each.cause)
+        causes = (loaded.cause for loaded in need.user.chain if loaded.cause)
         if all(
-            each.rule in ("RPATH", "RUNPATH") and not _is_provided(each.name, catalogue) for each in causes
+            cause.rule in ("RPATH", "RUNPATH") and not _is_external(cause.name, catalogue) for cause in causes
         ):
             yield need
 
 
-def _is_provided(name: str, catalogue: Catalogue) -> bool:
-    """Whether it must come from the profile, the base or the host, wherever the program was linked to it."""
+def _is_external(name: str, catalogue: Catalogue) -> bool:
+    """Return True if a library must come from the profile, base system or host, not from an RPATH."""
     return bool(catalogue.provider(name)) or name in catalogue.glibc or is_driver_library(name)
 
 

@@ -1,4 +1,4 @@
-"""What a root says of itself, so that it can be entered and replaced."""
+"""The metadata file in a root, which is needed to enter it and to replace it."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -16,11 +16,11 @@ class Record(NamedTuple):
     prefix: str
     environment: dict[str, str]
     files: list[str]
-    """Every file and link outside the prefix, whose own manifest lists the rest."""
+    """Every file and link outside the prefix. The prefix's manifest lists the rest."""
 
 
 def roots_directory() -> Path:
-    """Where the sandbox keeps its roots."""
+    """Return the directory in which sandbox roots are cached."""
     return cache_directory() / "roots"
 
 

@@ -1,4 +1,4 @@
-"""The bubblewrap command that runs a program with only a root and the working directory in sight."""
+"""Build the bubblewrap command that runs a program with only a root and the working directory visible."""
 
 import os
 import pwd
@@ -15,22 +15,22 @@ from composer.sources.root import Root
 from composer.sources.system import optional_text
 
 DRIVER = "/run/driver"
-_ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
-_FRESH = {"dev": "--dev", "proc": "--proc", "tmp": "--tmpfs", "run": "--tmpfs"}
-_PASSED = ("TERM", "TZ", "SOURCE_DATE_EPOCH")
-_PASSED_WITH_GPU = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+_ISOLATION_OPTIONS = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
+_FRESH_MOUNTS = {"dev": "--dev", "proc": "--proc", "tmp": "--tmpfs", "run": "--tmpfs"}
+_INHERITED_VARIABLES = ("TERM", "TZ", "SOURCE_DATE_EPOCH")
+_INHERITED_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
 def bubblewrap() -> str:
-    """Its path, once it has shown that it can make a sandbox here."""
-    otherwise = "or make a root with `composer chroot` and enter it with chroot or proot"
+    """Return the path of bwrap, after checking that it can create a sandbox here."""
+    alternative = "or make a root with `composer chroot` and enter it with chroot or proot"
     program = shutil.which("bwrap")
     if program is None:
         message = "--sandbox needs bubblewrap, and there is no bwrap on PATH"
-        raise ComposerError(message, f"install the package bubblewrap, {otherwise}")
-    trial = [
+        raise ComposerError(message, f"install the package bubblewrap, {alternative}")
+    command = [
         program,
-        *_ISOLATION,
+        *_ISOLATION_OPTIONS,
         "--ro-bind",
         "/",
         "/",
@@ -42,20 +42,20 @@ def bubblewrap() -> str:
         "-c",
         ":",
     ]
-    done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    if done.returncode:
-        message = f"bubblewrap cannot make a sandbox here: {done.stderr.decode(errors='replace').strip()}"
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if result.returncode:
+        message = f"bubblewrap cannot make a sandbox here: {result.stderr.decode(errors='replace').strip()}"
         hint = (
             "it needs user namespaces: have sysctl's user.max_user_namespaces above 0, "
             "kernel.unprivileged_userns_clone at 1 and kernel.apparmor_restrict_unprivileged_userns at 0, "
-            f"and in a container a seccomp profile that allows them; {otherwise}"
+            f"and in a container a seccomp profile that allows them; {alternative}"
         )
         raise ComposerError(message, hint)
     return program
 
 
 def environment(root: Path, environ: Mapping[str, str], gpu: Gpu | None) -> dict[str, str]:
-    names = (*_PASSED, *(_PASSED_WITH_GPU if gpu else ()))
+    names = (*_INHERITED_VARIABLES, *(_INHERITED_GPU_VARIABLES if gpu else ()))
     result = {"HOME": "/tmp"} | {name: environ[name] for name in names if name in environ}
     result |= record.load(root).environment
     for name, directory in {"PATH": "bin", "LD_LIBRARY_PATH": "lib"}.items() if gpu else ():
@@ -64,61 +64,70 @@ def environment(root: Path, environ: Mapping[str, str], gpu: Gpu | None) -> dict
 
 
 def options(
-    root: Path, work: Path, variables: Mapping[str, str], gpu: Gpu | None, guarded: Path
+    root: Path, cwd: Path, variables: Mapping[str, str], gpu: Gpu | None, read_only: Path
 ) -> list[str]:
-    """`guarded` stays read-only even if it lies in the working directory, like the root itself."""
-    _check_working_directory(root, work, guarded)
-    words = [*_ISOLATION, "--hostname", "localhost", *_mirror(root, Path("/"), work)]
-    for name, option in _FRESH.items():
-        words += [option, f"/{name}"]
-    words += ["--tmpfs", "/var/tmp", *_account(root), "--bind", str(work), str(work), "--chdir", str(work)]
-    for path in (guarded, root):
+    """Return bwrap's options. `root` and `read_only` stay read-only even inside the working directory."""
+    _check_working_directory(root, cwd, read_only)
+    arguments = [*_ISOLATION_OPTIONS, "--hostname", "localhost", *_root_mounts(root, Path("/"), cwd)]
+    for name, option in _FRESH_MOUNTS.items():
+        arguments += [option, f"/{name}"]
+    arguments += [
+        "--tmpfs",
+        "/var/tmp",
+        *_account_mounts(root),
+        "--bind",
+        str(cwd),
+        str(cwd),
+        "--chdir",
+        str(cwd),
+    ]
+    for path in (read_only, root):
         # A cached root's files are hard links to the sources.
-        words += ["--ro-bind", str(path), str(path)] if path.is_relative_to(work) and path.exists() else []
-    words += _driver(gpu) if gpu else ()
+        arguments += ["--ro-bind", str(path), str(path)] if path.is_relative_to(cwd) and path.exists() else []
+    arguments += _driver_mounts(gpu) if gpu else ()
     for name, value in variables.items():
-        words += ["--setenv", name, value]
-    return [*words, "--remount-ro", "/"]
+        arguments += ["--setenv", name, value]
+    return [*arguments, "--remount-ro", "/"]
 
 
-def finds(root: Path, work: Path, program: str, variables: Mapping[str, str], gpu: Gpu | None) -> bool:
-    """Whether the command is there. bubblewrap's own failure could not be told from the command's."""
+def finds(root: Path, cwd: Path, program: str, variables: Mapping[str, str], gpu: Gpu | None) -> bool:
+    """Return True if the sandbox has `program`. bwrap's failure to run it would look like the program's."""
     directories: Sequence[str] = [""] if "/" in program else variables.get("PATH", "").split(":")
-    inside = Root(root, confined=True)
-    for path in (os.path.normpath(os.path.join(work, directory, program)) for directory in directories):
-        if os.path.lexists(path) if Path(path).is_relative_to(work) else inside.resolve(path):
+    sysroot = Root(root, confined=True)
+    for path in (os.path.normpath(os.path.join(cwd, directory, program)) for directory in directories):
+        if os.path.lexists(path) if Path(path).is_relative_to(cwd) else sysroot.resolve(path):
             return True
     return gpu is not None and os.path.basename(program) in gpu.programs
 
 
-def _check_working_directory(root: Path, work: Path, guarded: Path) -> None:
-    inside = root / work.relative_to("/")
-    parents = (root / parent.relative_to("/") for parent in (work, *work.parents[:-1]))
-    is_blocked = any(each.is_symlink() or each.is_file() for each in parents)
-    if is_blocked or (inside.is_dir() and any(inside.iterdir())) or str(work) in ("/dev", "/proc"):
-        message = f"the working directory {work} would hide the sandbox's own {work}"
+def _check_working_directory(root: Path, cwd: Path, read_only: Path) -> None:
+    inside = root / cwd.relative_to("/")
+    parents = (root / parent.relative_to("/") for parent in (cwd, *cwd.parents[:-1]))
+    is_blocked = any(parent.is_symlink() or parent.is_file() for parent in parents)
+    if is_blocked or (inside.is_dir() and any(inside.iterdir())) or str(cwd) in ("/dev", "/proc"):
+        message = f"the working directory {cwd} would hide the sandbox's own {cwd}"
         raise ComposerError(message, "run it from a project's directory")
-    if work.is_relative_to(guarded) or work.is_relative_to(root):
-        message = f"the working directory {work} is part of a root, which the sandbox must not change"
+    if cwd.is_relative_to(read_only) or cwd.is_relative_to(root):
+        message = f"the working directory {cwd} is part of a root, which the sandbox must not change"
         raise ComposerError(message, "run it from a project's directory")
 
 
-def _mirror(root: Path, directory: Path, work: Path) -> Iterator[str]:
-    """Mount the root in pieces along the way to `work`: a read-only one has no room for a mount point."""
+def _root_mounts(root: Path, directory: Path, cwd: Path) -> Iterator[str]:
+    """Yield options to mount the root piecewise down to `cwd`: a read-only mount cannot gain mount points."""
     for item in sorted((root / directory.relative_to("/")).iterdir()):
-        place = directory / item.name
-        if str(place)[1:] in _FRESH:
+        mount_point = directory / item.name
+        if str(mount_point)[1:] in _FRESH_MOUNTS:
             continue
         if item.is_symlink():
-            yield from ("--symlink", os.readlink(item), str(place))
-        elif place in work.parents:
-            yield from ("--dir", str(place), *_mirror(root, place, work))
+            yield from ("--symlink", os.readlink(item), str(mount_point))
+        elif mount_point in cwd.parents:
+            yield from ("--dir", str(mount_point), *_root_mounts(root, mount_point, cwd))
         else:
-            yield from ("--ro-bind", str(item), str(place))
+            yield from ("--ro-bind", str(item), str(mount_point))
 
 
-def _account(root: Path) -> Iterator[str]:
-    """The user keeps their number inside, and tools want a name for it."""
+def _account_mounts(root: Path) -> Iterator[str]:
+    """Yield options that add the user to /etc/passwd and /etc/group: tools need names for the IDs."""
     uid, gid, name = os.getuid(), os.getgid(), "user"
     with suppress(KeyError):
         name = pwd.getpwuid(uid).pw_name
@@ -133,8 +142,8 @@ def _account(root: Path) -> Iterator[str]:
             yield from ("--ro-bind-data", str(reader), f"/etc/{file}")
 
 
-def _driver(gpu: Gpu) -> Iterator[str]:
-    """File by file, since the host's other libraries lie in the same directory."""
+def _driver_mounts(gpu: Gpu) -> Iterator[str]:
+    """Yield options to mount the driver file by file, since other host libraries share its directory."""
     for directory, files in (("lib", gpu.libraries), ("bin", gpu.programs)):
         for name, real in files.items():
             yield from ("--ro-bind", real, f"{DRIVER}/{directory}/{name}")

@@ -1,4 +1,4 @@
-"""What a root needs and no package has, because an installer or a script makes it."""
+"""The files that a root needs and no package ships, because an installer or a script creates them."""
 
 import os
 import shlex
@@ -21,7 +21,7 @@ def add_skeleton(base: Base, prefix: str) -> None:
         **facts.files,
         "etc/profile": render("profile.sh", path=facts.path),
         "etc/profile.d/composer.sh": f". {shlex.quote(f'{prefix}/{ENV_SCRIPT}')}\n",
-        # First, so that a component's library beats a package's of the same name.
+        # Sorted first, so that a component's library takes precedence over a package's.
         f"{ld_cache.SETTINGS}/000-composer.conf": f"{prefix}/lib\n/usr/local/lib\n",
     }
     if release := base.system.release:
@@ -31,7 +31,7 @@ def add_skeleton(base: Base, prefix: str) -> None:
 
 
 def seal(tree: Tree, prefix: str, environment: dict[str, str]) -> None:
-    """The files that describe all the others."""
+    """Drop dangling links, then add the files that describe all the others: ld.so.cache and the record."""
     tree.drop_dangling_links()
     tree.add("etc/ld.so.cache", model.data(ld_cache.dump(ld_cache.libraries(tree))))
     files = [

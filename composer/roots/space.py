@@ -1,4 +1,4 @@
-"""Refuse to start writing what will not fit."""
+"""Check for free disk space before writing."""
 
 import os
 from pathlib import Path
@@ -7,6 +7,7 @@ from composer.errors import ComposerError
 
 
 def check_space(target: Path, size: int, files: int = 1) -> None:
+    """Raise if the file system of `target` has no room for `files` files totalling `size` bytes."""
     status = os.statvfs(target.parent)
     needed, free = size + files * status.f_frsize, status.f_bavail * status.f_frsize
     # Some network file systems report no size at all.

@@ -1,4 +1,4 @@
-"""The system that a root takes its packages from: the host, or another root."""
+"""The base system that a root takes its packages from: the host, or another root."""
 
 from __future__ import annotations
 
@@ -30,22 +30,26 @@ def os_release(root: Root) -> dict[str, str]:
 
 
 class System:
+    """A sysroot with a dpkg, pacman or rpm database."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self.root = Root(source.path, confined=True)
         self.label = "this machine" if self.root.path == "/" else self.root.path
-        self.packages = {each.name: each for each in source.contents.packages if each.format != "tree"}
+        self.packages = {
+            package.name: package for package in source.contents.packages if package.format != "tree"
+        }
         self._loader = Loader(source.path)
 
     @classmethod
     def at(cls, path: Path) -> System | None:
-        """None where `path` has no package database."""
+        """Open the system at `path`, or return None if it has no package database."""
         kind = next((kind for kind in DATABASES if reader(kind).detect(path)), None)
         return cls(open_source(SourceSpec(path, str(path), kind))) if kind else None
 
     @classmethod
     def among(cls, sources: Sequence[Source]) -> System:
-        """The first that is a whole system, or else the host. A root with only CUDA in it has no libc."""
+        """Return the first source that is a complete system (a CUDA-only one has no libc), else the host."""
         for system in (cls(source) for source in sources if source.kind in DATABASES):
             if system.library("libc.so.6"):
                 return system
@@ -58,10 +62,10 @@ class System:
         try:
             return package.files
         except (OSError, ValueError) as error:
-            raise self._damaged(package, error) from error
+            raise self._damaged_record_error(package, error) from error
 
     def paths(self, package: Package) -> list[str]:
-        """For a search of every package, which one damaged record must not end."""
+        """Return the package's paths, or [] if its record is damaged, so that a search can continue."""
         try:
             return [file.path for file in package.files]
         except (OSError, ValueError):
@@ -71,34 +75,34 @@ class System:
         try:
             return package.read_relations()
         except ValueError as error:
-            raise self._damaged(package, error) from error
+            raise self._damaged_record_error(package, error) from error
 
     def providers(self, name: str) -> list[Package]:
-        """Of a package's name, a virtual name or a file's path."""
+        """Return the packages that provide a package name, a virtual name or a file path."""
         if name in self.packages:
             return [self.packages[name]]
-        if name.startswith("/") and name not in self._provided:
+        if name.startswith("/") and name not in self._providers_by_name:
             spellings = (name, name.removeprefix("/usr"), f"/usr{name}")
-            reals = filter(None, map(self.root.resolve, spellings))
-            return list(filter(None, map(self.owner, dict.fromkeys(reals))))[:1]
-        return self._provided.get(name, [])
+            real_paths = filter(None, map(self.root.resolve, spellings))
+            return list(filter(None, map(self.owner, dict.fromkeys(real_paths))))[:1]
+        return self._providers_by_name.get(name, [])
 
     def owner(self, real: str) -> Package | None:
-        """Lists are read only until it is found, the likeliest packages' first."""
+        """Return the package that owns a real path, reading the likeliest packages' file lists first."""
         name = posixpath.basename(real)
         stem = re.split(r"[^a-z+]", name.lower())[0]
-        for package in sorted(self.packages.values(), key=lambda each: (stem not in each.name, each.name)):
+        for package in sorted(self.packages.values(), key=lambda item: (stem not in item.name, item.name)):
             if any(package.root.locate(path) == real for path in self.paths(package) if path.endswith(name)):
                 return package
         return None
 
     def library(self, soname: str) -> str | None:
-        """The path inside the system at which its loader finds it."""
+        """Return the path, inside the system, at which its loader finds `soname`."""
         found = self._loader.find(soname).found
         return found.path if found else None
 
     def inside(self, real: str) -> str:
-        """Where a file of this system goes in a root."""
+        """Convert the real path of one of this system's files to its path in a root."""
         return merged(real[len(self.root.path) :].lstrip("/"))
 
     def install_hint(self, names: Iterable[str]) -> str:
@@ -109,23 +113,23 @@ class System:
         return os_release(self.root)
 
     @cached_property
-    def _provided(self) -> dict[str, list[Package]]:
+    def _providers_by_name(self) -> dict[str, list[Package]]:
         provided = defaultdict(list)
         for _, package in sorted(self.packages.items()):
             for name in self.relations(package).provides:
                 provided[name].append(package)
         return dict(provided)
 
-    def _damaged(self, package: Package, error: Exception) -> ComposerError:
+    def _damaged_record_error(self, package: Package, error: Exception) -> ComposerError:
         message = f"cannot read the record of {package.name} on {self.label}: {error}"
         return ComposerError(message, "reinstall that package")
 
 
 class SystemLibraries(HostLibraries):
-    """What a prefix may count on, where that is not what the host has."""
+    """The libraries that a prefix can rely on when it will run on a system other than the host."""
 
     def __init__(self, system: System, *, or_host: bool = False) -> None:
-        """`or_host` is for a root whose owner can still install what it lacks."""
+        """With `or_host`, fall back to the host: the root's owner can still install what it lacks."""
         super().__init__()
         self._system, self._or_host = system, or_host
 

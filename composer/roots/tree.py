@@ -1,4 +1,4 @@
-"""The entries of a root while they are being collected."""
+"""The mutable tree in which a root's entries are collected."""
 
 import hashlib
 import os
@@ -20,22 +20,22 @@ class Tree:
         self.entries: dict[str, RootEntry] = {}
 
     def add(self, path: str, entry: RootEntry) -> None:
-        """Replaces what is there. No parent may be a link or a file."""
+        """Add an entry, replacing any existing one. No parent may be a link or a file."""
         self._add_parents(path)
         self.entries[path] = entry
 
     def offer(self, path: str, entry: RootEntry) -> None:
-        """The first to want a path keeps it, unless it is a link such as /bin/x to /usr/bin/x."""
+        """Add an entry if the path is free. A file also replaces a link, such as /bin/x -> /usr/bin/x."""
         old = self.entries.get(path)
         if old is None or (old.kind == "link" and entry.kind == "file"):
             self.add(path, entry)
 
-    def link(self, path: str, end: str, owner: Owner = model.SKELETON) -> None:
-        if path != end:
-            self.offer(path, model.link(relative(end, path), owner))
+    def link(self, path: str, target: str, owner: Owner = model.SKELETON) -> None:
+        if path != target:
+            self.offer(path, model.link(relative(target, path), owner))
 
     def resolve(self, path: str) -> str | None:
-        """The entry that `path` leads to, for a process inside. The root itself is the empty path."""
+        """Follow links as a process in the root would. Return the final path ("" for /), or None."""
         current, pending, links = "", path.split("/")[::-1], 0
         while pending:
             name = pending.pop()
@@ -60,7 +60,7 @@ class Tree:
         return Path(entry.source).read_bytes() if entry.kind == "file" else entry.content
 
     def drop_dangling_links(self) -> None:
-        """Packages link to the files of others that they only suggest, and to /proc and /run."""
+        """Remove dangling links: packages link to files of merely suggested packages, /proc and /run."""
         links = [path for path, entry in self.entries.items() if entry.kind == "link"]
         for path in [path for path in links if self.resolve(path) is None]:
             del self.entries[path]
@@ -77,7 +77,7 @@ class Tree:
 
 
 def fingerprint(entries: Mapping[str, RootEntry]) -> str:
-    """It changes when an entry does, or the file behind one."""
+    """Return a digest that changes whenever an entry or its source file does."""
     digest = hashlib.sha256()
     for path, entry in entries.items():
         status = os.stat(entry.source) if entry.source else None
@@ -88,6 +88,7 @@ def fingerprint(entries: Mapping[str, RootEntry]) -> str:
 
 
 def merged(path: str) -> str:
+    """Return `path` as it is under a merged /usr: bin/sh becomes usr/bin/sh."""
     return f"usr/{path}" if path.partition("/")[0] in root_facts().merged else path
 
 
