@@ -1,1 +1,1 @@
-"""What a resolution is locked as, and how two locks differ."""
+"""Create, store and compare locks."""

@@ -1,4 +1,4 @@
-"""How two locks differ."""
+"""Compare two locks."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -23,19 +23,19 @@ def differences(old: Lock, new: Lock) -> list[Difference]:
     for name in sorted({*old.components, *new.components}):
         before, after = old.components.get(name), new.components.get(name)
         if before and after and before != after:
-            found.append(Difference(name, "changed", "; ".join(_changes(before, after)), before, after))
+            found.append(Difference(name, "changed", "; ".join(_field_changes(before, after)), before, after))
         elif after and not before:
-            found.append(Difference(name, "added", f"added {_summary(after)}", None, after))
+            found.append(Difference(name, "added", f"added {_describe_locked(after)}", None, after))
         elif before and not after:
-            found.append(Difference(name, "removed", f"removed {_summary(before)}", before, None))
+            found.append(Difference(name, "removed", f"removed {_describe_locked(before)}", before, None))
     return found
 
 
-def _summary(locked: Locked) -> str:
+def _describe_locked(locked: Locked) -> str:
     return f"{locked.version or '(unknown version)'} ({', '.join(locked.packages) or locked.source})"
 
 
-def _changes(old: Locked, new: Locked) -> Iterator[str]:
+def _field_changes(old: Locked, new: Locked) -> Iterator[str]:
     for name in sorted({*old.packages, *new.packages}):
         before, after = old.packages.get(name), new.packages.get(name)
         if before != after:
@@ -55,4 +55,4 @@ def _changes(old: Locked, new: Locked) -> Iterator[str]:
         new.version,
         new.output,
     ):
-        yield f"the files of {_summary(new)} differ"
+        yield f"the files of {_describe_locked(new)} differ"

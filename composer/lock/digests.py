@@ -1,4 +1,4 @@
-"""A digest for each file of a chosen component, read from the file only where no package manager has one."""
+"""Digests of the chosen files. A file is hashed only if its package manager recorded no digest."""
 
 import json
 import os
@@ -13,59 +13,59 @@ from composer.sources.model import ListedFile, Package
 
 
 def file_digests(resolution: Resolution, *, remember: bool) -> dict[str, str]:
-    """Of each file as it is on disk, by real path."""
-    hasher = _Hasher()
+    """Map each chosen file's real path to its digest on disk. With `remember`, cache the new digests."""
+    digest_cache = _DigestCache()
     overwritten = resolution.problem.inventory.overwritten
     files = [file for choice in resolution.choices.values() for file in choice.files]
     recorded = {
         file.real: listed.digest
-        for file, listed in _listings(files)
+        for file, listed in _recorded_listings(files)
         if not listed.is_rewritten and listed.path not in overwritten.get(file.package, ())
     }
-    digests = {file.real: recorded.get(file.real) or hasher.digest(file.real) for file in files}
+    digests = {file.real: recorded.get(file.real) or digest_cache.digest(file.real) for file in files}
     if remember:
-        hasher.save()
+        digest_cache.save()
     return digests
 
 
 def packaged_digests(files: Iterable[Member]) -> dict[str, str]:
-    """What package managers recorded, by real path."""
-    return {file.real: listed.digest for file, listed in _listings(files)}
+    """Map each file's real path to the digest that its package manager recorded, if any."""
+    return {file.real: listed.digest for file, listed in _recorded_listings(files)}
 
 
-def _listings(files: Iterable[Member]) -> Iterator[tuple[Member, ListedFile]]:
-    """Each file that has a recorded digest. For a link, that is the one of its target."""
+def _recorded_listings(files: Iterable[Member]) -> Iterator[tuple[Member, ListedFile]]:
+    """Yield each file that has a recorded digest, with its listing. A link gets its target's listing."""
     by_path: dict[Package, dict[str, ListedFile]] = {}
-    for file in (each for each in files if each.package.format != "tree"):
+    for file in (file for file in files if file.package.format != "tree"):
         package, listed = file.package, file.listed
         if file.real != f"{package.root.path}/{listed.path}" and os.path.islink(
             package.root.listed(listed.path)
         ):
             if package not in by_path:
-                by_path[package] = {f"{package.root.path}/{each.path}": each for each in package.files}
+                by_path[package] = {f"{package.root.path}/{entry.path}": entry for entry in package.files}
             listed = by_path[package].get(file.real) or ListedFile("")
         if listed.digest:
             yield file, listed
 
 
-class _Hasher:
-    """Hashing a toolkit tree takes seconds, so what was hashed is remembered while the file is unchanged."""
+class _DigestCache:
+    """A cache of the digests of unchanged files, because hashing a toolkit tree takes seconds."""
 
     def __init__(self) -> None:
-        self._remembered: dict[str, str] | None = None
-        self._has_news = False
+        self._digests: dict[str, str] | None = None
+        self._is_dirty = False
 
     def save(self) -> None:
-        if self._has_news and self._remembered:
-            # Newest last, so this keeps the cache from growing for ever.
-            kept = dict(list(self._remembered.items())[-50_000:])
+        if self._is_dirty and self._digests:
+            # Bound the cache's size, keeping the newest entries, which come last.
+            kept = dict(list(self._digests.items())[-50_000:])
             cache.save("digests", "", json.dumps(kept).encode())
 
     def digest(self, real: str) -> str:
-        if self._remembered is None:
-            self._remembered = dict(json.loads(cache.load("digests", "") or "{}"))
+        if self._digests is None:
+            self._digests = dict(json.loads(cache.load("digests", "") or "{}"))
         key = f"{stamp(os.stat(real))} {real}"
-        if key not in self._remembered:
-            self._remembered[key] = file_digest(real)
-            self._has_news = True
-        return self._remembered[key]
+        if key not in self._digests:
+            self._digests[key] = file_digest(real)
+            self._is_dirty = True
+        return self._digests[key]

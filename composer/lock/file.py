@@ -1,4 +1,4 @@
-"""STEM.lock, beside its profile."""
+"""Read and write the lock file, STEM.lock, next to its profile."""
 
 import errno
 import os
@@ -32,12 +32,12 @@ def own_path(profile: Profile) -> Path:
 def required_lock(profile: Profile) -> Lock:
     path = own_path(profile)
     if not os.path.lexists(path):
-        raise ComposerError(f"--locked needs {path}, which is not there", _command("lock", profile))
+        raise ComposerError(f"--locked needs {path}, which is not there", _profile_command("lock", profile))
     return read_lock(path)
 
 
 def replaceable_lock(profile: Profile) -> Lock | None:
-    """None too for one that a merge has damaged. Another tool's file is still an error."""
+    """Return the lock, or None if it is missing or a merge damaged it. Another tool's file is an error."""
     try:
         return current_lock(profile)
     except InvalidInput as error:
@@ -49,7 +49,7 @@ def replaceable_lock(profile: Profile) -> Lock | None:
 def refuse_changes(profile: Profile, old: Lock, new: Lock) -> None:
     if changes := differences(old, new):
         lines = [f"what is installed differs from {profile.path.stem}.lock", *map(str, changes)]
-        hint = f"install what the lock names, or accept the change with: {_command('lock', profile)}"
+        hint = f"install what the lock names, or accept the change with: {_profile_command('lock', profile)}"
         raise ComposerError("\n  ".join(lines), hint)
 
 
@@ -65,7 +65,7 @@ def after_rollback(plan: Plan) -> Finding:
 
 
 def update(profile: Profile, old: Lock | None, new: Lock) -> tuple[Finding, ...]:
-    """After a build, which a lock that cannot be written does not undo."""
+    """Write the lock after a build. A failure is only a note, since it does not undo the build."""
     try:
         if profile.lock_path and old != new:
             write_lock(profile.lock_path, new)
@@ -76,7 +76,7 @@ def update(profile: Profile, old: Lock | None, new: Lock) -> tuple[Finding, ...]
     return ()
 
 
-def _command(name: str, profile: Profile) -> str:
+def _profile_command(name: str, profile: Profile) -> str:
     return shlex.join(["composer", name, str(profile.path)])
 
 

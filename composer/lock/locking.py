@@ -10,7 +10,7 @@ from composer.spec.profile import Profile
 
 
 def lock_profile(profile: Profile, *, update: bool) -> tuple[Lock | None, Lock, tuple[Finding, ...]]:
-    """Write the profile's lock. Returns the one before, the new one, and what there is to say."""
+    """Write the profile's lock. Return the old lock, the new lock and the resolution's findings."""
     path = lock_file.own_path(profile)
     old = lock_file.replaceable_lock(profile) if update else lock_file.current_lock(profile)
     resolution = resolve_under(profile, None if update else old)

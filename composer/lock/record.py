@@ -1,4 +1,4 @@
-"""From a resolution to a lock."""
+"""Create a lock from a resolution."""
 
 import hashlib
 import os
@@ -16,14 +16,16 @@ from composer.spec.versions import dotted
 def record(resolution: Resolution, digests: Mapping[str, str]) -> Lock:
     profile = resolution.problem.profile
     return Lock(
-        requested={each.component: (each.level or profile.level).name for each in profile.requests},
-        components={name: _locked(choice, profile, digests) for name, choice in resolution.choices.items()},
+        requested={request.component: (request.level or profile.level).name for request in profile.requests},
+        components={
+            name: _as_locked(choice, profile, digests) for name, choice in resolution.choices.items()
+        },
     )
 
 
-def _locked(choice: Choice, profile: Profile, digests: Mapping[str, str]) -> Locked:
+def _as_locked(choice: Choice, profile: Profile, digests: Mapping[str, str]) -> Locked:
     candidate = choice.candidate
-    # As packaged: conda writes the environment's path into some files, and wheels overwrite each other.
+    # Prefer packaged digests: conda writes the environment's path into files, and wheels can overlap.
     digests = {**digests, **packaged_digests(choice.files)}
     lines = sorted(
         {f"{file.place}\0{digests[file.real]}\0" for file in choice.files if not _is_launcher(file)}
@@ -35,12 +37,12 @@ def _locked(choice: Choice, profile: Profile, digests: Mapping[str, str]) -> Loc
         source=source_label(candidate.source, profile),
         digest=f"sha256:{hashlib.sha256(os.fsencode(''.join(lines))).hexdigest()}",
         # A tree's only name is its directory's, which differs between machines.
-        packages={each.name: each.version for each in choice.packages if each.format != "tree"},
+        packages={package.name: package.version for package in choice.packages if package.format != "tree"},
     )
 
 
 def _is_launcher(file: Member) -> bool:
-    """pip and uv each write their own script for a wheel's command, with the environment's path in it."""
+    """Return True for a wheel's command script, which pip and uv each write with the environment's path."""
     if file.package.format != "wheel" or not file.listed.path.startswith("../"):
         return False
     with open(file.real, "rb") as stream:

@@ -1,1 +1,1 @@
-"""From packages to candidates, and from candidates to one consistent set."""
+"""Dependency resolution: from packages to candidates, and from candidates to one consistent set."""

@@ -1,4 +1,4 @@
-"""Where components that a resolution lacks could come from."""
+"""Find where the components that a resolution lacks could come from."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,24 +15,24 @@ from composer.spec.profile import Request
 
 class Additions(NamedTuple):
     installed: Mapping[str, Candidate]
-    """Those that a source has already, and that suit what was chosen."""
+    """The components that a source already has, in a version compatible with the resolution."""
     repair: Repair
-    """What installs the others."""
+    """The hint that installs the other components."""
 
 
-def additions(resolution: Resolution, wanted: Mapping[str, Level]) -> Additions:
-    # A request that names its source is the last that a diagnosis gives up.
+def additions(resolution: Resolution, extra: Mapping[str, Level]) -> Additions:
+    # Name each source, because a diagnosis gives up pinned requests last.
     requests = {
         name: Request(name, source=choice.candidate.source.name, level=choice.level)
         for name, choice in resolution.choices.items()
     }
-    for name, level in wanted.items():
+    for name, level in extra.items():
         requests[name] = replace(resolution.problem.requests.get(name, Request(name)), level=level)
     problem = Problem(resolution.problem.context, list(requests.values()))
-    for name in resolution.choices.keys() - wanted.keys():
+    for name in resolution.choices.keys() - extra.keys():
         chosen = resolution.choices[name].candidate
-        problem.domains[name] = [each for each in problem.domains[name] if each is chosen]
+        problem.domains[name] = [candidate for candidate in problem.domains[name] if candidate is chosen]
     diagnosis = diagnose([problem])
     return Additions(
-        {name: each for name, each in diagnosis.kept.items() if name in wanted}, repair(diagnosis)
+        {name: candidate for name, candidate in diagnosis.kept.items() if name in extra}, repair(diagnosis)
     )

@@ -1,4 +1,4 @@
-"""Tell apart the builds of a component that lie in one package, so that no candidate mixes them.
+"""Separate the variants of a component within one package, so that no candidate mixes them.
 
 cuTENSOR's archive has lib/11/ and lib/12/, and a /usr can have nvshmem/12/ and nvshmem/13/.
 """
@@ -17,28 +17,31 @@ from composer.spec.versions import Numbers, parse_version
 _CUDA_DIRECTORY = re.compile(r"(?:^|/)(?:include|lib|lib64|bin)/(?:.*?[/_])?([0-9]{2}(?:\.[0-9]+)?)/")
 
 
-def separate(members: Sequence[Member], recipe: Recipe) -> Iterator[Build]:
-    for cuda, listed in _by_cuda_directory(members):
-        settled = list(settle_dev_links(listed, recipe))
-        # A package manager vouches for its list, and an archive's files cannot be read yet.
-        is_tree = all(member.package.format == "tree" for member in listed)
-        builds = unmix(settled, listed, recipe) if is_tree else [Build(settled)]
+def separate(files: Sequence[Member], recipe: Recipe) -> Iterator[Build]:
+    """Split a component's files into one variant per CUDA major and version."""
+    for cuda, listed in _group_by_cuda_directory(files):
+        without_dev_links = list(settle_dev_links(listed, recipe))
+        # Only trees are split: a package manager's list is trusted, and an archive cannot be read yet.
+        is_tree = all(file.package.format == "tree" for file in listed)
+        variants = unmix(without_dev_links, listed, recipe) if is_tree else [Build(without_dev_links)]
         yield from (
-            Build(one_for_each_place(each.members), cuda, each.withheld) for each in builds if each.members
+            Build(one_for_each_place(variant.members), cuda, variant.withheld)
+            for variant in variants
+            if variant.members
         )
 
 
-def _by_cuda_directory(members: Sequence[Member]) -> Iterator[tuple[Numbers, list[Member]]]:
+def _group_by_cuda_directory(files: Sequence[Member]) -> Iterator[tuple[Numbers, list[Member]]]:
     variants: dict[str, list[Member]] = defaultdict(list)
-    for member in members:
-        found = _CUDA_DIRECTORY.search(member.listed.path)
-        # Only a directory that the recipe moved files out of tells builds apart.
-        variants[found[1] if found and f"{found[1]}/" not in member.place else ""].append(member)
+    for file in files:
+        match = _CUDA_DIRECTORY.search(file.listed.path)
+        # Only a directory that the recipe moved files out of distinguishes variants.
+        variants[match[1] if match and f"{match[1]}/" not in file.place else ""].append(file)
     plain = variants.pop("", [])
-    # update-alternatives links one of the builds into the usual directories.
-    theirs = {member.real for variant in variants.values() for member in variant if member.real}
-    plain = [member for member in plain if member.real not in theirs]
-    stands_alone = not variants or any(member.real and library_stem(member.place) for member in plain)
+    # update-alternatives links one of the variants into the standard directories.
+    variant_paths = {file.real for variant in variants.values() for file in variant if file.real}
+    plain = [file for file in plain if file.real not in variant_paths]
+    stands_alone = not variants or any(file.real and library_stem(file.place) for file in plain)
     if stands_alone:
         yield (), plain
     for name, variant in sorted(variants.items()):

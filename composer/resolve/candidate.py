@@ -18,29 +18,29 @@ class Member(NamedTuple):
     package: Package
     listed: ListedFile
     real: str
-    """Where the file is, with every link followed. Empty where it cannot be used."""
+    """The path with every link followed. Empty if the file is unusable."""
     fault: str = ""
-    """Why it cannot be used, as words that follow its name."""
+    """Why the file is unusable, as a phrase that follows its name."""
     replaces: str = ""
     """For an override, the real path of the package's own file."""
 
 
 class Build(NamedTuple):
-    """The files of one version of a component, for one CUDA."""
+    """The files of one version of a component, built for one CUDA major."""
 
     members: list[Member]
     cuda: Numbers = ()
-    """The CUDA major that its directory is named for."""
+    """The CUDA major that its directory is named after."""
     withheld: str = ""
-    """Why the headers that lie beside it are not its own."""
+    """Why the headers next to it do not belong to it."""
 
 
 class Lack(NamedTuple):
-    """Why a candidate does not have an output."""
+    """The reason why a candidate cannot provide an output."""
 
     reason: str
     damaged: tuple[Package, ...] = ()
-    """Packages that would provide it if they were installed again."""
+    """The packages that would provide it if they were reinstalled."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class Candidate:
     recipe: Recipe
     source: Source
     version: Numbers
-    """Empty where nothing tells."""
+    """The component's version. Empty if unknown."""
     cuda: Numbers
     """The CUDA major that it was built for, then the minor where that matters and is known."""
     repository: str
@@ -56,7 +56,7 @@ class Candidate:
     members: tuple[Member, ...]
     lacks: Mapping[Level, Lack]
     own_version: Numbers = ()
-    """The version of an override's file, where there is one and it tells."""
+    """The version read from an override file. Empty if there is none, or it is unknown."""
 
     @property
     def name(self) -> str:
@@ -68,14 +68,14 @@ class Candidate:
 
     @property
     def levels(self) -> list[Level]:
-        """The outputs that it can give."""
+        """Return the outputs that the candidate can provide."""
         return [level for level in Level if not self.lack(level)]
 
     def lack(self, level: Level) -> Lack | None:
         return next((self.lacks[implied] for implied in level.implied if implied in self.lacks), None)
 
     def files(self, level: Level) -> list[Member]:
-        return [member for member in self.members if member.real and member.level <= level]
+        return [file for file in self.members if file.real and file.level <= level]
 
     def __str__(self) -> str:
         return f"{self.name} {self.version_text} ({self.source.name})"

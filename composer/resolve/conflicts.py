@@ -1,4 +1,4 @@
-"""Why a problem has no solution: the components that have to change, each with the reasons."""
+"""Diagnose an unsolvable problem: which components have to change, and why."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,45 +21,45 @@ class Conflict:
     recipe: Recipe
     level: Level
     needed_by: str
-    """The requested component that leads to this one. Empty where it was requested itself."""
+    """The requested component that depends on this one. Empty if this one was requested."""
     demands: tuple[Demand, ...]
-    """All that a replacement has to meet."""
+    """All the requirements that a replacement has to meet."""
     reasons: tuple[Demand, ...]
-    """Enough of them to make the conflict, and none to spare."""
+    """A minimal subset of the requirements that causes the conflict."""
     rejected: tuple[tuple[Candidate, str], ...]
-    """What was found, each with why it will not do, where its version alone does not show that."""
+    """The candidates found, each with why it was rejected (empty if its version makes that obvious)."""
     is_contradictory: bool
-    """Whether no version at all could meet the demands."""
+    """True if no version at all could meet the requirements."""
 
     @property
     def versions(self) -> Constraint:
-        return _versions(self.demands)
+        return _allowed_versions(self.demands)
 
     @property
     def cuda(self) -> Constraint:
-        return reduce(and_, (demand.cuda for demand in self.demands), ANY)
+        return reduce(and_, (req.cuda for req in self.demands), ANY)
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     problem: Problem
     kept: Mapping[str, Candidate]
-    """A consistent part of the set, which no further component can join."""
+    """A maximal consistent subset of the components."""
     conflicts: tuple[Conflict, ...]
 
     @property
     def release(self) -> Numbers:
-        """The CUDA release to install for, or only the major where nothing settles the minor."""
+        """Return the CUDA release to install for, or only the major if nothing determines the minor."""
         known = [kept.version[:2] for kept in self.kept.values() if kept.recipe.sets_release]
         major = self.problem.major
         if release := next((release for release in known if release[:1] == (major,) and release[1:]), ()):
             return release
-        # One release for all that has to be installed, or the parts would come from different ones.
-        bounds = (each.versions.widened(2) for each in self.conflicts if each.recipe.sets_release)
+        # Pick one release for everything to install, so that the parts match.
+        bounds = (conflict.versions.widened(2) for conflict in self.conflicts if conflict.recipe.sets_release)
         return self.newest_within(reduce(and_, bounds, ANY))
 
     def newest_within(self, releases: Constraint) -> Numbers:
-        """Only the major, where `releases` admits all of it or none."""
+        """Return the newest release in `releases`, or only the major if all or none of its minors fit."""
         major = self.problem.major
         if (releases & Constraint.under((major,))) == Constraint.under((major,)):
             return (major,)
@@ -69,50 +69,59 @@ class Diagnosis:
 
 
 def diagnose(problems: Iterable[Problem]) -> Diagnosis:
-    """The conflicts in the CUDA major that is nearest to working."""
-    return min(map(_diagnose, problems), key=_distance)
+    """Return the diagnosis for the CUDA major that is closest to solvable."""
+    return min(map(_diagnose_problem, problems), key=_distance_from_solvable)
 
 
-def _diagnose(problem: Problem) -> Diagnosis:
-    """Keep each component in turn if it can be kept, so every conflict stands without the others."""
-    diagnosis = _keeping(problem, _order(problem))
-    stuck = [each for each in diagnosis.conflicts if each.is_contradictory]
-    if not stuck:
+def _diagnose_problem(problem: Problem) -> Diagnosis:
+    """Keep each component in turn if possible, so that the conflicts are independent of each other."""
+    diagnosis = _keep_in_order(problem, _keep_order(problem))
+    contradictory = [conflict for conflict in diagnosis.conflicts if conflict.is_contradictory]
+    if not contradictory:
         return diagnosis
-    # Where nothing could be installed for a component, it may do to change those that it clashes with.
-    order = [*(each.recipe.name for each in stuck), *_order(problem)]
-    moved = problem.with_demands(demand for each in stuck for demand in _move_together(problem, each))
-    others = (_keeping(each, order) for each in (problem, moved))
+    # If no version of a component can work, try changing the components it conflicts with instead.
+    order = [*(conflict.recipe.name for conflict in contradictory), *_keep_order(problem)]
+    widened = problem.with_demands(
+        req for conflict in contradictory for req in _release_group_requirements(problem, conflict)
+    )
+    alternatives = (_keep_in_order(attempt, order) for attempt in (problem, widened))
     return next(
-        (each for each in others if not any(one.is_contradictory for one in each.conflicts)), diagnosis
+        (
+            result
+            for result in alternatives
+            if not any(conflict.is_contradictory for conflict in result.conflicts)
+        ),
+        diagnosis,
     )
 
 
-def _move_together(problem: Problem, conflict: Conflict) -> Iterator[Demand]:
-    """A GPU or a rule that wants a later ptxas wants a later nvcc, crt and cudart with it."""
+def _release_group_requirements(problem: Problem, conflict: Conflict) -> Iterator[Demand]:
+    """Extend the conflict's requirements to its release group: a later ptxas needs a later nvcc too."""
     name = conflict.recipe.name
-    mates = next((each for each in release_mates(problem.closure) if name in each), [])
-    for demand in conflict.reasons:
-        is_own = demand in problem.demands[name]
-        if mates and demand.versions != ANY and (is_own or demand.rule):
-            yield from () if is_own else (demand,)
-            releases = demand.versions.widened(2)
-            yield from (version_demand(mate, demand.asker, releases) for mate in mates if mate != name)
+    release_group = next((names for names in release_mates(problem.closure) if name in names), [])
+    for req in conflict.reasons:
+        is_own = req in problem.demands[name]
+        if release_group and req.versions != ANY and (is_own or req.rule):
+            yield from () if is_own else (req,)
+            releases = req.versions.widened(2)
+            yield from (
+                version_demand(other, req.asker, releases) for other in release_group if other != name
+            )
 
 
-def _keeping(problem: Problem, order: Sequence[str]) -> Diagnosis:
+def _keep_in_order(problem: Problem, order: Sequence[str]) -> Diagnosis:
     domains: dict[str, list[Candidate]] = {}
     kept: dict[str, Candidate] = {}
     for name in order:
-        found = search({**domains, name: problem.domains[name]}, problem.links)
-        if found is not None:
-            domains[name], kept = problem.domains[name], found
-    conflicts = (_conflict(problem, name, kept) for name in problem.closure.levels if name not in kept)
+        solution = search({**domains, name: problem.domains[name]}, problem.links)
+        if solution is not None:
+            domains[name], kept = problem.domains[name], solution
+    conflicts = (_build_conflict(problem, name, kept) for name in problem.closure.levels if name not in kept)
     return Diagnosis(problem, kept, tuple(conflicts))
 
 
-def _order(problem: Problem) -> list[str]:
-    """What the user pinned is the last thing to ask them to change."""
+def _keep_order(problem: Problem) -> list[str]:
+    """Return the components in the order to keep them: pinned first, so they are the last to change."""
 
     def key(name: str) -> tuple[bool, bool, tuple[int, str]]:
         request = problem.requests.get(name)
@@ -123,74 +132,88 @@ def _order(problem: Problem) -> list[str]:
     return sorted(problem.closure.levels, key=key)
 
 
-def _conflict(problem: Problem, name: str, kept: Mapping[str, Candidate]) -> Conflict:
-    recipe, found = problem.recipes[name], problem.inventory.candidates(name)
+def _build_conflict(problem: Problem, name: str, kept: Mapping[str, Candidate]) -> Conflict:
+    recipe, candidates = problem.recipes[name], problem.inventory.candidates(name)
 
-    def contradict(some: Sequence[Demand]) -> bool:
-        versions = _versions(some)
-        if recipe.cuda and any(demand.is_major for demand in some):
+    def contradict(subset: Sequence[Demand]) -> bool:
+        versions = _allowed_versions(subset)
+        if recipe.cuda and any(req.is_major for req in subset):
             versions &= recipe.cuda.versions_for((problem.major,)) & recipe.cuda.builds.get(
                 problem.major, ANY
             )
         return versions.is_empty
 
-    def reject_all(some: Sequence[Demand]) -> bool:
-        return all(any(demand.objection(each) is not None for demand in some) for each in found)
+    def reject_all(subset: Sequence[Demand]) -> bool:
+        return all(any(req.objection(candidate) is not None for req in subset) for candidate in candidates)
 
-    demands = [
-        replace(demand, asker=_major_asker(problem, kept)) if demand.is_major else demand
-        for demand in problem.demands_on(name, kept)
+    requirements = [
+        replace(req, asker=_major_origin(problem, kept)) if req.is_major else req
+        for req in problem.demands_on(name, kept)
     ]
-    firm = [demand for demand in demands if not demand.rule]
-    reasons = _smallest(demands, reject_all) if found else [each for each in firm if each.versions != ANY]
-    # A rule's "instead" is one way out, not the only one: it binds only where it is the trouble.
-    demands = [each for each in demands if not each.rule or each in reasons or not contradict([*firm, each])]
-    if contradict(demands):
-        needed = _smallest(demands, contradict)
-        reasons = [each for each in demands if each in needed or (found and each in reasons)]
-    rejected = tuple((each, _why_not(each, reasons)) for each in found)
+    mandatory = [req for req in requirements if not req.rule]
+    reasons = (
+        _minimal_subset(requirements, reject_all)
+        if candidates
+        else [req for req in mandatory if req.versions != ANY]
+    )
+    # A rule's "instead" is only a suggestion: drop it if it contradicts the rest and is not a cause.
+    requirements = [
+        req for req in requirements if not req.rule or req in reasons or not contradict([*mandatory, req])
+    ]
+    if contradict(requirements):
+        needed = _minimal_subset(requirements, contradict)
+        reasons = [req for req in requirements if req in needed or (candidates and req in reasons)]
+    rejected = tuple((candidate, _rejection_reason(candidate, reasons)) for candidate in candidates)
     root = "" if name in problem.requests else problem.closure.chain(name)[0].component
     level = problem.closure.levels[name]
-    return Conflict(recipe, level, root, tuple(demands), tuple(reasons), rejected, contradict(demands))
+    return Conflict(
+        recipe, level, root, tuple(requirements), tuple(reasons), rejected, contradict(requirements)
+    )
 
 
-def _smallest(demands: Sequence[Demand], suffice: Callable[[Sequence[Demand]], bool]) -> list[Demand]:
-    needed = list(demands)
-    for demand in reversed(demands):
-        rest = [each for each in needed if each is not demand]
-        needed = rest if suffice(rest) else needed
+def _minimal_subset(
+    requirements: Sequence[Demand], is_sufficient: Callable[[Sequence[Demand]], bool]
+) -> list[Demand]:
+    needed = list(requirements)
+    for req in reversed(requirements):
+        rest = [other for other in needed if other is not req]
+        needed = rest if is_sufficient(rest) else needed
     return needed
 
 
-def _versions(demands: Iterable[Demand]) -> Constraint:
-    return reduce(and_, (demand.versions for demand in demands), ANY)
+def _allowed_versions(requirements: Iterable[Demand]) -> Constraint:
+    return reduce(and_, (req.versions for req in requirements), ANY)
 
 
-def _why_not(candidate: Candidate, reasons: Sequence[Demand]) -> str:
-    objections = [(demand, demand.objection(candidate)) for demand in reasons]
-    if not candidate.version and any(why is not None and each.versions != ANY for each, why in objections):
+def _rejection_reason(candidate: Candidate, reasons: Sequence[Demand]) -> str:
+    rejections = [(req, req.objection(candidate)) for req in reasons]
+    if not candidate.version and any(
+        reason is not None and req.versions != ANY for req, reason in rejections
+    ):
         return "its version cannot be found, so it matches only *"
-    return next((why for _, why in objections if why), "")
+    return next((reason for _, reason in rejections if reason), "")
 
 
-def _major_asker(problem: Problem, kept: Mapping[str, Candidate]) -> str:
+def _major_origin(problem: Problem, kept: Mapping[str, Candidate]) -> str:
     profile = problem.profile
     if Constraint.under((problem.major,)) == profile.cuda.widened(1):
         return f"cuda = {profile.cuda}"
-    deciders = [str(each) for each in kept.values() if each.cuda] + [each.text for each in profile.frameworks]
-    return deciders[0] if deciders else ""
+    origins = [str(candidate) for candidate in kept.values() if candidate.cuda] + [
+        framework.text for framework in profile.frameworks
+    ]
+    return origins[0] if origins else ""
 
 
-def _distance(diagnosis: Diagnosis) -> tuple[object, ...]:
+def _distance_from_solvable(diagnosis: Diagnosis) -> tuple[object, ...]:
     problem = diagnosis.problem
-    # What a rule forbids can be allowed, and is better said of the CUDA that the user has.
+    # A profile can allow a known-bad version, so such a conflict does not rule out the user's CUDA.
     impossible = sum(
-        conflict.is_contradictory and not any(demand.rule for demand in conflict.reasons)
+        conflict.is_contradictory and not any(req.rule for req in conflict.reasons)
         for conflict in diagnosis.conflicts
     )
-    bound = [name for name in _order(problem) if problem.recipes[name].cuda]
-    lost = [name not in diagnosis.kept for name in bound if name in problem.requests]
+    cuda_dependent = [name for name in _keep_order(problem) if problem.recipes[name].cuda]
+    lost = [name not in diagnosis.kept for name in cuda_dependent if name in problem.requests]
     # Not the number of conflicts: that would favour an old CUDA for having fewer parts.
-    candidates = (each for name in bound for each in problem.inventory.candidates(name))
-    found = sum(each.cuda[:1] == (problem.major,) for each in candidates)
+    candidates = (candidate for name in cuda_dependent for candidate in problem.inventory.candidates(name))
+    found = sum(candidate.cuda[:1] == (problem.major,) for candidate in candidates)
     return bool(impossible), lost, -len(diagnosis.kept), -found, -problem.major

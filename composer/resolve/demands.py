@@ -1,4 +1,4 @@
-"""What must hold of a candidate, alone or beside another."""
+"""Constraints on a single candidate, and between pairs of candidates."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,15 +11,15 @@ from composer.spec.versions import ANY, Constraint
 class Demand:
     component: str
     asker: str
-    """Who wants this, in words."""
+    """Where the requirement comes from, for messages."""
     wanted: str
-    """What is wanted, in a word or two."""
+    """What is required, in a word or two."""
     objection: Callable[[Candidate], str | None]
-    """None for a candidate that will do. Otherwise what to add to its version to say why not."""
+    """The test: None for an acceptable candidate, else the reason to print after its version."""
     versions: Constraint = ANY
-    """What to install to meet it."""
+    """The versions to install to meet the requirement."""
     cuda: Constraint = ANY
-    """The CUDA releases to install for, to meet it."""
+    """The CUDA releases to install for, to meet the requirement."""
     rule: str = ""
     """The known-bad rule that it comes from, which a profile may allow."""
     is_major: bool = False
@@ -27,19 +27,19 @@ class Demand:
 
 @dataclass(frozen=True)
 class Link:
-    """Choosing `chooser` puts a demand on `subject`. Every link has a twin the other way round."""
+    """A requirement on `target` that depends on the choice for `trigger`. Each has a reverse rule too."""
 
     chooser: str
     subject: str
     demand: Callable[[Candidate], Demand | None]
 
-    def holds(self, chosen: Candidate, subject: Candidate) -> bool:
-        demand = self.demand(chosen)
-        return demand is None or demand.objection(subject) is None
+    def holds(self, chosen: Candidate, target: Candidate) -> bool:
+        requirement = self.demand(chosen)
+        return requirement is None or requirement.objection(target) is None
 
 
-def version_demand(component: str, asker: str, versions: Constraint, why: str = "") -> Demand:
-    def objection(candidate: Candidate) -> str | None:
-        return None if versions.admits(candidate.version) else why
+def version_demand(component: str, origin: str, versions: Constraint, reason: str = "") -> Demand:
+    def rejection(candidate: Candidate) -> str | None:
+        return None if versions.admits(candidate.version) else reason
 
-    return Demand(component, asker, "" if versions == ANY else str(versions), objection, versions)
+    return Demand(component, origin, "" if versions == ANY else str(versions), rejection, versions)

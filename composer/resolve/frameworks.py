@@ -1,4 +1,4 @@
-"""What the frameworks that a profile names need of CUDA and its libraries."""
+"""Requirements that a profile's frameworks put on CUDA and its libraries."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -14,59 +14,68 @@ from composer.spec.versions import ANY, Constraint, dotted
 
 
 def usable_majors(profile: Profile, rules: Rules, majors: list[int]) -> list[int]:
-    """Those of `majors` for which every framework has a build."""
+    """Return the `majors` for which every framework has a build."""
     usable = [
-        major for major in majors if all(_build(spec, profile, rules, major) for spec in profile.frameworks)
+        major
+        for major in majors
+        if all(_build_for_major(spec, profile, rules, major) for spec in profile.frameworks)
     ]
     if profile.frameworks and not usable:
-        sides = [f"cuda = {profile.cuda}"] if profile.cuda != ANY else []
+        details = [f"cuda = {profile.cuda}"] if profile.cuda != ANY else []
         for spec in profile.frameworks:
-            releases = " or ".join(each.cuda.specifier() for each in _builds(spec, rules))
-            sides.append(f"{spec.text} needs CUDA {releases}")
-        message = "\n  ".join([f"{profile.label} asks for things that no one CUDA release can serve", *sides])
+            releases = " or ".join(build.cuda.specifier() for build in _newest_builds(spec, rules))
+            details.append(f"{spec.text} needs CUDA {releases}")
+        message = "\n  ".join(
+            [f"{profile.label} asks for things that no one CUDA release can serve", *details]
+        )
         raise ComposerError(message, "change one of those, or give each framework a profile of its own")
     return usable
 
 
 def demands(profile: Profile, rules: Rules, major: int, recipes: Mapping[str, Recipe]) -> Iterator[Demand]:
     for spec in profile.frameworks:
-        build = _build(spec, profile, rules, major)
+        build = _build_for_major(spec, profile, rules, major)
         for name, recipe in recipes.items():
             if build and name in build.components:
-                yield version_demand(name, spec.text, _plain(build.components[name]))
+                yield version_demand(name, spec.text, _as_range(build.components[name]))
             if build and recipe.sets_release:
-                yield version_demand(name, spec.text, _plain(build.cuda))
+                yield version_demand(name, spec.text, _as_range(build.cuda))
             elif build and recipe.cuda:
                 yield Demand(name, spec.text, "", lambda _: None, cuda=build.cuda)
 
 
 def notes(profile: Profile, rules: Rules) -> Iterator[Finding]:
     for spec in profile.frameworks:
-        if not _overlapping(spec, rules):
+        if not _matching_builds(spec, rules):
             known = rules.frameworks[spec.name][-1].versions
             message = f"{spec.text} is newer than composer's tables, so it is taken to need what {known} does"
             yield Finding("framework-newer", "note", message)
 
 
-def _plain(constraint: Constraint) -> Constraint:
-    """Shown as a range, which more people can read than `~=`."""
+def _as_range(constraint: Constraint) -> Constraint:
+    """Drop the constraint's original text so that it prints as a range, which is clearer than `~=`."""
     return replace(constraint, text="")
 
 
-def _build(spec: FrameworkSpec, profile: Profile, rules: Rules, major: int) -> FrameworkBuild | None:
-    return next((each for each in _builds(spec, rules) if (each.cuda & profile.cuda).touches((major,))), None)
+def _build_for_major(
+    spec: FrameworkSpec, profile: Profile, rules: Rules, major: int
+) -> FrameworkBuild | None:
+    return next(
+        (build for build in _newest_builds(spec, rules) if (build.cuda & profile.cuda).touches((major,))),
+        None,
+    )
 
 
-def _overlapping(spec: FrameworkSpec, rules: Rules) -> list[FrameworkBuild]:
+def _matching_builds(spec: FrameworkSpec, rules: Rules) -> list[FrameworkBuild]:
     if spec.name not in rules.frameworks:
         hint = suggest(spec.name.removeprefix("py"), rules.frameworks)
         raise InvalidInput(f"composer has no table for the framework '{spec.name}'", hint)
-    return [each for each in rules.frameworks[spec.name] if not (each.versions & spec.versions).is_empty]
+    return [build for build in rules.frameworks[spec.name] if not (build.versions & spec.versions).is_empty]
 
 
-def _builds(spec: FrameworkSpec, rules: Rules) -> list[FrameworkBuild]:
-    """The builds of the newest release that `spec` admits, which is the one that pip would install."""
-    rows = _overlapping(spec, rules)
+def _newest_builds(spec: FrameworkSpec, rules: Rules) -> list[FrameworkBuild]:
+    """Return the builds of the newest release that `spec` admits, which is the one pip would install."""
+    rows = _matching_builds(spec, rules)
     table = rules.frameworks[spec.name]
     if not rows and Constraint(high=table[0].versions.low).admits(spec.versions.low or (0,)):
         hint = (
@@ -74,11 +83,11 @@ def _builds(spec: FrameworkSpec, rules: Rules) -> list[FrameworkBuild]:
         )
         raise InvalidInput(f"composer does not know what {spec.text} needs", hint)
     within = spec.versions if rows else ANY
-    newest = max((each.versions & within).low for each in rows or table)
-    builds = [each for each in rows or table if each.versions.admits(newest or (0,))]
-    named = [each for each in builds if spec.cuda is None or each.cuda.touches((spec.cuda,))]
+    newest = max((build.versions & within).low for build in rows or table)
+    builds = [build for build in rows or table if build.versions.admits(newest or (0,))]
+    named = [build for build in builds if spec.cuda is None or build.cuda.touches((spec.cuda,))]
     if builds and not named:
-        majors = " and ".join(dotted(each.cuda.low[:1]) for each in builds)
+        majors = " and ".join(dotted(build.cuda.low[:1]) for build in builds)
         hint = f"it knows builds of it for CUDA {majors}: name one, or pin cuda and cudnn in the profile"
         raise InvalidInput(f"composer does not know what {spec.text} needs", hint)
     return named

@@ -1,4 +1,4 @@
-"""The graph of (component, output), and what a set of requests needs of it."""
+"""The dependency graph of (component, output) nodes, and the closure of a set of requests."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -26,7 +26,7 @@ else:
 
 
 def full_graph(catalogue: Catalogue, major: int) -> Graph:
-    """Every recipe's outputs, with the needs that hold in one CUDA major."""
+    """Return the graph of every recipe's outputs, with the dependencies that apply in one CUDA major."""
     return _graph_of(tuple(catalogue.recipes.values()), major)
 
 
@@ -46,7 +46,7 @@ def _graph_of(recipes: tuple[Recipe, ...], major: int) -> Graph:
 
 
 class Closure:
-    """The part of the graph that some roots reach."""
+    """The part of the graph that is reachable from the given roots."""
 
     def __init__(self, full: Graph, roots: Mapping[str, Level]) -> None:
         self.roots = dict(roots)
@@ -65,15 +65,15 @@ class Closure:
             self.levels[name] = max(level, self.levels.get(name, level))
 
     def needs(self) -> Iterator[tuple[Node, Need]]:
-        return ((user, edge["need"]) for user, _, edge in self.graph.edges(data=True) if edge)
+        return ((dependent, edge["need"]) for dependent, _, edge in self.graph.edges(data=True) if edge)
 
     def chain(self, component: str) -> list[Node]:
-        """A shortest path from a root to the highest output needed of `component`."""
+        """Return a shortest path from a root to the highest output needed of `component`."""
         starts = [Node(name, level) for name, level in self.roots.items()]
         _, path = nx.multi_source_dijkstra(self.graph, starts, Node(component, self.levels[component]))
         return list(path)
 
     def below(self, component: str) -> set[str]:
-        """`component` and all that it needs."""
+        """Return `component` and all its transitive dependencies."""
         reached = nx.descendants(self.graph, Node(component, self.levels[component]))
         return {component, *(node.component for node in reached)}

@@ -1,4 +1,4 @@
-"""Which version a candidate is, and which CUDA it was built for."""
+"""Detect a candidate's version and the CUDA it was built for."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from composer.spec.versions import Numbers, parse_version
 
 
 def declared_cuda(match: Match) -> Numbers:
-    """What the package's metadata says, which is all that tells cuDNN's or NCCL's builds apart."""
+    """Return the CUDA version in the package's metadata. Nothing else tells cuDNN or NCCL builds apart."""
     package = match.package
     if not match.repository:
         return ()
@@ -28,32 +28,32 @@ def declared_cuda(match: Match) -> Numbers:
 
 
 def toolkit_of(match: Match) -> Numbers:
-    """The CUDA major or release that a package is part of, as far as its metadata tells."""
+    """Return the CUDA major or release that a package is part of, according to its metadata."""
     if match.owner and match.owner.is_release:
         return parse_version(match.package.version)[: 2 if match.owner.sets_release else 1]
     return declared_cuda(match)
 
 
-def find_version(recipe: Recipe, matches: Sequence[Match], members: Sequence[Member]) -> Numbers:
+def find_version(recipe: Recipe, matches: Sequence[Match], files: Sequence[Member]) -> Numbers:
     first = matches[0]
     listed = parse_version(first.package.version) if first.repository else ()
     if first.owner is recipe or (first.owner and first.owner.is_release and recipe.is_release):
         return listed
     # The version of a package that holds many components is not this one's.
-    if found := probe(recipe.version_probes, _usable(members)):
+    if found := probe(recipe.version_probes, _usable_paths(files)):
         return found
     if recipe.is_release:
         return _bundle_release(matches) or listed
     return () if recipe.version_probes else listed
 
 
-def find_cuda(recipe: Recipe, version: Numbers, matches: Sequence[Match], build: Build) -> Numbers:
+def find_cuda(recipe: Recipe, version: Numbers, matches: Sequence[Match], variant: Build) -> Numbers:
     if recipe.cuda is None:
         return ()
     # Some evidence costs reading a large file, so stop as soon as enough is known.
     parts = 2 if any(need.match == "at-least-release" for need in recipe.needs(Level.static)) else 1
     known: Numbers = ()
-    for evidence in _evidence(recipe, recipe.cuda, version, matches, build):
+    for evidence in _cuda_evidence(recipe, recipe.cuda, version, matches, variant):
         if len(evidence) > len(known) and evidence[: len(known)] == known:
             known = evidence[:2]
         if len(known) >= parts:
@@ -61,20 +61,20 @@ def find_cuda(recipe: Recipe, version: Numbers, matches: Sequence[Match], build:
     return known
 
 
-def _evidence(
-    recipe: Recipe, binding: CudaBinding, version: Numbers, matches: Sequence[Match], build: Build
+def _cuda_evidence(
+    recipe: Recipe, binding: CudaBinding, version: Numbers, matches: Sequence[Match], variant: Build
 ) -> Iterator[Numbers]:
-    """CUDA versions, from the most to the least trustworthy."""
+    """Yield CUDA versions, from the most to the least trustworthy."""
     if binding.is_release:
         yield version
-    yield build.cuda
+    yield variant.cuda
     yield from map(declared_cuda, matches)
-    yield probe(binding.probes, _usable(build.members))
+    yield probe(binding.probes, _usable_paths(variant.members))
     if binding.since:
         # A package of CCCL has the toolkit's version, and only its headers have CCCL's own.
         on_disk = all(match.package.on_disk for match in matches)
         yield binding.release_of(
-            (on_disk and probe(recipe.version_probes, _usable(build.members))) or version
+            (on_disk and probe(recipe.version_probes, _usable_paths(variant.members))) or version
         )
     yield _bundle_release(matches)
 
@@ -84,5 +84,5 @@ def _bundle_release(matches: Sequence[Match]) -> Numbers:
     return probe(matches[0].catalogue.release_probes, files)
 
 
-def _usable(members: Sequence[Member]) -> list[tuple[str, str]]:
-    return [(member.place, member.real) for member in members if member.real]
+def _usable_paths(files: Sequence[Member]) -> list[tuple[str, str]]:
+    return [(file.place, file.real) for file in files if file.real]

@@ -1,4 +1,4 @@
-"""From the packages of each source to the candidates for each component."""
+"""The candidates for each component, built from the packages of each source."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,15 +19,15 @@ from composer.spec.versions import Numbers, parse_version
 
 
 class Inventory:
-    """What the sources offer. A component's files are looked at only once it is asked for."""
+    """The candidates that the sources offer. A component's files are inspected only on first use."""
 
     def __init__(self, sources: Sequence[Source], catalogue: Catalogue) -> None:
         self.sources = tuple(sources)
         self.catalogue = catalogue
-        self.findings: list[Finding] = [finding for each in sources for finding in each.contents.findings]
+        self.findings: list[Finding] = [finding for source in sources for finding in source.contents.findings]
         self.named = {source: list(find_matches(source.contents.packages, catalogue)) for source in sources}
         self._readable: dict[Match, bool] = {}
-        # Listing an archive takes as long as unpacking it, and one overwrites no other: it can wait.
+        # Skip archives: they never overwrite each other, and listing one is as slow as unpacking it.
         self.overwritten = find_overwritten(
             match.package
             for source, matches in self.named.items()
@@ -39,7 +39,7 @@ class Inventory:
 
     @property
     def matches(self) -> dict[Source, list[Match]]:
-        """Those of `named` whose files can be listed. It reads every archive."""
+        """Return the matched packages whose files can be listed. This reads every archive."""
         return {
             source: [match for match in matches if self.is_readable(match, source)]
             for source, matches in self.named.items()
@@ -54,7 +54,7 @@ class Inventory:
         return other
 
     def candidates(self, component: str) -> list[Candidate]:
-        """Best first: earlier sources win, then newer versions."""
+        """Return the component's candidates, best first: earlier sources win, then newer versions."""
         if component not in self._candidates:
             recipe = self.catalogue.recipes[component]
             self._candidates[component] = [
@@ -76,82 +76,84 @@ class Inventory:
 
     def _matches_of(self, source: Source, recipe: Recipe) -> list[Match]:
         return [
-            each for each in self.named[source] if recipe in each.recipes and self.is_readable(each, source)
+            match
+            for match in self.named[source]
+            if recipe in match.recipes and self.is_readable(match, source)
         ]
 
     def _candidates_in(self, source: Source, recipe: Recipe) -> list[Candidate]:
-        groups = _join(self._matches_of(source, recipe), recipe)
+        groups = _group_split_packages(self._matches_of(source, recipe), recipe)
         found = [candidate for group in groups for candidate in self._candidates_of(source, recipe, group)]
         return sorted(found, key=lambda candidate: (candidate.version, candidate.cuda), reverse=True)
 
     def _candidates_of(self, source: Source, recipe: Recipe, matches: list[Match]) -> Iterator[Candidate]:
         listed = [
-            member
+            file
             for match in matches
-            for member in members.inspect(
-                match.claims(recipe), match.package, self._lost_to_rivals(match.package, recipe, source)
+            for file in members.inspect(
+                match.claims(recipe), match.package, self._overwritten_paths(match.package, recipe, source)
             )
         ]
-        givers = {member.package for member in listed}
-        matches = [match for match in matches if match.package in givers]
-        for build in separate(listed, recipe):
-            if _is_stray(build, matches, recipe):
+        providers = {file.package for file in listed}
+        matches = [match for match in matches if match.package in providers]
+        for variant in separate(listed, recipe):
+            if _is_stray_variant(variant, matches, recipe):
                 continue
-            version = identity.find_version(recipe, matches, build.members)
+            version = identity.find_version(recipe, matches, variant.members)
             yield Candidate(
                 recipe=recipe,
                 source=source,
                 version=version,
-                cuda=identity.find_cuda(recipe, version, matches, build),
+                cuda=identity.find_cuda(recipe, version, matches, variant),
                 repository=matches[0].repository,
                 packages=tuple(match.package for match in matches),
-                members=tuple(build.members),
-                lacks=members.find_lacks(build, recipe),
+                members=tuple(variant.members),
+                lacks=members.find_lacks(variant, recipe),
             )
 
-    def _lost_to_rivals(self, package: Package, recipe: Recipe, source: Source) -> dict[str, str]:
-        """The files that now belong to another build of the same component.
+    def _overwritten_paths(self, package: Package, recipe: Recipe, source: Source) -> dict[str, str]:
+        """Map each file that another build of the same component overwrote to that build's package.
 
-        A file that another component overwrote stays: CUPTI and the sanitizer each ship their own
-        rendering of the same generated headers, and either will do.
+        A file that another component overwrote stays usable: CUPTI and the sanitizer each ship their own
+        copy of the same generated headers, and either works.
         """
-        rivals = {match.package for match in self._matches_of(source, recipe)}
-        lost = self.overwritten.get(package, {})
-        return {path: str(winner) for path, winner in lost.items() if winner in rivals}
+        same_component = {match.package for match in self._matches_of(source, recipe)}
+        overwritten = self.overwritten.get(package, {})
+        return {path: str(winner) for path, winner in overwritten.items() if winner in same_component}
 
 
-def _join(matches: Sequence[Match], recipe: Recipe) -> list[list[Match]]:
+def _group_split_packages(matches: Sequence[Match], recipe: Recipe) -> list[list[Match]]:
     """Group the split packages of each build: runtime with dev, conda's twins, one toolkit's parts."""
-    own: dict[tuple[str, Numbers, Numbers], list[Match]] = defaultdict(list)
+    by_build: dict[tuple[str, Numbers, Numbers], list[Match]] = defaultdict(list)
     for match in matches:
         if match.owner is recipe:
             version = parse_version(match.package.version)
-            own[match.package.format, version, identity.declared_cuda(match)[:1]].append(match)
-    groups = list(own.values())
+            by_build[match.package.format, version, identity.declared_cuda(match)[:1]].append(match)
+    groups = list(by_build.values())
     for match in matches:
         if match.owner is not recipe:
-            homes = [group for group in groups if _belongs(match, group)]
-            for group in homes:
+            same_toolkit = [group for group in groups if _is_same_toolkit(match, group)]
+            for group in same_toolkit:
                 group.append(match)
-            if not homes:
+            if not same_toolkit:
                 groups.append([match])
     return groups
 
 
-def _belongs(match: Match, group: Sequence[Match]) -> bool:
-    """Whether a shared package is of the same toolkit as a group."""
+def _is_same_toolkit(match: Match, group: Sequence[Match]) -> bool:
+    """Return True if a shared package comes from the same toolkit as `group`."""
     if not match.repository or match.repository != group[0].repository:
         return False
     if any(other.package.name == match.package.name for other in group):
         return False  # two versions of one archive, side by side
-    ours, theirs = identity.toolkit_of(match), identity.toolkit_of(group[0])
-    common = min(len(ours), len(theirs))
-    return ours[:common] == theirs[:common]
+    package_toolkit, group_toolkit = identity.toolkit_of(match), identity.toolkit_of(group[0])
+    common = min(len(package_toolkit), len(group_toolkit))
+    return package_toolkit[:common] == group_toolkit[:common]
 
 
-def _is_stray(build: Build, matches: Sequence[Match], recipe: Recipe) -> bool:
-    """Whether it is only a few files that lie in another component's package, as nvcc's link.stub does."""
+def _is_stray_variant(variant: Build, matches: Sequence[Match], recipe: Recipe) -> bool:
+    """Return True if the variant is a few files in another component's package, like nvcc's link.stub."""
     if any(match.owner in (recipe, None) for match in matches):
         return False
     required = [globs for output in recipe.outputs.values() for globs in output.required]
-    return not any(member.place in globs for member in build.members for globs in required)
+    return not any(file.place in globs for file in variant.members for globs in required)

@@ -27,101 +27,103 @@ def in_force(profile: Profile, rules: Rules, components: Collection[str]) -> lis
     return [
         rule
         for rule in rules.known_bad.values()
-        if rule.name not in profile.allow and _concerns(rule, components) and _in_scope(rule, profile)
+        if rule.name not in profile.allow
+        and _rule_concerns(rule, components)
+        and _rule_in_scope(rule, profile)
     ]
 
 
 def demands(rules: list[KnownBad]) -> Iterator[Demand]:
-    return (_avoid(rule) for rule in rules if not rule.partner)
+    return (_avoid_bad_versions(rule) for rule in rules if not rule.partner)
 
 
 def links(rules: list[KnownBad]) -> Iterator[Link]:
     for rule in rules:
         if rule.partner:
-            yield Link(rule.partner[0], rule.component, partial(_beside_partner, rule, rule.partner[1]))
-            yield Link(rule.component, rule.partner[0], partial(_beside_bad, rule, *rule.partner))
+            yield Link(rule.partner[0], rule.component, partial(_given_partner, rule, rule.partner[1]))
+            yield Link(rule.component, rule.partner[0], partial(_restrict_partner, rule, *rule.partner))
 
 
 def notes(profile: Profile, rules: Rules, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
     for rule in rules.known_bad.values():
-        if not _concerns(rule, chosen) or not _is_bad(rule, chosen[rule.component]):
+        if not _rule_concerns(rule, chosen) or not _is_known_bad(rule, chosen[rule.component]):
             continue
         if rule.partner and not rule.partner[1].admits(chosen[rule.partner[0]].version):
             continue
-        scope = _in_scope(rule, profile)
+        scope = _rule_in_scope(rule, profile)
         message = f"{chosen[rule.component]}: {rule.effect}"
         if scope:
             yield Finding("known-bad-allowed", "note", f"{message}; the profile allows {rule.name}")
         elif scope is None and rule.note and rule.name not in profile.allow:
             key = "architectures" if rule.architectures else "frameworks"
             hint = f'list the profile\'s {key}, and composer will tell; allow = ["{rule.name}"] hides this'
-            yield Finding("known-bad-elsewhere", "note", f"{message}; {_way_out(rule)}", hint)
+            yield Finding("known-bad-elsewhere", "note", f"{message}; {_describe_good_versions(rule)}", hint)
 
 
-def _concerns(rule: KnownBad, components: Collection[str]) -> bool:
+def _rule_concerns(rule: KnownBad, components: Collection[str]) -> bool:
     return rule.component in components and (not rule.partner or rule.partner[0] in components)
 
 
-def _in_scope(rule: KnownBad, profile: Profile) -> bool | None:
-    """None where the profile does not say enough to tell."""
+def _rule_in_scope(rule: KnownBad, profile: Profile) -> bool | None:
+    """Return True if the rule applies to the profile, or None if the profile says too little to decide."""
     verdicts: list[bool | None] = []
     if rule.glibc:
         verdicts.append(rule.glibc.admits(machine.glibc()))
     if rule.architectures:
-        hits = [rule.architectures.admits((each.number,)) for each in profile.architectures]
+        hits = [rule.architectures.admits((architecture.number,)) for architecture in profile.architectures]
         verdicts.append(any(hits) if hits else None)
     if rule.frameworks:
         hits = [
             any(
-                ours.name == theirs.name and not (ours.versions & theirs.versions).is_empty
-                for ours in rule.frameworks
+                affected.name == requested.name and not (affected.versions & requested.versions).is_empty
+                for affected in rule.frameworks
             )
-            for theirs in profile.frameworks
+            for requested in profile.frameworks
         ]
         verdicts.append(any(hits) if hits else None)
     return False if False in verdicts else None if None in verdicts else True
 
 
-def _is_bad(rule: KnownBad, candidate: Candidate) -> bool:
+def _is_known_bad(rule: KnownBad, candidate: Candidate) -> bool:
     if not rule.versions.admits(candidate.own_version or candidate.version):
         return False
     if not rule.unpatched:
         return True
     place, pattern = rule.unpatched
-    # An archive is given the benefit of the doubt until it is unpacked, and is then looked at again.
+    # An archive is assumed to be good until it is unpacked, and is then checked again.
     headers = [
-        each for each in candidate.members if each.place == place and each.real and each.package.on_disk
+        file for file in candidate.members if file.place == place and file.real and file.package.on_disk
     ]
     return any(re.search(pattern, Path(header.real).read_bytes()) for header in headers)
 
 
-def _way_out(rule: KnownBad) -> str:
+def _describe_good_versions(rule: KnownBad) -> str:
     if rule.instead.low:
         return f"the first good one is {dotted(rule.instead.low)}"
     return f"the good ones are {rule.instead}" if rule.instead != ANY else "no good version is known"
 
 
-def _avoid(rule: KnownBad) -> Demand:
-    def objection(candidate: Candidate) -> str | None:
-        return f"{rule.effect}; {_way_out(rule)}" if _is_bad(rule, candidate) else None
+def _avoid_bad_versions(rule: KnownBad) -> Demand:
+    def rejection(candidate: Candidate) -> str | None:
+        return f"{rule.effect}; {_describe_good_versions(rule)}" if _is_known_bad(rule, candidate) else None
 
-    wanted = "" if rule.instead == ANY else str(rule.instead)
-    return Demand(rule.component, f"the rule {rule.name}", wanted, objection, rule.instead, rule=rule.name)
-
-
-def _beside_partner(rule: KnownBad, versions: Constraint, partner: Candidate) -> Demand | None:
-    return _avoid(rule) if versions.admits(partner.version) else None
+    summary = "" if rule.instead == ANY else str(rule.instead)
+    return Demand(rule.component, f"the rule {rule.name}", summary, rejection, rule.instead, rule=rule.name)
 
 
-def _beside_bad(rule: KnownBad, partner: str, versions: Constraint, chosen: Candidate) -> Demand | None:
-    if not _is_bad(rule, chosen):
+def _given_partner(rule: KnownBad, versions: Constraint, partner: Candidate) -> Demand | None:
+    return _avoid_bad_versions(rule) if versions.admits(partner.version) else None
+
+
+def _restrict_partner(rule: KnownBad, partner: str, versions: Constraint, chosen: Candidate) -> Demand | None:
+    if not _is_known_bad(rule, chosen):
         return None
 
-    def objection(candidate: Candidate) -> str | None:
-        why = f"it cannot go with {chosen} ({rule.effect}; {_way_out(rule)})"
-        return why if versions.admits(candidate.version) else None
+    def rejection(candidate: Candidate) -> str | None:
+        reason = f"it cannot go with {chosen} ({rule.effect}; {_describe_good_versions(rule)})"
+        return reason if versions.admits(candidate.version) else None
 
     # A partner that is bad in every version leaves nothing to install.
     older = Constraint(high=versions.low or (0,))
-    wanted = str(older) if versions.low else ""
-    return Demand(partner, f"the rule {rule.name}", wanted, objection, older, rule=rule.name)
+    summary = str(older) if versions.low else ""
+    return Demand(partner, f"the rule {rule.name}", summary, rejection, older, rule=rule.name)

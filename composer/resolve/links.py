@@ -1,4 +1,4 @@
-"""The relations between versions that a recipe's `match` can ask for."""
+"""The version relations that a recipe's `match` key can require."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,63 +13,65 @@ from composer.spec.versions import Constraint, dotted
 
 
 def release_mates(closure: Closure) -> list[list[str]]:
-    """The sets of components that must all be of one major.minor."""
+    """Return the groups of components that must share one major.minor release."""
     pairs = [
-        (user.component, need.component) for user, need in closure.needs() if need.match == "same-release"
+        (dependent.component, need.component)
+        for dependent, need in closure.needs()
+        if need.match == "same-release"
     ]
-    ties: nx.Graph[str] = nx.Graph(pairs)
-    return [sorted(mates) for mates in nx.connected_components(ties)]
+    graph: nx.Graph[str] = nx.Graph(pairs)
+    return [sorted(group) for group in nx.connected_components(graph)]
 
 
 def links(closure: Closure) -> Iterator[Link]:
     # Every pair, not only nvcc with each: the others must agree even while nvcc is still to be installed.
-    for mates in release_mates(closure):
-        for chooser, subject in permutations(mates, 2):
-            yield Link(chooser, subject, partial(_same_release, subject))
-    for user, need in closure.needs():
+    for group in release_mates(closure):
+        for trigger, target in permutations(group, 2):
+            yield Link(trigger, target, partial(_require_same_release, target))
+    for dependent, need in closure.needs():
         if need.match in _RELATIONS:
             forward, backward = _RELATIONS[need.match]
-            yield Link(user.component, need.component, partial(forward, need.component))
-            yield Link(need.component, user.component, partial(backward, user.component))
+            yield Link(dependent.component, need.component, partial(forward, need.component))
+            yield Link(need.component, dependent.component, partial(backward, dependent.component))
 
 
-def _same_release(subject: str, chosen: Candidate) -> Demand | None:
+def _require_same_release(target: str, chosen: Candidate) -> Demand | None:
     if len(chosen.version) < 2:
         return None
-    return version_demand(subject, str(chosen), Constraint.under(chosen.version[:2]))
+    return version_demand(target, str(chosen), Constraint.under(chosen.version[:2]))
 
 
-def _at_least_release(subject: str, user: Candidate) -> Demand | None:
-    if len(user.cuda) < 2:
+def _require_at_least_release(target: str, dependent: Candidate) -> Demand | None:
+    if len(dependent.cuda) < 2:
         return None
-    why = f"{user.name} {user.version_text} was built with CUDA {dotted(user.cuda)}"
-    return version_demand(subject, str(user), Constraint(low=user.cuda), why)
+    reason = f"{dependent.name} {dependent.version_text} was built with CUDA {dotted(dependent.cuda)}"
+    return version_demand(target, str(dependent), Constraint(low=dependent.cuda), reason)
 
 
-def _built_no_later(user: str, chosen: Candidate) -> Demand | None:
+def _require_built_no_later(dependent: str, chosen: Candidate) -> Demand | None:
     if len(chosen.version) < 2:
         return None
     releases = Constraint.parse(f"<={dotted(chosen.version[:2])}")
 
-    def objection(candidate: Candidate) -> str | None:
+    def rejection(candidate: Candidate) -> str | None:
         if len(candidate.cuda) < 2 or releases.admits(candidate.cuda):
             return None
         return f"it was built with CUDA {dotted(candidate.cuda)}, and needs a {chosen.name} at least as new"
 
-    return Demand(user, str(chosen), f"for CUDA {releases}", objection, cuda=releases)
+    return Demand(dependent, str(chosen), f"for CUDA {releases}", rejection, cuda=releases)
 
 
-def _same_origin(subject: str, chosen: Candidate) -> Demand:
-    def objection(candidate: Candidate) -> str | None:
+def _require_same_origin(target: str, chosen: Candidate) -> Demand:
+    def rejection(candidate: Candidate) -> str | None:
         if (candidate.source, candidate.version) == (chosen.source, chosen.version):
             return None
         return f"it must come from the same build as {chosen}"
 
-    return Demand(subject, str(chosen), dotted(chosen.version), objection, Constraint.under(chosen.version))
+    return Demand(target, str(chosen), dotted(chosen.version), rejection, Constraint.under(chosen.version))
 
 
 _Relation = Callable[[str, Candidate], Demand | None]
 _RELATIONS: dict[str, tuple[_Relation, _Relation]] = {
-    "at-least-release": (_at_least_release, _built_no_later),
-    "same-origin": (_same_origin, _same_origin),
+    "at-least-release": (_require_at_least_release, _require_built_no_later),
+    "same-origin": (_require_same_origin, _require_same_origin),
 }

@@ -1,6 +1,6 @@
-"""Sort out a tree into which two versions of a library were copied by hand.
+"""Split a tree into which two versions of a library were copied by hand.
 
-It has both sets of libraries, and the headers of whichever came last.
+Such a tree has both sets of libraries, and the headers of whichever was copied last.
 """
 
 import os
@@ -28,78 +28,84 @@ class _Library(NamedTuple):
     members: list[Member]
 
 
-def unmix(members: list[Member], listed: Sequence[Member], recipe: Recipe) -> list[Build]:
-    """One build for each version. `listed` is `members` before their bare `libX.so` names were taken out."""
-    libraries = _libraries(members)
+def unmix(files: list[Member], listed: Sequence[Member], recipe: Recipe) -> list[Build]:
+    """Return one variant per version. `listed` is `files` before the bare `libX.so` names were removed."""
+    libraries = _group_libraries(files)
     mains = _main_libraries(libraries, recipe)
     if not mains:
-        return [Build(members)]
-    rest = [member for member in members if not (member.real and library_stem(member.place))]
+        return [Build(files)]
+    rest = [file for file in files if not (file.real and library_stem(file.place))]
     majors = {main.version[0] for main in mains} if len(mains) > 1 else set()
-    marked = [member for member in rest if _marked_major(member) in majors]
-    unmarked = [member for member in rest if _marked_major(member) not in majors]
+    marked = [file for file in rest if _major_in_name(file) in majors]
+    unmarked = [file for file in rest if _major_in_name(file) not in majors]
     headers = _version_of_headers(unmarked, mains[0], recipe)
-    heir = _heir(mains, headers, listed)
-    builds = []
+    header_owner = _header_owner(mains, headers, listed)
+    variants = []
     for main in mains:
-        own = _companions(main, mains, libraries)
-        files = [member for library in own for member in library.members]
-        files += [member for member in marked if _marked_major(member) == main.version[0]]
-        if main is heir:
+        own = _companions_of(main, mains, libraries)
+        selected = [file for library in own for file in library.members]
+        selected += [file for file in marked if _major_in_name(file) == main.version[0]]
+        if main is header_owner:
             # The older copy leaves behind the headers of parts that the newer one does not have.
-            others = {each.stem for each in libraries} - {each.stem for each in own}
-            builds.append(Build(files + [each for each in unmarked if _library_served(each) not in others]))
+            others = {library.stem for library in libraries} - {library.stem for library in own}
+            variants.append(Build(selected + [file for file in unmarked if _library_for(file) not in others]))
         else:
-            files += [member for member in unmarked if len(mains) == 1 and member.level is Level.runtime]
-            has_headers = any(member.level > Level.runtime for member in unmarked)
-            builds.append(Build(files, withheld=_whose_headers(headers) if has_headers else ""))
-    return builds
+            selected += [file for file in unmarked if len(mains) == 1 and file.level is Level.runtime]
+            has_headers = any(file.level > Level.runtime for file in unmarked)
+            variants.append(Build(selected, withheld=_header_mismatch(headers) if has_headers else ""))
+    return variants
 
 
-def _libraries(members: Sequence[Member]) -> list[_Library]:
+def _group_libraries(files: Sequence[Member]) -> list[_Library]:
     names: dict[tuple[str, object], list[Member]] = defaultdict(list)
-    for member in members:
-        if member.real and (stem := library_stem(member.place)):
-            names[stem, _fingerprint(member.real)].append(member)
+    for file in files:
+        if file.real and (stem := library_stem(file.place)):
+            names[stem, _fingerprint(file.real)].append(file)
     return [
-        _Library(stem, max((_suffix(member) for member in group), key=len), group)
+        _Library(stem, max((_version_suffix(file) for file in group), key=len), group)
         for (stem, _), group in names.items()
     ]
 
 
 def _main_libraries(libraries: Sequence[_Library], recipe: Recipe) -> list[_Library]:
-    """Each version of the library that the component cannot do without."""
+    """Return every version of the component's required library."""
     for required in recipe.outputs[Level.runtime].required:
-        matching = [each for each in libraries if each.members[0].place in required]
+        matching = [library for library in libraries if library.members[0].place in required]
         if matching:
-            return [each for each in matching if each.stem == matching[0].stem]
+            return [library for library in matching if library.stem == matching[0].stem]
     return []
 
 
-def _companions(main: _Library, mains: Sequence[_Library], libraries: Sequence[_Library]) -> list[_Library]:
-    """Of the libraries that are no nearer to another build, the nearest of each name."""
-    ours = [
-        each
-        for each in libraries
-        if each.stem != main.stem and _nearness(each, main) == max(_nearness(each, other) for other in mains)
+def _companions_of(
+    main: _Library, mains: Sequence[_Library], libraries: Sequence[_Library]
+) -> list[_Library]:
+    """Return `main` and, for each other library name, the closest copy that no other variant is closer to."""
+    closest = [
+        library
+        for library in libraries
+        if library.stem != main.stem
+        and _closeness(library, main) == max(_closeness(library, other) for other in mains)
     ]
-    ours.sort(key=lambda each: (_nearness(each, main), len(each.members)))
-    return [main, *{each.stem: each for each in ours}.values()]
+    closest.sort(key=lambda library: (_closeness(library, main), len(library.members)))
+    return [main, *{library.stem: library for library in closest}.values()]
 
 
-def _version_of_headers(members: Sequence[Member], main: _Library, recipe: Recipe) -> Numbers:
-    """Empty unless it can be held against a library's name: many are numbered by their ABI instead."""
+def _version_of_headers(files: Sequence[Member], main: _Library, recipe: Recipe) -> Numbers:
+    """Return the headers' version, or () if the library's name has none to compare, only an ABI number."""
     probes = recipe.version_probes
-    if not any(each.kind == "name" and main.members[0].place in each.files for each in probes):
+    if not any(
+        version_probe.kind == "name" and main.members[0].place in version_probe.files
+        for version_probe in probes
+    ):
         return ()
-    readable = [(member.place, member.real) for member in members if member.real]
-    return probe((each for each in probes if each.kind == "macros"), readable)
+    readable = [(file.place, file.real) for file in files if file.real]
+    return probe((version_probe for version_probe in probes if version_probe.kind == "macros"), readable)
 
 
-def _heir(mains: Sequence[_Library], headers: Numbers, listed: Sequence[Member]) -> _Library | None:
-    """The build that the headers, archives and programs came with."""
-    # The copy that brought them also set the bare libX.so.
-    bare = {_fingerprint(each.real) for each in listed if each.real and each.place == f"lib/{mains[0].stem}"}
+def _header_owner(mains: Sequence[_Library], headers: Numbers, listed: Sequence[Member]) -> _Library | None:
+    """Return the main library that the headers, static archives and programs came with."""
+    # Whichever copy installed them also replaced the bare libX.so.
+    bare = {_fingerprint(file.real) for file in listed if file.real and file.place == f"lib/{mains[0].stem}"}
     linked = [main for main in mains if len(mains) == 1 or _fingerprint(main.members[0].real) in bare]
     if not headers:
         return linked[0] if linked else None
@@ -107,46 +113,49 @@ def _heir(mains: Sequence[_Library], headers: Numbers, listed: Sequence[Member])
     fitting = [
         main
         for main in mains
-        if _agreement(main.version, headers) >= min(len(headers), 2 if main.version[2:] else 1)
+        if _common_length(main.version, headers) >= min(len(headers), 2 if main.version[2:] else 1)
     ]
-    return max(fitting, key=lambda main: (_agreement(main.version, headers), main in linked), default=None)
+    return max(
+        fitting, key=lambda main: (_common_length(main.version, headers), main in linked), default=None
+    )
 
 
-def _whose_headers(version: Numbers) -> str:
+def _header_mismatch(version: Numbers) -> str:
     if version:
         return f"the headers beside it are those of {dotted(version)}"
     return "it lies beside another version, and nothing tells whose the headers are"
 
 
-def _nearness(library: _Library, main: _Library) -> tuple[int, bool]:
-    directories = {os.path.dirname(each.members[0].real) for each in (library, main)}
-    return _agreement(library.version, main.version), len(directories) == 1
+def _closeness(library: _Library, main: _Library) -> tuple[int, bool]:
+    directories = {os.path.dirname(side.members[0].real) for side in (library, main)}
+    return _common_length(library.version, main.version), len(directories) == 1
 
 
-def _agreement(first: Numbers, second: Numbers) -> int:
-    """How many leading numbers are equal."""
+def _common_length(first: Numbers, second: Numbers) -> int:
+    """Return how many leading numbers are equal."""
     pairs = list(zip(first, second, strict=False))
     return next((index for index, (one, other) in enumerate(pairs) if one != other), len(pairs))
 
 
 def _fingerprint(real: str) -> object:
-    """Equal for the copies that `cp` makes of a library's links. The build ID is in the first page."""
+    """Return a key shared by the copies that `cp` makes of a library's links."""
     with open(real, "rb") as stream:
+        # The build ID is in the first page.
         return os.fstat(stream.fileno()).st_size, hash(stream.read(1 << 16))
 
 
-def _suffix(member: Member) -> Numbers:
-    names = (member.place, os.path.basename(member.real))
+def _version_suffix(file: Member) -> Numbers:
+    names = (file.place, os.path.basename(file.real))
     return max((parse_version(name.partition(".so.")[2]) for name in names), key=len)
 
 
-def _marked_major(member: Member) -> int | None:
-    """9 for cudnn_v9.h, and for a link to it."""
-    found = _MAJOR_IN_NAME.search(member.real)
+def _major_in_name(file: Member) -> int | None:
+    """Return the major version in a file's name: 9 for cudnn_v9.h, and for a link to it."""
+    found = _MAJOR_IN_NAME.search(file.real)
     return int(found[1]) if found else None
 
 
-def _library_served(member: Member) -> str:
-    """libcudnn_ops.so for cudnn_ops.h and for libcudnn_ops_static.a."""
-    name = posixpath.basename(member.place).partition(".")[0]
+def _library_for(file: Member) -> str:
+    """Return the library that a file goes with: libcudnn_ops.so for cudnn_ops.h or libcudnn_ops_static.a."""
+    name = posixpath.basename(file.place).partition(".")[0]
     return f"lib{name.removeprefix('lib').removesuffix('_static')}.so"

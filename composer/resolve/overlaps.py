@@ -1,4 +1,4 @@
-"""Find out whose file is on disk where two packages list the same path."""
+"""Find which package's file is on disk when two packages list the same path."""
 
 import os
 from collections import defaultdict
@@ -9,9 +9,9 @@ from composer.sources.model import ListedFile, Package
 
 
 def find_overwritten(packages: Iterable[Package]) -> dict[Package, dict[str, Package]]:
-    """For each package, its paths that hold another package's content, with that package.
+    """Map each package to its overwritten paths, and each such path to the package that overwrote it.
 
-    pip lets wheels overwrite each other: the NCCL for CUDA 12 and the one for CUDA 13 do.
+    pip lets wheels overwrite each other, as the NCCL wheels for CUDA 12 and CUDA 13 do.
     """
     listings: dict[tuple[str, str], list[tuple[Package, ListedFile]]] = defaultdict(list)
     for package in packages:
@@ -19,24 +19,24 @@ def find_overwritten(packages: Iterable[Package]) -> dict[Package, dict[str, Pac
             if file.digest:
                 listings[package.root.path, file.path].append((package, file))
     overwritten: dict[Package, dict[str, Package]] = defaultdict(dict)
-    for rivals in listings.values():
-        if len({file.digest for _, file in rivals}) < 2 or not (winner := _on_disk(rivals)):
+    for entries in listings.values():
+        if len({file.digest for _, file in entries}) < 2 or not (winner := _listing_on_disk(entries)):
             continue
-        for package, file in rivals:
+        for package, file in entries:
             if file.digest != winner[1].digest:
                 overwritten[package][file.path] = winner[0]
     return overwritten
 
 
-def _on_disk(rivals: list[tuple[Package, ListedFile]]) -> tuple[Package, ListedFile] | None:
-    real = rivals[0][0].root.resolve(rivals[0][1].path)
+def _listing_on_disk(entries: list[tuple[Package, ListedFile]]) -> tuple[Package, ListedFile] | None:
+    real = entries[0][0].root.resolve(entries[0][1].path)
     if real is None:
         return None
     try:
-        # The size usually settles it, and spares reading half a gigabyte.
-        fitting = [rival for rival in rivals if rival[1].size in (None, os.path.getsize(real))]
+        # The size usually decides, which avoids reading half a gigabyte.
+        fitting = [entry for entry in entries if entry[1].size in (None, os.path.getsize(real))]
         if len(fitting) > 1:
-            fitting = [rival for rival in fitting if _has_digest(real, rival[1].digest)]
+            fitting = [entry for entry in fitting if _has_digest(real, entry[1].digest)]
     except (OSError, ValueError):
         return None
     return fitting[0] if fitting else None

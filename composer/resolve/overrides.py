@@ -1,4 +1,4 @@
-"""Put a profile's own files in place of a candidate's, and check that they can stand there."""
+"""Replace a candidate's files with a profile's overrides, and check that they are compatible."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -23,31 +23,32 @@ def check_readable(overrides: Mapping[str, Path]) -> None:
 
 
 def overridden(candidate: Candidate, overrides: Mapping[str, Path]) -> Candidate:
-    """Every name of a replaced file follows it, or the SONAME would still lead to the old one."""
-    new = {
-        each.real: overrides[each.place]
-        for each in candidate.members
-        if each.real and each.place in overrides
+    """Apply overrides under every name of a replaced file, or its SONAME would still lead to the old one."""
+    replacements = {
+        file.real: overrides[file.place]
+        for file in candidate.members
+        if file.real and file.place in overrides
     }
-    if not new:
+    if not replacements:
         return candidate
-    members = tuple(
-        _stand_in(each, new[each.real]) if each.real in new else each for each in candidate.members
+    files = tuple(
+        _override_file(file, replacements[file.real]) if file.real in replacements else file
+        for file in candidate.members
     )
-    files = [(each.place, each.real) for each in members if each.replaces]
-    return replace(candidate, members=members, own_version=probe(candidate.recipe.version_probes, files))
+    replaced = [(file.place, file.real) for file in files if file.replaces]
+    return replace(candidate, members=files, own_version=probe(candidate.recipe.version_probes, replaced))
 
 
 def validate(
     overrides: Mapping[str, Path], chosen: Mapping[str, tuple[Candidate, Member]]
 ) -> Iterator[Finding]:
-    """`chosen` has every file of the set, by its place."""
+    """Check each override and yield a note about it. `chosen` maps every place to its candidate and file."""
     for place, path in overrides.items():
         if place not in chosen:
             hint = suggest(place, chosen, otherwise="name a component's own file; `composer which` shows it")
             raise InvalidInput(f"[overrides] names {place}, which no chosen component has", hint)
-        candidate, member = chosen[place]
-        if fault := _unlike(member) or _wrong_release(candidate):
+        candidate, file = chosen[place]
+        if fault := _override_mismatch(file) or _override_release_mismatch(candidate):
             raise ComposerError(
                 f"{path} cannot stand in for {place} of {candidate}: {fault}", "use another file"
             )
@@ -55,20 +56,20 @@ def validate(
         yield Finding("file-overridden", "note", f"{place} is {path}{version}, not {candidate.name}'s own")
 
 
-def _stand_in(member: Member, path: Path) -> Member:
+def _override_file(file: Member, path: Path) -> Member:
     real = Path(inputs.real(path))
     package = Package(OVERRIDE, "", "tree", Root(real.parent), tuple)
-    return Member(member.place, member.level, package, ListedFile(real.name), str(real), replaces=member.real)
+    return Member(file.place, file.level, package, ListedFile(real.name), str(real), replaces=file.real)
 
 
-def _unlike(member: Member) -> str:
-    old, new = read_elf(member.replaces), read_elf(member.real)
+def _override_mismatch(file: Member) -> str:
+    old, new = read_elf(file.replaces), read_elf(file.real)
     if new and not new.is_native:
         return f"it is for another type of machine ({new.machine})"
     if old and not new:
-        with open(member.real, "rb") as stream:
+        with open(file.real, "rb") as stream:
             is_script = stream.read(2) == b"#!"
-        if ".so" in member.place:
+        if ".so" in file.place:
             return "it is not a shared library"
         return "" if is_script else "it is neither a program nor a script"
     if old and new and old.soname != new.soname:
@@ -76,11 +77,11 @@ def _unlike(member: Member) -> str:
     return ""
 
 
-def _wrong_release(candidate: Candidate) -> str:
-    """A later ptxas takes an earlier nvcc's output, which is what overrides are for. An earlier one fails."""
-    theirs, ours = candidate.own_version, candidate.version
-    if not (candidate.recipe.is_release and theirs and ours):
+def _override_release_mismatch(candidate: Candidate) -> str:
+    """Return why the override's release is unusable. ptxas accepts an older nvcc's output, not a newer's."""
+    override, packaged = candidate.own_version, candidate.version
+    if not (candidate.recipe.is_release and override and packaged):
         return ""
-    if theirs[0] != ours[0] or theirs[:2] < ours[:2]:
-        return f"it is {dotted(theirs)}, and must be {dotted(ours[:2])} or a later {ours[0]}.x"
+    if override[0] != packaged[0] or override[:2] < packaged[:2]:
+        return f"it is {dotted(override)}, and must be {dotted(packaged[:2])} or a later {packaged[0]}.x"
     return ""

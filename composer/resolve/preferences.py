@@ -1,4 +1,4 @@
-"""How a lock steers a resolution. It only reorders, so a lock that no longer holds blocks nothing."""
+"""Prefer locked candidates. A lock only reorders them, so an outdated lock never blocks resolution."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from composer.spec.versions import dotted
 
 
 def source_label(source: Source, profile: Profile) -> str:
-    """A name for a source that is the same on every machine: the profile's own for it, or else its kind."""
+    """Return a machine-independent name for a source: its name in the profile, or else its kind."""
     is_portable = profile.sources is not None and not os.path.isabs(source.name)
     return source.name if is_portable else source.kind
 
@@ -32,17 +32,19 @@ def is_build_of(candidate: Candidate, locked: Locked) -> bool:
 
 
 def unchanged(domains: Mapping[str, Sequence[Candidate]], lock: Lock) -> dict[str, list[Candidate]]:
-    """Of each component that the lock has, only the candidates that are its build."""
+    """Restrict each locked component's domain to the candidates that match the lock."""
     return {
         name: [
-            each for each in found if name not in lock.components or is_build_of(each, lock.components[name])
+            candidate
+            for candidate in candidates
+            if name not in lock.components or is_build_of(candidate, lock.components[name])
         ]
-        for name, found in domains.items()
+        for name, candidates in domains.items()
     }
 
 
 def ceiling(request: Request, lock: Lock | None) -> Level | None:
-    """How much of an optional component to take: as much as the lock has, if the wish is the same."""
+    """Return the highest output to take of an optional component. An unchanged request follows the lock."""
     level = request.level or Level.dev
     if lock is None or lock.requested.get(request.group or request.component) != level.name:
         return level

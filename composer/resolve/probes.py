@@ -1,4 +1,4 @@
-"""Read versions out of files, as recipes direct."""
+"""Read versions from files, using the probes that recipes define."""
 
 import mmap
 import os
@@ -13,29 +13,32 @@ from composer.spec.versions import Numbers, parse_version
 
 
 def probe(probes: Iterable[Probe], files: Sequence[tuple[str, str]]) -> Numbers:
-    """The first version found in `files`, which are pairs of a place and a real path."""
-    for each in probes:
-        for real in dict.fromkeys(real for place, real in files if place in each.files):
+    """Return the first version found in `files`, which are (place, real path) pairs."""
+    for version_probe in probes:
+        for real in dict.fromkeys(real for place, real in files if place in version_probe.files):
             try:
-                if version := _read(each, real, identity(real)):
+                if version := _run_probe(version_probe, real, identity(real)):
                     return version
             except (OSError, ValueError):
-                continue  # an empty or unreadable file tells nothing
+                continue  # an empty or unreadable file has no version
     return ()
 
 
-@lru_cache(maxsize=256)  # each component of a bundle asks the same of the same large file
-def _read(probe: Probe, real: str, _identity: object) -> Numbers:
+@lru_cache(maxsize=256)  # every component of a bundle probes the same large file
+def _run_probe(probe: Probe, real: str, _identity: object) -> Numbers:
     if probe.kind == "macros":
-        return _macros(probe, real)
+        return _version_from_macros(probe, real)
     regex = re.compile(probe.pattern.encode())
     if probe.kind == "text":
         with open(real, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text:
-            return _version(regex.search(text))
-    return max((_version(regex.search(os.fsencode(name))) for name in _names(probe.kind, real)), default=())
+            return _version_from_match(regex.search(text))
+    return max(
+        (_version_from_match(regex.search(os.fsencode(name))) for name in _names_to_probe(probe.kind, real)),
+        default=(),
+    )
 
 
-def _names(kind: str, real: str) -> Iterator[str]:
+def _names_to_probe(kind: str, real: str) -> Iterator[str]:
     if kind == "name":
         yield os.path.basename(real)
     elif kind == "imports":
@@ -44,11 +47,11 @@ def _names(kind: str, real: str) -> Iterator[str]:
         yield from (facts.soname, *facts.needed)
 
 
-def _version(found: re.Match[bytes] | None) -> Numbers:
+def _version_from_match(found: re.Match[bytes] | None) -> Numbers:
     return parse_version(os.fsdecode(b".".join(filter(None, found.groups())))) if found else ()
 
 
-def _macros(probe: Probe, real: str) -> Numbers:
+def _version_from_macros(probe: Probe, real: str) -> Numbers:
     with open(real, encoding="latin-1") as stream:
         defined = dict(re.findall(r"#[ \t]*define[ \t]+(\w+)[ \t]+\(?([0-9]{1,18})\b", stream.read()))
     if probe.macros[0] not in defined:

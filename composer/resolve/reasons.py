@@ -1,4 +1,4 @@
-"""Why each component is in a set, and why its candidate won."""
+"""Explain why each component is in a resolution, and why its candidate was chosen."""
 
 from composer.plan.model import Explanation, Requirement, Rival
 from composer.resolve.candidate import Candidate
@@ -15,35 +15,41 @@ def explain(resolution: Resolution, name: str) -> Explanation:
         requested_as=(request.group or name) if request else None,
         chain=[*([root.group] if root.group else []), *map(str, chain)],
         needs=[
-            Requirement(user.level.name, need.component, need.level.name)
-            for user, need in problem.closure.needs()
-            if user.component == name
+            Requirement(dependent.level.name, need.component, need.level.name)
+            for dependent, need in problem.closure.needs()
+            if dependent.component == name
         ],
         rivals=[
-            Rival(rival.version_text, rival.source.name, _why_not(rival, winner, resolution))
-            for rival in problem.inventory.candidates(name)
-            if rival is not winner
+            Rival(
+                alternative.version_text,
+                alternative.source.name,
+                _why_not_chosen(alternative, winner, resolution),
+            )
+            for alternative in problem.inventory.candidates(name)
+            if alternative is not winner
         ],
     )
 
 
-def _why_not(rival: Candidate, winner: Candidate, resolution: Resolution) -> str:
+def _why_not_chosen(alternative: Candidate, winner: Candidate, resolution: Resolution) -> str:
     problem = resolution.problem
-    # In the order of the closure, so that nvcc is named as the asker before its own needs are.
-    beside = {name: resolution.choices[name].candidate for name in problem.recipes if name != rival.name}
-    for demand in problem.demands_on(rival.name, beside):
-        objection = demand.objection(rival)
-        if objection is not None:
+    # Use the closure's order, so that nvcc is named as the origin before its dependencies are.
+    others = {
+        name: resolution.choices[name].candidate for name in problem.recipes if name != alternative.name
+    }
+    for req in problem.demands_on(alternative.name, others):
+        rejection = req.objection(alternative)
+        if rejection is not None:
             return (
-                f"{objection} ({demand.asker})"
-                if demand.rule
-                else objection or f"{demand.asker} wants {demand.wanted}"
+                f"{rejection} ({req.asker})" if req.rule else rejection or f"{req.asker} wants {req.wanted}"
             )
-    usual = problem.inventory.candidates(rival.name)
-    if usual.index(rival) < usual.index(winner):
+    default_order = problem.inventory.candidates(alternative.name)
+    if default_order.index(alternative) < default_order.index(winner):
         return "the lock has the other; `composer lock --update` chooses afresh"
-    if rival.source is not winner.source:
+    if alternative.source is not winner.source:
         return f"it would do, but {winner.source.name} comes first among the sources"
     return (
-        "it would do, but is older" if rival.version < winner.version else "it would do, but is listed later"
+        "it would do, but is older"
+        if alternative.version < winner.version
+        else "it would do, but is listed later"
     )

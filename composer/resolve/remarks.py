@@ -1,4 +1,4 @@
-"""What a user should know about a set that resolved."""
+"""Warnings and notes about a successful resolution."""
 
 import os
 import shlex
@@ -23,8 +23,8 @@ def remarks(
     problem: Problem, choices: Mapping[str, Choice], optional: Sequence[Request]
 ) -> Iterator[Finding]:
     for name, choice in choices.items():
-        yield from _unusable_files(problem, choice)
-        yield from _overlaps(problem, choice)
+        yield from _unusable_file_findings(problem, choice)
+        yield from _overlap_findings(problem, choice)
         if choice.candidate.recipe.cuda and not choice.candidate.cuda:
             message = f"nothing tells which CUDA {choice.candidate} was built for"
             yield Finding("cuda-unknown", "warning", message, "take it from a package, which would say")
@@ -34,16 +34,16 @@ def remarks(
     held_back = list(_held_back_by_lock(problem, choices, optional))
     for request in optional:
         if request.component not in held_back:
-            yield from _passed_over(problem, choices, request)
+            yield from _optional_findings(problem, choices, request)
     chosen = {name: choice.candidate for name, choice in choices.items()}
-    files = {file.place: (each.candidate, file) for each in choices.values() for file in each.files}
+    files = {file.place: (choice.candidate, file) for choice in choices.values() for file in choice.files}
     yield from overrides.validate(problem.profile.overrides, files)
     if held_back:
         message = f"the lock leaves out what is now there of {abridge(held_back, 6)}"
         fix = shlex.join(["composer", "lock", "--update", str(problem.profile.path)])
         yield Finding("lock-holds-back", "note", message, fix)
-    yield from _unclaimed_files(problem, chosen)
-    yield from _newer_than_tables(problem, chosen)
+    yield from _unclaimed_file_findings(problem, chosen)
+    yield from _newer_cuda_findings(problem, chosen)
     yield from frameworks.notes(problem.profile, problem.inventory.catalogue.rules)
     yield from known_bad.notes(problem.profile, problem.inventory.catalogue.rules, chosen)
 
@@ -51,17 +51,17 @@ def remarks(
 def _held_back_by_lock(
     problem: Problem, choices: Mapping[str, Choice], optional: Sequence[Request]
 ) -> Iterator[str]:
-    """Optional components that would be in the set, or more fully in it, without the lock."""
+    """Yield the optional components that would be included, or have more outputs, without the lock."""
     requests = list(problem.requests.values())
     fixed = {name: choice.candidate for name, choice in choices.items() if name in problem.requests}
     for request in optional:
         if ceiling(request, problem.context.lock) != request.level and problem.ranked(request.component):
-            others = {name: each for name, each in fixed.items() if name != request.component}
+            others = {name: candidate for name, candidate in fixed.items() if name != request.component}
             if Problem(problem.context, [*requests, request]).solve(others):
                 yield request.component
 
 
-def _unclaimed_files(problem: Problem, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
+def _unclaimed_file_findings(problem: Problem, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
     used = {package for candidate in chosen.values() for package in candidate.packages}
     by_package: dict[Package, list[str]] = defaultdict(list)
     for file in unclaimed(problem.inventory, chosen):
@@ -72,33 +72,33 @@ def _unclaimed_files(problem: Problem, chosen: Mapping[str, Candidate]) -> Itera
         yield Finding("file-unclaimed", "note", message, "list it in a recipe of your own, if you need it")
 
 
-def _newer_than_tables(problem: Problem, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
+def _newer_cuda_findings(problem: Problem, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
     newest = max(problem.inventory.catalogue.newest_releases.values())
-    release = max((each.version[:2] for each in chosen.values() if each.recipe.sets_release), default=())
-    release = max(release, *(each.cuda[:1] for each in chosen.values()))
+    release = max(
+        (candidate.version[:2] for candidate in chosen.values() if candidate.recipe.sets_release), default=()
+    )
+    release = max(release, *(candidate.cuda[:1] for candidate in chosen.values()))
     if release > newest:
         message = f"CUDA {dotted(release)} is newer than composer's tables, which end at {dotted(newest)}"
         yield Finding("cuda-newer", "note", f"{message}: its architectures and bad versions may differ")
 
 
-def _unusable_files(problem: Problem, choice: Choice) -> Iterator[Finding]:
+def _unusable_file_findings(problem: Problem, choice: Choice) -> Iterator[Finding]:
     faulty: dict[Package, list[Member]] = defaultdict(list)
-    for member in choice.candidate.members:
-        if member.fault and member.level <= choice.level:
-            faulty[member.package].append(member)
-    places = {member.place for member in choice.files}
-    for package, members in faulty.items():
-        message = describe_fault(members[0]) + (
-            f", and {len(members) - 1} more like it" if members[1:] else ""
-        )
-        if all(_is_supplied(member.place, places) for member in members):
+    for file in choice.candidate.members:
+        if file.fault and file.level <= choice.level:
+            faulty[file.package].append(file)
+    places = {file.place for file in choice.files}
+    for package, files in faulty.items():
+        message = describe_fault(files[0]) + (f", and {len(files) - 1} more like it" if files[1:] else "")
+        if all(_prefix_supplies(file.place, places) for file in files):
             message += "; the prefix supplies that name itself"
         fix = reinstall_command([package], choice.candidate.source, problem.inventory)
         yield Finding("file-gone", "warning", message, fix)
 
 
-def _overlaps(problem: Problem, choice: Choice) -> Iterator[Finding]:
-    """Where two packages list one file, say whose is on disk."""
+def _overlap_findings(problem: Problem, choice: Choice) -> Iterator[Finding]:
+    """Report which package's file is on disk where two packages list the same path."""
     used = {(file.package, file.listed.path) for file in choice.files}
     for loser, paths in problem.inventory.overwritten.items():
         by_winner: dict[Package, list[str]] = defaultdict(list)
@@ -110,20 +110,26 @@ def _overlaps(problem: Problem, choice: Choice) -> Iterator[Finding]:
             yield Finding("packages-overlap", "note", message)
 
 
-def _is_supplied(place: str, places: set[str]) -> bool:
-    return place in places or (place.endswith(".so") and any(each.startswith(f"{place}.") for each in places))
+def _prefix_supplies(place: str, places: set[str]) -> bool:
+    return place in places or (
+        place.endswith(".so") and any(other.startswith(f"{place}.") for other in places)
+    )
 
 
-def _passed_over(problem: Problem, choices: Mapping[str, Choice], request: Request) -> Iterator[Finding]:
+def _optional_findings(
+    problem: Problem, choices: Mapping[str, Choice], request: Request
+) -> Iterator[Finding]:
     name = request.component
-    found = problem.inventory.candidates(name)
+    candidates = problem.inventory.candidates(name)
     if name in choices:
         choice = choices[name]
-        if request.level and (lack := choice.candidate.lack(request.level)):
-            message = f"{choice.candidate} gives only its {choice.level.name} files: {lack.reason}"
+        if request.level and (missing := choice.candidate.lack(request.level)):
+            message = f"{choice.candidate} gives only its {choice.level.name} files: {missing.reason}"
             yield Finding("optional-partial", "note", message)
-    elif any(candidate.levels for candidate in found):
-        message = f"left out {name}, which is optional: {found[0]} does not fit the rest, or lacks a need"
+    elif any(candidate.levels for candidate in candidates):
+        message = (
+            f"left out {name}, which is optional: {candidates[0]} does not fit the rest, or lacks a need"
+        )
         how = (
             f'ask for it: {name} = "{request.version}"'
             if request.group

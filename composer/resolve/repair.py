@@ -1,4 +1,4 @@
-"""One shell command that installs what every conflict needs."""
+"""Build one shell command that installs what every conflict needs."""
 
 import shlex
 from collections import defaultdict
@@ -19,7 +19,7 @@ class Channel(NamedTuple):
 
     repository: Repository
     source: Source | None
-    """None where the user has no source of that sort yet."""
+    """The source to install into. None if the user has no source of that kind yet."""
 
     @property
     def install(self) -> tuple[str, ...]:
@@ -33,54 +33,62 @@ class Channel(NamedTuple):
 
 class Repair(NamedTuple):
     command: str
-    """Empty where nothing can be installed."""
+    """The shell command. Empty if nothing can be installed."""
     needs_new_source: bool
     unhelped: tuple[Conflict, ...]
 
 
 def repair(diagnosis: Diagnosis) -> Repair:
-    channels = list(_channels(diagnosis.problem.inventory))
+    """Return the command that fixes the diagnosed conflicts, and the conflicts that it cannot fix."""
+    channels = list(_install_channels(diagnosis.problem.inventory))
     offers = {
         conflict.recipe.name: {
-            channel: words for channel in channels if (words := _packages(conflict, channel, diagnosis))
+            channel: arguments
+            for channel in channels
+            if (arguments := _install_arguments(conflict, channel, diagnosis))
         }
         for conflict in diagnosis.conflicts
     }
 
     def preference(channel: Channel) -> tuple[bool, bool, bool]:
-        """One channel for all, even a new one: two package managers would not agree on a release."""
-        helps_all = all(channel in offer for offer in offers.values() if offer)
+        """Prefer one channel for all, even a new one: two package managers would not agree on a release."""
+        fixes_all = all(channel in offer for offer in offers.values() if offer)
         is_in_use = any(kept.source is channel.source for kept in diagnosis.kept.values())
-        return not helps_all, channel.source is None, not is_in_use
+        return not fixes_all, channel.source is None, not is_in_use
 
-    baskets: dict[tuple[Channel, tuple[str, ...]], list[str]] = defaultdict(list)
-    unhelped = []
+    packages_by_command: dict[tuple[Channel, tuple[str, ...]], list[str]] = defaultdict(list)
+    unfixable = []
     for conflict in diagnosis.conflicts:
-        if damage := _damage(conflict, channels):
-            channel, packages = damage
-            baskets[channel, channel.reinstall] += _exactly(packages, channel.repository)
+        if damaged := _damaged_packages(conflict, channels):
+            channel, packages = damaged
+            packages_by_command[channel, channel.reinstall] += _exact_pins(packages, channel.repository)
         elif offer := offers[conflict.recipe.name]:
             channel = min(offer, key=preference)
-            baskets[channel, channel.install] += offer[channel]
+            packages_by_command[channel, channel.install] += offer[channel]
         else:
-            unhelped.append(conflict)
-    commands = [shlex.join((*verb, *dict.fromkeys(words))) for (_, verb), words in baskets.items()]
-    return Repair(" && ".join(commands), any(not channel.source for channel, _ in baskets), tuple(unhelped))
+            unfixable.append(conflict)
+    commands = [
+        shlex.join((*command, *dict.fromkeys(arguments)))
+        for (_, command), arguments in packages_by_command.items()
+    ]
+    return Repair(
+        " && ".join(commands), any(not channel.source for channel, _ in packages_by_command), tuple(unfixable)
+    )
 
 
 def reinstall_command(packages: Sequence[Package], source: Source, inventory: Inventory) -> str:
-    """Empty where no package manager looks after `packages`."""
-    channel = _channel_of(packages[0], source, list(_channels(inventory)))
+    """Return the command that reinstalls `packages`, or an empty string if no package manager owns them."""
+    channel = _channel_of(packages[0], source, list(_install_channels(inventory)))
     if channel is None:
         return ""
-    return shlex.join((*channel.reinstall, *_exactly(packages, channel.repository)))
+    return shlex.join((*channel.reinstall, *_exact_pins(packages, channel.repository)))
 
 
-def _channels(inventory: Inventory) -> Iterator[Channel]:
+def _install_channels(inventory: Inventory) -> Iterator[Channel]:
     repositories = list(inventory.catalogue.repositories.values())
     for source in inventory.sources:
         in_use = [match.repository for match in inventory.named[source]]
-        fitting = [each for each in repositories if each.format == source.contents.format]
+        fitting = [repository for repository in repositories if repository.format == source.contents.format]
         fitting.sort(key=lambda repository: -in_use.count(repository.name))
         yield from (Channel(repository, source) for repository in fitting)
     yield from (Channel(repository, None) for repository in repositories if repository.installer)
@@ -88,29 +96,33 @@ def _channels(inventory: Inventory) -> Iterator[Channel]:
 
 def _channel_of(package: Package, source: Source, channels: Sequence[Channel]) -> Channel | None:
     fitting = (
-        each for each in channels if each.source is source and each.repository.format == package.format
+        channel
+        for channel in channels
+        if channel.source is source and channel.repository.format == package.format
     )
     return next(fitting, None)
 
 
-def _damage(conflict: Conflict, channels: Sequence[Channel]) -> tuple[Channel, Sequence[Package]] | None:
-    """Packages that would do if their files were back."""
+def _damaged_packages(
+    conflict: Conflict, channels: Sequence[Channel]
+) -> tuple[Channel, Sequence[Package]] | None:
+    """Return the packages that would resolve the conflict if reinstalled, and their channel."""
     for candidate, _ in conflict.rejected:
-        lack = candidate.lack(conflict.level)
-        objections = {demand.objection(candidate) for demand in conflict.demands} - {None}
-        if lack and lack.damaged and objections == {lack.reason}:
-            channel = _channel_of(lack.damaged[0], candidate.source, channels)
+        missing = candidate.lack(conflict.level)
+        rejections = {requirement.objection(candidate) for requirement in conflict.demands} - {None}
+        if missing and missing.damaged and rejections == {missing.reason}:
+            channel = _channel_of(missing.damaged[0], candidate.source, channels)
             if channel:
-                return channel, lack.damaged
+                return channel, missing.damaged
     return None
 
 
-def _exactly(packages: Sequence[Package], repository: Repository) -> list[str]:
-    return [repository.exact.render(package=each.name, version=each.version) for each in packages]
+def _exact_pins(packages: Sequence[Package], repository: Repository) -> list[str]:
+    return [repository.exact.render(package=package.name, version=package.version) for package in packages]
 
 
-def _packages(conflict: Conflict, channel: Channel, diagnosis: Diagnosis) -> list[str]:
-    """The arguments that install a component through a channel; none where it cannot supply it."""
+def _install_arguments(conflict: Conflict, channel: Channel, diagnosis: Diagnosis) -> list[str]:
+    """Return the arguments that install a component through a channel, or [] if it cannot supply it."""
     repository = channel.repository
     packaging = conflict.recipe.packages.get(repository.name)
     request = diagnosis.problem.requests.get(conflict.recipe.name)
@@ -120,7 +132,7 @@ def _packages(conflict: Conflict, channel: Channel, diagnosis: Diagnosis) -> lis
         or (request and request.source and request.source != getattr(channel.source, "name", ""))
     ):
         return []
-    release = _release(conflict, diagnosis)
+    release = _release_to_install(conflict, diagnosis)
     known = diagnosis.problem.inventory.catalogue.newest_releases
     if conflict.recipe.cuda and release[0] < min(known):
         return []  # a later CUDA's packages may be named like today's, but an earlier one's were not
@@ -130,44 +142,44 @@ def _packages(conflict: Conflict, channel: Channel, diagnosis: Diagnosis) -> lis
         "release": VersionParts.of(release if release[1:] else newest),
     }
     values["version"] = VersionParts.of(conflict.versions.prefix)
-    # An output with no files of its own needs no package.
+    # An output without files of its own needs no package.
     levels = [level for level in conflict.level.implied if conflict.recipe.outputs[level].files]
     groups = [
-        packaging.install[each].render(**values).split() if each in packaging.install else []
-        for each in levels
+        packaging.install[level].render(**values).split() if level in packaging.install else []
+        for level in levels
     ]
-    versions = _versions(conflict, packaging, release, repository, values)
+    versions = _versions_to_install(conflict, packaging, release, repository, values)
     if not all(groups) or versions.is_empty:
         return []
     names = [name for group in groups for name in group]
-    if _is_in_vain(conflict, channel, names, versions):
+    if _is_installed(conflict, channel, names, versions):
         return []
     pins = {"specifier": versions.specifier(), "range": versions.specifier(wildcard=False)}
     pins["prefix"] = dotted(versions.prefix)
-    words = [name if "*" in name else repository.pin.render(package=name, **pins) for name in names]
-    return words + (repository.beside.render(**values).split() if conflict.recipe.cuda else [])
+    arguments = [name if "*" in name else repository.pin.render(package=name, **pins) for name in names]
+    return arguments + (repository.beside.render(**values).split() if conflict.recipe.cuda else [])
 
 
-def _is_in_vain(conflict: Conflict, channel: Channel, names: list[str], versions: Constraint) -> bool:
-    """Whether those very packages are installed and lack the files, as CUDA 11's wheel lacks its archives."""
+def _is_installed(conflict: Conflict, channel: Channel, names: list[str], versions: Constraint) -> bool:
+    """Return True if these packages are installed but lack the files: CUDA 11's wheel has no archives."""
     return any(
-        channel.source in (found.source, None)
-        and found.lack(conflict.level)
-        and versions.admits(found.version)
-        and set(names) <= {package.name for package in found.packages}
-        for found, _ in conflict.rejected
+        channel.source in (candidate.source, None)
+        and candidate.lack(conflict.level)
+        and versions.admits(candidate.version)
+        and set(names) <= {package.name for package in candidate.packages}
+        for candidate, _ in conflict.rejected
     )
 
 
-def _release(conflict: Conflict, diagnosis: Diagnosis) -> Numbers:
-    """The toolkit's release, unless this component has to be of another one."""
-    wanted = conflict.cuda & (conflict.versions.widened(2) if conflict.recipe.is_release else ANY)
-    if len(diagnosis.release) > 1 and wanted.touches(diagnosis.release):
+def _release_to_install(conflict: Conflict, diagnosis: Diagnosis) -> Numbers:
+    """Return the CUDA release to install for: the toolkit's, unless this component requires another."""
+    allowed = conflict.cuda & (conflict.versions.widened(2) if conflict.recipe.is_release else ANY)
+    if len(diagnosis.release) > 1 and allowed.touches(diagnosis.release):
         return diagnosis.release
-    return diagnosis.newest_within(wanted)
+    return diagnosis.newest_within(allowed)
 
 
-def _versions(
+def _versions_to_install(
     conflict: Conflict,
     packaging: Packaging,
     release: Numbers,
@@ -178,7 +190,7 @@ def _versions(
     if binding is None or not repository.pins_release:
         return conflict.versions
     if packaging.version:
-        usual = Constraint.under(parse_version(packaging.version.render(**values)))
-        return usual if conflict.versions == ANY else conflict.versions
+        default = Constraint.under(parse_version(packaging.version.render(**values)))
+        return default if conflict.versions == ANY else conflict.versions
     narrow = conflict.versions & binding.versions_for(release)
     return conflict.versions & binding.versions_for(release[:1]) if narrow.is_empty else narrow

@@ -1,4 +1,4 @@
-"""From what a profile names to one request for each component."""
+"""Expand a profile's requests into one request per component."""
 
 from dataclasses import replace
 
@@ -11,16 +11,16 @@ from composer.spec.versions import ANY
 
 
 def expand(profile: Profile, inventory: Inventory) -> list[Request]:
-    """Requests with groups spelled out, in the order in which their preferences count."""
+    """Return the profile's requests with groups expanded, in order of precedence."""
     recipes = inventory.catalogue.recipes
     named, implied = {}, {}
     for request in profile.requests:
         recipe = inventory.catalogue.exactly(request.component, profile.label)
-        _check_source(request, profile, inventory)
+        _check_source_exists(request, profile, inventory)
         level = request.level or profile.level
         if not recipe.is_group:
             named[recipe.name] = replace(request, level=level)
-        # A group's version is that of its CUDA only where a member's is.
+        # A group's version is a CUDA version only if some member's version is.
         releases = request.version if any(recipes[name].sets_release for name in recipe.members) else ANY
         for name in (*recipe.members, *recipe.optional_members):
             if recipes[name].has_content(level):
@@ -31,16 +31,16 @@ def expand(profile: Profile, inventory: Inventory) -> list[Request]:
 
 
 def precedence(recipe: Recipe) -> tuple[int, str]:
-    """The compiler decides first, then the rest of what makes a release; what suits any minor, last.
+    """Return a sort key: the compiler first, then what else sets the release, and last what suits any minor.
 
-    The order of a profile's lines plays no part.
+    The order of a profile's lines does not matter.
     """
     if any(need.match == "same-release" for need in recipe.needs(Level.static)):
         return 0, recipe.name
     return (1 if recipe.sets_release else 3 if recipe.is_release else 2), recipe.name
 
 
-def _check_source(request: Request, profile: Profile, inventory: Inventory) -> None:
+def _check_source_exists(request: Request, profile: Profile, inventory: Inventory) -> None:
     names = [source.name for source in inventory.sources]
     if request.source and request.source not in names:
         message = f"{profile.label} takes {request.component} from '{request.source}', which is not a source"

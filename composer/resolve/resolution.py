@@ -24,7 +24,7 @@ class Choice:
 
     @property
     def packages(self) -> list[Package]:
-        """Those that the files come from."""
+        """Return the packages that the chosen files come from."""
         used = {file.package for file in self.files}
         return [package for package in self.candidate.packages if package in used or not used]
 
@@ -41,7 +41,7 @@ class Resolution:
 
     @property
     def cuda(self) -> Numbers:
-        """The compiler's version or else the runtime's; only the major without those; or nothing."""
+        """Return the version of nvcc, else of cudart, else the CUDA major, or () if nothing uses CUDA."""
         candidates = [choice.candidate for choice in self.choices.values()]
         for name in ("nvcc", "cudart"):
             if name in self.choices and self.choices[name].candidate.version:

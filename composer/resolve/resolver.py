@@ -22,6 +22,7 @@ Solved = tuple[Problem, Mapping[str, Candidate]]
 
 
 def resolve(profile: Profile, inventory: Inventory, lock: Lock | None = None) -> Resolution:
+    """Return the best consistent set of components for `profile`, or raise `Unsatisfiable`."""
     inventory = inventory.with_overrides(profile.overrides)
     requests = expand(profile, inventory)
     known_bad.check_allowed(profile, inventory.catalogue.rules)
@@ -29,7 +30,7 @@ def resolve(profile: Profile, inventory: Inventory, lock: Lock | None = None) ->
     optional = [request for request in requests if request.optional]
     problems = [
         Problem(Context(profile, inventory, lock, major, full_graph(inventory.catalogue, major)), required)
-        for major in _majors(profile, inventory, requests)
+        for major in _majors_to_try(profile, inventory, requests)
     ]
     solutions = [
         _add_optional((problem, solution), optional)
@@ -38,7 +39,7 @@ def resolve(profile: Profile, inventory: Inventory, lock: Lock | None = None) ->
     ]
     if not solutions:
         raise Unsatisfiable(diagnose(problems))
-    problem, chosen = min(solutions, key=lambda solved: _rank(solved, [*required, *optional]))
+    problem, chosen = min(solutions, key=lambda solved: _rank_solution(solved, [*required, *optional]))
     choices = {name: Choice(chosen[name], problem.closure.levels[name]) for name in sorted(chosen)}
     if not any(choice.files for choice in choices.values()):
         hint = "ask for the dev output, or for a component that is installed and not optional"
@@ -46,16 +47,18 @@ def resolve(profile: Profile, inventory: Inventory, lock: Lock | None = None) ->
     return Resolution(problem, choices, (*inventory.findings, *remarks(problem, choices, optional)))
 
 
-def _majors(profile: Profile, inventory: Inventory, requests: Sequence[Request]) -> list[int]:
-    """The CUDA majors worth trying, newest first. One that is newer than the recipes is welcome."""
+def _majors_to_try(profile: Profile, inventory: Inventory, requests: Sequence[Request]) -> list[int]:
+    """Return the CUDA majors worth trying, newest first, including any that is newer than the recipes."""
     known = inventory.catalogue.newest_releases
     roots = {request.component: request.level or Level.dev for request in requests}
     names = Closure(full_graph(inventory.catalogue, max(known)), roots).levels
-    found = {major for name in names for each in inventory.candidates(name) for major in each.cuda[:1]}
-    asked = [
+    found = {
+        major for name in names for candidate in inventory.candidates(name) for major in candidate.cuda[:1]
+    }
+    requested = [
         request.version for request in requests if inventory.catalogue.recipes[request.component].is_release
     ]
-    named = {major for constraint in (profile.cuda, *asked) for major in constraint.low[:1]}
+    named = {major for constraint in (profile.cuda, *requested) for major in constraint.low[:1]}
     majors = sorted(
         (major for major in {*known, *found, *named} if profile.cuda.touches((major,))), reverse=True
     )
@@ -73,11 +76,11 @@ def _add_optional(solved: Solved, optional: Sequence[Request]) -> Solved:
     problem, chosen = solved
     fixed = {name: chosen[name] for name in problem.requests}
     for request in optional:
-        ceiling = preferences.ceiling(request, problem.context.lock)
-        if not ceiling or not problem.inventory.candidates(request.component):
+        highest = preferences.ceiling(request, problem.context.lock)
+        if not highest or not problem.inventory.candidates(request.component):
             continue
         recipe = problem.inventory.catalogue.recipes[request.component]
-        for level in filter(recipe.has_content, reversed(ceiling.implied)):
+        for level in filter(recipe.has_content, reversed(highest.implied)):
             requests = [*problem.requests.values(), replace(request, level=level)]
             larger = Problem(problem.context, requests)
             if (found := larger.solve(fixed)) is not None:
@@ -86,7 +89,7 @@ def _add_optional(solved: Solved, optional: Sequence[Request]) -> Solved:
     return problem, chosen
 
 
-def _rank(solved: Solved, requests: Sequence[Request]) -> list[float]:
+def _rank_solution(solved: Solved, requests: Sequence[Request]) -> list[float]:
     problem, chosen = solved
     names = [request.component for request in requests]
     ranks = [problem.ranked(name).index(chosen[name]) if name in chosen else float("inf") for name in names]

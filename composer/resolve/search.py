@@ -1,4 +1,4 @@
-"""Find one candidate for each component such that every link holds."""
+"""Backtracking search for one candidate per component that satisfies every pair rule."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,37 +11,37 @@ from composer.resolve.candidate import Candidate
 from composer.resolve.demands import Link
 
 Domains = Mapping[str, Sequence[Candidate]]
-Between = Mapping[tuple[str, str], list[Link]]
+_RulesByPair = Mapping[tuple[str, str], list[Link]]
 
 
-def search(domains: Domains, links: Iterable[Link]) -> dict[str, Candidate] | None:
-    """The best consistent choice, or None where there is none.
+def search(domains: Domains, pair_rules: Iterable[Link]) -> dict[str, Candidate] | None:
+    """Return the best consistent choice of candidates, or None if there is none.
 
     Best means that the first component has the earliest candidate that can work, then the second,
-    and so on. Links to a component that is not in `domains` do not count.
+    and so on. Rules that involve a component outside `domains` are ignored.
     """
     if not all(domains.values()):
         return None
-    between: dict[tuple[str, str], list[Link]] = defaultdict(list)
-    for link in links:
-        if link.chooser in domains and link.subject in domains:
-            between[link.chooser, link.subject].append(link)
-    ties: nx.Graph[str] = nx.Graph(list(between))
-    ties.add_nodes_from(domains)
+    rules_by_pair: dict[tuple[str, str], list[Link]] = defaultdict(list)
+    for pair_rule in pair_rules:
+        if pair_rule.chooser in domains and pair_rule.subject in domains:
+            rules_by_pair[pair_rule.chooser, pair_rule.subject].append(pair_rule)
+    graph: nx.Graph[str] = nx.Graph(list(rules_by_pair))
+    graph.add_nodes_from(domains)
     chosen: dict[str, Candidate] = {}
-    # Apart, so that a dead end among the compiler's parts does not retry every cuDNN.
-    for island in nx.connected_components(ties):
-        found = _backtrack({name: domains[name] for name in domains if name in island}, between)
+    # Solve unrelated groups separately, so a dead end among the compiler's parts does not retry every cuDNN.
+    for group in nx.connected_components(graph):
+        found = _backtrack({name: domains[name] for name in domains if name in group}, rules_by_pair)
         if found is None:
             return None
         chosen |= found
     return {name: chosen[name] for name in domains}
 
 
-def _backtrack(domains: Domains, between: Between) -> dict[str, Candidate] | None:
-    """With a stack of its own, since a chain of components may be longer than Python's."""
+def _backtrack(domains: Domains, rules_by_pair: _RulesByPair) -> dict[str, Candidate] | None:
+    """Search depth first with an explicit stack, since a long chain could exceed the recursion limit."""
     names = list(domains)
-    stack = [_trials(domains, names[0], names[1:], between)]
+    stack = [_narrowed_domains(domains, names[0], names[1:], rules_by_pair)]
     steps = 0
     while stack:
         narrowed = next(stack[-1], None)
@@ -55,20 +55,22 @@ def _backtrack(domains: Domains, between: Between) -> dict[str, Candidate] | Non
             continue
         if len(stack) == len(names):
             return {name: narrowed[name][0] for name in names}
-        stack.append(_trials(narrowed, names[len(stack)], names[len(stack) + 1 :], between))
+        stack.append(_narrowed_domains(narrowed, names[len(stack)], names[len(stack) + 1 :], rules_by_pair))
     return None
 
 
-def _trials(domains: Domains, name: str, rest: Sequence[str], between: Between) -> Iterator[Domains]:
-    """For each candidate of `name`, what is left for the `rest` once it is chosen."""
-    tied = [other for other in rest if (name, other) in between or (other, name) in between]
+def _narrowed_domains(
+    domains: Domains, name: str, rest: Sequence[str], rules_by_pair: _RulesByPair
+) -> Iterator[Domains]:
+    """Choose each candidate of `name` in turn, and yield the domains with the `rest` narrowed to match."""
+    related = [other for other in rest if (name, other) in rules_by_pair or (other, name) in rules_by_pair]
     for candidate in domains[name]:
         narrowed = {**domains, name: [candidate]}
-        for other in tied:
+        for other in related:
             options = domains[other]
-            for link in between.get((name, other), ()):
-                options = [option for option in options if link.holds(candidate, option)]
-            for link in between.get((other, name), ()):
-                options = [option for option in options if link.holds(option, candidate)]
+            for pair_rule in rules_by_pair.get((name, other), ()):
+                options = [option for option in options if pair_rule.holds(candidate, option)]
+            for pair_rule in rules_by_pair.get((other, name), ()):
+                options = [option for option in options if pair_rule.holds(option, candidate)]
             narrowed[other] = options
         yield narrowed

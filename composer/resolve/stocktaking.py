@@ -1,4 +1,4 @@
-"""Open a profile's recipes and sources."""
+"""Load a profile's recipes and sources into an inventory."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,7 +20,7 @@ from composer.spec.versions import parse_version
 def take_inventory(profile: Profile) -> Inventory:
     catalogue = load_catalogue(profile.recipe_directories)
     sources = usual_sources() if profile.sources is None else map(open_source, profile.sources)
-    return Inventory([_without_twins(source, catalogue) for source in sources], catalogue)
+    return Inventory([_without_duplicate_builds(source, catalogue) for source in sources], catalogue)
 
 
 def usual_sources() -> Iterator[Source]:
@@ -31,21 +31,21 @@ def usual_sources() -> Iterator[Source]:
         try:
             yield open_source(spec)
         except InvalidInput:
-            continue  # nobody asked for this place, so it is no error that it holds no packages
+            continue  # the user did not name this location, so it may hold no packages
         except ComposerError as error:
             finding = Finding("source-unreadable", "warning", error.message, error.hint)
             yield Source(spec.name, spec.kind, spec.path, Contents((), findings=(finding,)))
         opened.add(real)
 
 
-def _without_twins(source: Source, catalogue: Catalogue) -> Source:
-    """A directory may hold two builds of one version, which no package manager would install together."""
+def _without_duplicate_builds(source: Source, catalogue: Catalogue) -> Source:
+    """Keep one build of each version: a directory of archives, unlike an installation, may hold several."""
     if source.kind != "archives":
         return source
     from composer.sources.archives.shelf import ArchiveRoot
 
     first: dict[object, Package] = {}
-    twins = {}
+    duplicates = {}
     for match in find_matches(source.contents.packages, catalogue):
         package = match.package
         # A wheel's CUDA is in its name or its version, and finding it by path would mean reading the file.
@@ -54,7 +54,7 @@ def _without_twins(source: Source, catalogue: Catalogue) -> Source:
             (package.format, package.name, parse_version(package.version), cuda), package
         )
         if newest is not package and isinstance(newest.root, ArchiveRoot):
-            twins[package] = f"{newest.root.archive.path.name} is another build of that version"
-    packages = tuple(package for package in source.contents.packages if package not in twins)
-    passed_over = (*source.contents.passed_over, *twins.items())
-    return replace(source, contents=replace(source.contents, packages=packages, passed_over=passed_over))
+            duplicates[package] = f"{newest.root.archive.path.name} is another build of that version"
+    packages = tuple(package for package in source.contents.packages if package not in duplicates)
+    skipped = (*source.contents.passed_over, *duplicates.items())
+    return replace(source, contents=replace(source.contents, packages=packages, passed_over=skipped))

@@ -1,4 +1,4 @@
-"""The files of matched packages that reach no prefix, so that none is lost in silence."""
+"""Find the files of matched packages that no output includes, so that none is dropped silently."""
 
 import os
 import re
@@ -10,24 +10,24 @@ from composer.resolve.inventory import Inventory
 from composer.resolve.places import moved
 from composer.sources.model import Package, Source
 
-# Headers, programs and libraries, wherever they lie. Licences, data files and the like are not missed.
-_WANTED = re.compile(r"(include|bin)/.*|.*\.(h|hpp|cuh|a|bc|so(\.[0-9]+)*)")
+# Headers, programs and libraries, in any directory. Licences and data files are not worth reporting.
+_REPORTABLE_FILE = re.compile(r"(include|bin)/.*|.*\.(h|hpp|cuh|a|bc|so(\.[0-9]+)*)")
 
 
 class Unclaimed(NamedTuple):
     source: Source
     package: Package
     path: str
-    """As the package lists it."""
+    """The path as the package lists it."""
     reason: str
-    """What a recipe's [ignore] says, or empty where nothing explains it."""
+    """The reason that a recipe's [ignore] table gives, or empty if there is none."""
 
 
 def unclaimed(inventory: Inventory, components: Collection[str] | None = None) -> list[Unclaimed]:
-    """Each header, library or program of a matched package that no recipe's output claims.
+    """Return each header, library or program of a matched package that no recipe's output includes.
 
-    `components` limits it to the packages that those own. A plain tree is left out: no list says
-    what in it is CUDA's.
+    `components` limits the search to the packages that they own. Plain trees are skipped, because no
+    file list says which of their files belong to CUDA.
     """
     return [
         Unclaimed(source, match.package, path, reason)
@@ -35,18 +35,22 @@ def unclaimed(inventory: Inventory, components: Collection[str] | None = None) -
         for match in matches
         if match.repository and (components is None or (match.owner and match.owner.name in components))
         if inventory.is_readable(match, source)
-        for path, reason in _left_over(match)
+        for path, reason in _unclaimed_paths(match)
     ]
 
 
-def _left_over(match: Match) -> Iterator[tuple[str, str]]:
-    claimed = {claim.file.path for recipe in match.recipes for claim in match.claims(recipe)}
+def _unclaimed_paths(match: Match) -> Iterator[tuple[str, str]]:
+    claimed = {file_match.file.path for recipe in match.recipes for file_match in match.claims(recipe)}
     for place, file in match.placed:
-        if file.path in claimed or not _WANTED.fullmatch(place) or _is_directory(match.package, file.path):
+        if (
+            file.path in claimed
+            or not _REPORTABLE_FILE.fullmatch(place)
+            or _is_package_directory(match.package, file.path)
+        ):
             continue
         reasons = (match.reason_to_ignore(moved(place, recipe), recipe) for recipe in match.recipes)
         yield file.path, next(filter(None, reasons), "")
 
 
-def _is_directory(package: Package, path: str) -> bool:
+def _is_package_directory(package: Package, path: str) -> bool:
     return package.on_disk and os.path.isdir(package.root.resolve(path) or "")
