@@ -1,1 +1,1 @@
-"""From a resolution to every entry of a prefix, as a value. Nothing here writes."""
+"""Planning: compute every entry of a prefix from a resolution, without writing anything."""

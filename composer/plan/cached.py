@@ -1,4 +1,4 @@
-"""Keep a draft for as long as everything that it was made from stays the same."""
+"""The plan cache, whose entries are valid until one of their recorded inputs changes."""
 
 import json
 import os
@@ -18,15 +18,15 @@ from composer.spec.profile import Profile, SourceSpec
 from composer.write import manifest
 
 _TOPIC = "plans"
-_LIBRARIES = ("elftools", "jinja2", "networkx", "tomli", "tomli_w")
+_TRACKED_LIBRARIES = ("elftools", "jinja2", "networkx", "tomli", "tomli_w")
 
 
 class Order(NamedTuple):
-    """What is asked for. All else that a draft depends on is read through `inputs`."""
+    """The arguments of a build. Everything else that a plan depends on is read through tracked calls."""
 
     profile: Profile
     places: tuple[SourceSpec, ...]
-    """The profile's sources, or else the usual ones."""
+    """The profile's sources, or else the default ones."""
     prefix: Path
     mode: str
     active_environment: str
@@ -35,68 +35,69 @@ class Order(NamedTuple):
     def key(self) -> str:
         user = os.geteuid(), os.getegid(), os.getgroups()
         software = __file__, sys.version, sys.getfilesystemencoding(), os.uname().machine
-        order = self._replace(prefix=STAND_IN) if is_plain(self.prefix) else self
-        return repr((order, user, software, store_directory()))
+        request = self._replace(prefix=STAND_IN) if is_plain(self.prefix) else self
+        return repr((request, user, software, store_directory()))
 
 
-def recall(order: Order, lock: Lock | None) -> Draft | None:
-    """None unless drafting again would give the same."""
-    content = cache.load(_TOPIC, order.key)
+def recall(request: Order, lock: Lock | None) -> Draft | None:
+    """Return the cached plan, or None unless planning again would give the same result."""
+    content = cache.load(_TOPIC, request.key)
     if content is None:
         return None
     answers, _, rest = content.partition(b"\n")
-    # First, because they cover the code that wrote the rest.
+    # Check the inputs first: they include the code that wrote the rest, whose format may differ.
     if not still_hold(json.loads(answers)):
         return None
     details, _, text = rest.partition(b"\n")
     old, new, sources, longest, advice, entries = json.loads(details)
     # A set that was resolved and locked resolves to itself under that lock.
-    if lock not in (_lock(*old) if old else None, _lock(*new)):
+    if lock not in (_parse_lock(*old) if old else None, _parse_lock(*new)):
         return None
     plan = replace(
-        manifest.parse(json.loads(text)), entries={path: Entry(*each) for path, each in entries.items()}
+        manifest.parse(json.loads(text)), entries={path: Entry(*fields) for path, fields in entries.items()}
     )
-    if plan.prefix not in (STAND_IN, order.prefix):
+    if plan.prefix not in (STAND_IN, request.prefix):
         return None
     return Draft(
         plan,
-        _lock(*new),
+        _parse_lock(*new),
         tuple(SourceSpec(Path(path), name, kind) for path, name, kind in sources),
         longest,
-        tuple(Finding(**each) for each in advice),
+        tuple(Finding(**fields) for fields in advice),
     )
 
 
-def remember(order: Order, lock: Lock | None, draft: Draft, record: Record) -> None:
+def remember(request: Order, lock: Lock | None, draft: Draft, record: Record) -> None:
+    """Cache a plan together with the inputs that it was computed from."""
     if not record.is_reliable:
         return
-    locks = [each and (each.requested, each.components) for each in (lock, draft.lock)]
-    sources = [(str(each.path), each.name, each.kind) for each in draft.sources]
+    locks = [version and (version.requested, version.components) for version in (lock, draft.lock)]
+    sources = [(str(source.path), source.name, source.kind) for source in draft.sources]
     details = [*locks, sources, draft.longest_prefixes, draft.advice, draft.plan.entries]
     lines = [
-        json.dumps(each, default=vars, separators=(",", ":")).encode() for each in (record.answers, details)
+        json.dumps(part, default=vars, separators=(",", ":")).encode() for part in (record.answers, details)
     ]
     cache.save(
-        _TOPIC, order.key, b"\n".join([*lines, manifest.dump(replace(draft.plan, entries={})).encode()])
+        _TOPIC, request.key, b"\n".join([*lines, manifest.dump(replace(draft.plan, entries={})).encode()])
     )
 
 
 def note_own_files() -> None:
-    """A draft depends on composer itself, with its recipes and its libraries."""
+    """Record composer's own code, recipes and libraries as inputs of the plan."""
     pending = list({str(shipped.PACKAGE), str(shipped.RECIPES)})
     for directory in pending:
-        # A new module matters only once another imports it, but a new recipe does at once.
-        is_of_recipes = directory.startswith(str(shipped.RECIPES))
-        items = inputs.listing(directory) if is_of_recipes else os.scandir(directory)
-        for item in (each for each in items if each.name != "__pycache__"):
+        # A new module matters only once another imports it, but a new recipe matters immediately.
+        in_recipes = directory.startswith(str(shipped.RECIPES))
+        items = inputs.listing(directory) if in_recipes else os.scandir(directory)
+        for item in (child for child in items if child.name != "__pycache__"):
             status = inputs.stat(item.path)
             if item.is_dir():
                 pending.append(item.path)
             elif status and status.st_ctime_ns > _imported_at:
-                inputs.unrepeatable()  # composer was upgraded under a process that still runs the old one
-    for module in filter(None, map(sys.modules.get, _LIBRARIES)):
+                inputs.unrepeatable()  # composer was upgraded while this process runs the old code
+    for module in filter(None, map(sys.modules.get, _TRACKED_LIBRARIES)):
         inputs.stat(module.__file__ or "")
 
 
-def _lock(requested: dict[str, str], components: dict[str, Any]) -> Lock:
-    return Lock(requested, {name: Locked(**each) for name, each in components.items()})
+def _parse_lock(requested: dict[str, str], components: dict[str, Any]) -> Lock:
+    return Lock(requested, {name: Locked(**fields) for name, fields in components.items()})

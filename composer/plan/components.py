@@ -1,4 +1,4 @@
-"""A candidate as `list` and `scan` both report it."""
+"""Conversion of a candidate to the record that `list` and `scan` report."""
 
 from collections.abc import Iterable
 

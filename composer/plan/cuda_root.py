@@ -1,4 +1,4 @@
-"""What other tools expect of a CUDA root, beyond the components' own files."""
+"""The links and version files that other tools expect in a CUDA root."""
 
 import json
 
@@ -16,9 +16,9 @@ def add_cuda_root(entries: Entries, resolution: Resolution) -> None:
             entries.link(f"targets/{target}/lib", "lib")
             if entries.has_directory("include"):
                 entries.link(f"targets/{target}/include", "include")
-    # CMake has only these to go by where there is no nvcc, and wants three numbers.
+    # Without nvcc, CMake reads the version from these files, and needs three numbers.
     if len(resolution.cuda) > 1:
-        version = _padded(resolution.cuda[:3])
+        version = _pad_version(resolution.cuda[:3])
         entries.add("version.txt", Entry("text", f"CUDA Version {version}\n"))
         entries.add("version.json", Entry("text", _version_json(resolution, version)))
 
@@ -28,9 +28,9 @@ def _version_json(resolution: Resolution, version: str) -> str:
     for choice in resolution.choices.values():
         recipe = choice.candidate.recipe
         if recipe.redist and choice.candidate.version:
-            records[recipe.redist] = {"name": recipe.name, "version": _padded(choice.candidate.version)}
+            records[recipe.redist] = {"name": recipe.name, "version": _pad_version(choice.candidate.version)}
     return json.dumps(records, indent=2) + "\n"
 
 
-def _padded(version: Numbers) -> str:
+def _pad_version(version: Numbers) -> str:
     return dotted(version + (0,) * (3 - len(version)))

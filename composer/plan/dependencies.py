@@ -1,4 +1,4 @@
-"""Where each library that an ELF file needs will come from: the prefix, the host, or its own source."""
+"""Lookup of the libraries that an ELF file needs: in the prefix, on the host, or in its own source."""
 
 import os
 import re
@@ -32,9 +32,9 @@ class Shortfall(NamedTuple):
     user: Binary
     soname: str
     holder: str
-    """Who has a library of that name that is too old: `the host`, `the prefix`, or nobody."""
+    """Where a library of that name is too old: `the host` or `the prefix`. Empty if there is none."""
     versions: tuple[str, ...]
-    """The symbol versions that the holder's lacks."""
+    """The symbol versions that the old library lacks."""
 
     def __str__(self) -> str:
         need = f"{self.user.name} ({self.user.choice.candidate.name}) needs {self.soname}"
@@ -54,82 +54,89 @@ class Supplier:
     catalogue: Catalogue
     host: HostLibraries
     elsewhere: Sequence[Source] = ()
-    """Where else to look, once a file's own package has failed it."""
-    _read: Callable[[str], ElfFacts | None] = field(default_factory=lambda: cache(read_elf))
-    _found: dict[str, str | None] = field(default_factory=dict)
+    """The sources to search when a binary's own package lacks a library."""
+    _read_elf: Callable[[str], ElfFacts | None] = field(default_factory=lambda: cache(read_elf))
+    _host_paths: dict[str, str | None] = field(default_factory=dict)
 
     def supply(
-        self, users: Sequence[Binary], inside: Mapping[str, str], *, absent_too: bool = True
+        self, binaries: Sequence[Binary], in_prefix: Mapping[str, str], *, bundle_missing: bool = True
     ) -> Supply:
-        """What `users` need beyond the libraries `inside` the prefix.
+        """Return the libraries to bundle for `binaries`, and the needs that remain unmet.
 
-        Without `absent_too`, a library is brought only in place of an older one on the host.
+        Without `bundle_missing`, a library is bundled only to replace an older one on the host.
         """
-        supply = Supply()
-        wanted: dict[str, set[str]] = defaultdict(set)
-        pending = list(users)
-        for user in pending:
-            for soname in user.facts.needed:
-                versions = user.facts.versions_needed.get(soname, frozenset())
-                wanted[soname] |= versions
-                shortfall = self._shortfall(user, soname, versions, inside, supply)
-                if shortfall is None:
+        result = Supply()
+        required: dict[str, set[str]] = defaultdict(set)
+        pending = list(binaries)
+        for binary in pending:
+            for soname in binary.facts.needed:
+                versions = binary.facts.versions_needed.get(soname, frozenset())
+                required[soname] |= versions
+                need = self._unmet_need(binary, soname, versions, in_prefix, result)
+                if need is None:
                     continue
-                may_bring = soname not in inside and soname not in self.catalogue.glibc
-                may_bring &= absent_too or bool(shortfall.holder)
-                own = self._fetch(user, soname, wanted[soname]) if may_bring else None
-                if own:
-                    supply.brought[soname] = own, shortfall
-                    pending.append(own)
+                may_bundle = soname not in in_prefix and soname not in self.catalogue.glibc
+                may_bundle &= bundle_missing or bool(need.holder)
+                library = self._find_in_sources(binary, soname, required[soname]) if may_bundle else None
+                if library:
+                    result.brought[soname] = library, need
+                    pending.append(library)
                 else:
-                    supply.unmet.append(shortfall)
-        return supply
+                    result.unmet.append(need)
+        return result
 
-    def _shortfall(
-        self, user: Binary, soname: str, versions: Set[str], inside: Mapping[str, str], supply: Supply
+    def _unmet_need(
+        self, binary: Binary, soname: str, versions: Set[str], in_prefix: Mapping[str, str], result: Supply
     ) -> Shortfall | None:
         if soname in self.catalogue.driver:
-            return None  # a build machine need not have one
-        holder = "the prefix"
-        real = supply.brought[soname][0].real if soname in supply.brought else inside.get(soname)
+            return None  # a build machine need not have a driver
+        location = "the prefix"
+        real = result.brought[soname][0].real if soname in result.brought else in_prefix.get(soname)
         if real is None:
-            holder = "the host"
-            real = self._on_host(soname)
-        facts = self._read(real) if real else None
+            location = "the host"
+            real = self._find_on_host(soname)
+        facts = self._read_elf(real) if real else None
         if facts is None:
-            return Shortfall(user, soname, "", ())
-        lacking = sorted(versions - facts.versions_defined, key=by_number)
-        return Shortfall(user, soname, holder, tuple(lacking)) if lacking else None
+            return Shortfall(binary, soname, "", ())
+        missing = sorted(versions - facts.versions_defined, key=by_number)
+        return Shortfall(binary, soname, location, tuple(missing)) if missing else None
 
-    def _on_host(self, soname: str) -> str | None:
-        if soname not in self._found:
-            # Another toolkit in ld.so.cache must not cover for a CUDA library that the prefix lacks.
+    def _find_on_host(self, soname: str) -> str | None:
+        if soname not in self._host_paths:
+            # Another toolkit in ld.so.cache must not substitute for a CUDA library that the prefix lacks.
             provider = self.catalogue.provider(soname)
-            self._found[soname] = None if provider and provider.cuda else self.host.find(soname)
-        return self._found[soname]
+            self._host_paths[soname] = None if provider and provider.cuda else self.host.find(soname)
+        return self._host_paths[soname]
 
-    def _fetch(self, user: Binary, soname: str, versions: Set[str]) -> Binary | None:
-        own = ((user.root, directory) for directory in _own_directories(user))
-        for home, directory in () if "/" in soname else chain(own, _library_directories(self.elsewhere)):
-            for root, real in home.offers(f"{directory}/{soname}"):
+    def _find_in_sources(self, binary: Binary, soname: str, versions: Set[str]) -> Binary | None:
+        own = ((binary.root, directory) for directory in _package_search_path(binary))
+        for top, directory in () if "/" in soname else chain(own, _source_directories(self.elsewhere)):
+            for root, real in top.offers(f"{directory}/{soname}"):
                 facts = read_elf(real) if "stubs" not in real.split("/")[-2:] else None
                 if facts and facts.is_native and versions <= facts.versions_defined:
-                    return user._replace(name=soname, real=real, facts=facts, root=root)
+                    return binary._replace(name=soname, real=real, facts=facts, root=root)
         return None
 
 
-def _library_directories(sources: Sequence[Source]) -> Iterator[tuple[Root, str]]:
+def _source_directories(sources: Sequence[Source]) -> Iterator[tuple[Root, str]]:
     for source in sources:
-        # An archive that nothing chose stays packed.
-        roots = {each.root.path: each.root for each in source.contents.packages if source.kind != "archives"}
+        # Skip archives, so that those that were not chosen stay packed.
+        roots = {
+            package.root.path: package.root
+            for package in source.contents.packages
+            if source.kind != "archives"
+        }
         yield from product(roots.values(), source.contents.library_directories)
 
 
-def _own_directories(user: Binary) -> Iterator[str]:
-    """Relative to the package's root. An absolute RPATH entry names the machine that built the file."""
-    origin = os.path.dirname(user.root.relative(user.real)) or "."
-    for entry in user.facts.search_path:
+def _package_search_path(binary: Binary) -> Iterator[str]:
+    """Yield the directories to search for a binary's libraries, relative to its package's root.
+
+    Absolute RPATH entries are skipped: they refer to the machine that built the file.
+    """
+    origin = os.path.dirname(binary.root.relative(binary.real)) or "."
+    for entry in binary.facts.search_path:
         if found := _ORIGIN.match(entry):
             yield origin + entry[found.end() :]
     yield origin
-    yield from user.choice.candidate.source.contents.library_directories
+    yield from binary.choice.candidate.source.contents.library_directories

@@ -1,4 +1,4 @@
-"""A plan that has yet to be told where its prefix is."""
+"""A plan built for a placeholder path, so it can be cached and relocated."""
 
 import re
 from collections.abc import Mapping
@@ -12,23 +12,26 @@ from composer.spec.lock import Lock
 from composer.spec.profile import SourceSpec
 
 STAND_IN = Path("/prefix-d41f7c0e9b6a")
-"""A draft for this path serves every prefix whose path is plain."""
+"""The placeholder prefix. A plan built for it can be relocated to any path that needs no quoting."""
 
 
 class Draft(NamedTuple):
     plan: Plan
-    """Made for STAND_IN, or else for the only prefix that it serves."""
+    """The plan, built for the placeholder prefix or else for the one prefix that it is valid for."""
     lock: Lock
     sources: tuple[SourceSpec, ...]
     longest_prefixes: Mapping[str, int]
-    """For some headers, the length of a prefix's path beyond which they must be copies."""
+    """For some headers, the prefix path length above which they must be copied."""
     advice: tuple[Finding, ...] = ()
-    """About the shell that it was made in, and so not for the manifest."""
+    """Findings about the shell that the plan was made in, which do not belong in the manifest."""
 
     def placed(self, prefix: Path) -> Plan:
-        stand_in, path = str(self.plan.prefix), str(prefix)
+        """Return the plan relocated to `prefix`."""
+        placeholder, path = str(self.plan.prefix), str(prefix)
         entries = {
-            name: entry._replace(value=entry.value.replace(stand_in, path)) if entry.kind == "text" else entry
+            name: entry._replace(value=entry.value.replace(placeholder, path))
+            if entry.kind == "text"
+            else entry
             for name, entry in self.plan.entries.items()
         }
         for name, longest in self.longest_prefixes.items():
@@ -38,26 +41,28 @@ class Draft(NamedTuple):
             self.plan,
             prefix=prefix,
             entries=entries,
-            environment=tuple(_moved(change, stand_in, path) for change in self.plan.environment),
+            environment=tuple(
+                _relocate_change(change, placeholder, path) for change in self.plan.environment
+            ),
             findings=self.worded_for(prefix, self.plan.findings),
         )
 
     def worded_for(self, prefix: Path, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
         paths = str(self.plan.prefix), str(prefix)
         return tuple(
-            replace(each, message=each.message.replace(*paths), hint=each.hint.replace(*paths))
-            for each in findings
+            replace(finding, message=finding.message.replace(*paths), hint=finding.hint.replace(*paths))
+            for finding in findings
         )
 
 
 def is_plain(prefix: Path) -> bool:
-    """Whether a path reads the same in any quoting, and so can take the place of the stand-in."""
+    """Return True if a path needs no quoting in any language, so it can replace the placeholder."""
     return re.fullmatch(r"[\w./-]+", str(prefix), re.ASCII) is not None
 
 
-def _moved(change: Change, old: str, new: str) -> Change:
+def _relocate_change(change: Change, old: str, new: str) -> Change:
     return change._replace(
         value=change.value and change.value.replace(old, new),
-        prepend=tuple(each.replace(old, new) for each in change.prepend),
-        append=tuple(each.replace(old, new) for each in change.append),
+        prepend=tuple(item.replace(old, new) for item in change.prepend),
+        append=tuple(item.replace(old, new) for item in change.append),
     )

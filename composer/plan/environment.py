@@ -15,13 +15,14 @@ from composer.spec.settings import Setting
 
 
 def environment(resolution: Resolution, prefix: Path) -> tuple[Change, ...]:
+    """Return one combined change for each variable that the prefix sets."""
     by_name: dict[str, list[Setting]] = {}
-    for setting in _settings(resolution):
+    for setting in _all_settings(resolution):
         if setting.action == "leave":
             by_name.pop(setting.name, None)
         else:
             by_name.setdefault(setting.name, []).append(setting)
-    return tuple(_combined(name, settings, str(prefix)) for name, settings in by_name.items())
+    return tuple(_combine_settings(name, settings, str(prefix)) for name, settings in by_name.items())
 
 
 def add_scripts(entries: Entries, changes: Sequence[Change]) -> None:
@@ -29,8 +30,8 @@ def add_scripts(entries: Entries, changes: Sequence[Change]) -> None:
         entries.add(path, Entry("text", render(posixpath.basename(path), changes=changes)))
 
 
-def _settings(resolution: Resolution) -> Iterator[Setting]:
-    """Never LIBRARY_PATH: CMake takes it to mean that programs need no RUNPATH."""
+def _all_settings(resolution: Resolution) -> Iterator[Setting]:
+    """Yield every setting in order. LIBRARY_PATH is never set: CMake would then omit programs' RUNPATH."""
     profile = resolution.problem.profile
     yield Setting("COMPOSER_PREFIX", "set", ("${prefix}",))
     yield Setting("PATH", "prepend", ("${prefix}/bin",), ":")
@@ -43,13 +44,13 @@ def _settings(resolution: Resolution) -> Iterator[Setting]:
             yield from output.settings
     if profile.architectures:
         gpus = profile.architectures
-        yield Setting("CUDAARCHS", "set", (";".join(f"{each.number}{each.suffix}" for each in gpus),))
-        dotted = (f"{each.number // 10}.{each.number % 10}{each.suffix}" for each in gpus)
+        yield Setting("CUDAARCHS", "set", (";".join(f"{gpu.number}{gpu.suffix}" for gpu in gpus),))
+        dotted = (f"{gpu.number // 10}.{gpu.number % 10}{gpu.suffix}" for gpu in gpus)
         yield Setting("TORCH_CUDA_ARCH_LIST", "set", (";".join(dotted),))
     yield from profile.settings
 
 
-def _combined(name: str, settings: Sequence[Setting], prefix: str) -> Change:
+def _combine_settings(name: str, settings: Sequence[Setting], prefix: str) -> Change:
     separators = sorted({setting.separator for setting in settings} - {""}) or [":"]
     if len(separators) > 1:
         message = f"{name} is given the separators {' and '.join(map(repr, separators))}"
@@ -59,17 +60,17 @@ def _combined(name: str, settings: Sequence[Setting], prefix: str) -> Change:
     for setting in settings:
         text = prefix if setting.action == "set" else word
         value = change.separator.join(setting.values).replace("${prefix}", text)
-        change = _after(change, setting.action, value)
+        change = _apply_action(change, setting.action, value)
     return change
 
 
-def _after(change: Change, action: str, value: str) -> Change:
+def _apply_action(change: Change, action: str, value: str) -> Change:
     if action == "set":
         return Change(change.name, value, separator=change.separator)
     if change.value is not None:
         parts = (value, change.value) if action == "prepend" else (change.value, value)
         return change._replace(value=change.separator.join(filter(None, parts)))
-    # A directory is wanted once, but a word among flags may well be repeated.
+    # Deduplicate directories, but not the words within flags, which may repeat.
     entries = tuple(value.split(":")) if change.separator == ":" else (value,)
     if action == "prepend":
         return change._replace(prepend=tuple(dict.fromkeys(entries + change.prepend)))

@@ -1,4 +1,4 @@
-"""The chosen components' own files, and the names for them that packages lack."""
+"""The chosen components' files, plus the library names and aliases that packages omit."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -16,27 +16,27 @@ from composer.spec.templates import VersionParts
 
 
 def add_files(entries: Entries, resolution: Resolution) -> None:
-    own = {
+    files_by_component = {
         name: [(file.place, Entry("file", file.real, name, str(file.package))) for file in choice.files]
         for name, choice in resolution.choices.items()
     }
     driver = resolution.problem.inventory.catalogue.driver
-    for files in own.values():
+    for files in files_by_component.values():
         for place, entry in files:
             entries.add(place, entry)
     for name, choice in resolution.choices.items():
-        names = dict(own[name])
-        for place, entry in own[name]:
-            for other in _library_names(place, entry, choice):
-                names.setdefault(other, entry)
-        for place, entry in [*names.items(), *_aliases(names, choice)]:
+        names = dict(files_by_component[name])
+        for place, entry in files_by_component[name]:
+            for other_name in _library_names(place, entry, choice):
+                names.setdefault(other_name, entry)
+        for place, entry in [*names.items(), *_recipe_aliases(names, choice)]:
             if place not in entries and place.removeprefix("lib/") not in driver:
                 entries.offer(place, entry)
-    _describe_libraries(entries, resolution)
+    _annotate_libraries(entries, resolution)
 
 
-def _describe_libraries(entries: Entries, resolution: Resolution) -> None:
-    """Record what `check`, which has no recipes, must know of each."""
+def _annotate_libraries(entries: Entries, resolution: Resolution) -> None:
+    """Record which libraries are plugins and what each opens with dlopen: `check` has no recipes."""
     places = {path: entry.value for path, entry in entries.sourced("lib/") if SHARED_LIBRARY.fullmatch(path)}
     libraries = {path.removeprefix("lib/"): real for path, real in places.items()}
     names_of = defaultdict(list)
@@ -47,16 +47,16 @@ def _describe_libraries(entries: Entries, resolution: Resolution) -> None:
         choice = resolution.choices[entry.component]
         names = names_of[real]
         opened = (
-            companions(each, libraries) for each in map(choice.candidate.recipe.companions, names) if each
+            companions(rule, libraries) for rule in map(choice.candidate.recipe.companions, names) if rule
         )
         entries.by_path[path] = entry._replace(
             optional=any(f"lib/{name}" in output.plugins for name in names for output in choice.outputs),
-            opens=" ".join(sorted({name for each in opened for name in each} - set(names))),
+            opens=" ".join(sorted({name for group in opened for name in group} - set(names))),
         )
 
 
 def add_generated(entries: Entries, resolution: Resolution, prefix: Path) -> None:
-    """The files that recipes write out themselves, such as nvcc.profile."""
+    """Add the files that recipes generate from templates, such as nvcc.profile."""
     values = {
         "prefix": str(prefix),
         "cuda": VersionParts.of(resolution.cuda),
@@ -71,7 +71,7 @@ def add_generated(entries: Entries, resolution: Resolution, prefix: Path) -> Non
 
 
 def _library_names(place: str, entry: Entry, choice: Choice) -> list[str]:
-    """The name that the loader asks for, and the one that `-l` finds."""
+    """Return a library's SONAME path and, with the dev output, the unversioned name that `-l` finds."""
     found = SHARED_LIBRARY.fullmatch(place)
     facts = read_elf(entry.value) if found else None
     if not found or not facts:
@@ -80,7 +80,7 @@ def _library_names(place: str, entry: Entry, choice: Choice) -> list[str]:
     return names + ([f"lib/{found['stem']}"] if choice.level >= Level.dev else [])
 
 
-def _aliases(names: dict[str, Entry], choice: Choice) -> list[tuple[str, Entry]]:
+def _recipe_aliases(names: dict[str, Entry], choice: Choice) -> list[tuple[str, Entry]]:
     candidate = choice.candidate
     aliases = []
     for glob, template in candidate.recipe.aliases:

@@ -1,4 +1,4 @@
-"""Choose the host compiler that nvcc uses when its caller names none."""
+"""Selection of the host compiler that nvcc uses when its caller names none."""
 
 import os
 import re
@@ -13,21 +13,21 @@ from composer.resolve.resolution import Resolution
 from composer.spec.rules import Rules
 from composer.spec.versions import Constraint, Numbers, dotted
 
-_CONFIG = "include/crt/host_config.h"
+_HOST_CONFIG = "include/crt/host_config.h"
 # A check counts only with its #error, which Arch deletes. The general Clang check is the last of several.
-_CHECKS = {
+_VERSION_CHECKS = {
     "gcc": (re.compile(r"#if __GNUC__ > (\d+)\b.*\s+#error"), 0),
     "clang": (re.compile(r"#if \(__clang_major__ >= (\d+)\).*\s+#error"), 1),
 }
-_FLAG = "-allow-unsupported-compiler"
+_FORCE_FLAG = "-allow-unsupported-compiler"
 
 
 @dataclass(frozen=True)
 class HostCompiler:
     path: str = ""
-    """Empty where nvcc's own default, the gcc on PATH, is left alone."""
+    """The compiler's path, or empty to keep nvcc's default, the gcc on PATH."""
     as_option: bool = False
-    """Whether this nvcc is too old to read NVCC_CCBIN."""
+    """Whether to pass it as an option, because this nvcc is too old to read NVCC_CCBIN."""
     findings: tuple[Finding, ...] = ()
 
 
@@ -45,11 +45,11 @@ class Limits:
             <= self.newest.get(compiler.family, major)
         )
         return in_range and not any(
-            each.family == compiler.family
-            and each.versions.admits(compiler.version)
-            and each.nvcc.admits(self.nvcc)
-            and each.machine in ("", machine.host().name)
-            for each in self.rules.rejected_compilers
+            rule.family == compiler.family
+            and rule.versions.admits(compiler.version)
+            and rule.nvcc.admits(self.nvcc)
+            and rule.machine in ("", machine.host().name)
+            for rule in self.rules.rejected_compilers
         )
 
     def __str__(self) -> str:
@@ -61,25 +61,26 @@ class Limits:
 
 
 def choose_host_compiler(resolution: Resolution) -> HostCompiler:
-    named = _named(resolution)
+    """Return the profile's compiler, else nvcc's default if it is supported, else the best installed one."""
+    requested = _profile_compiler(resolution)
     if "nvcc" not in resolution.choices or not resolution.choices["nvcc"].files:
-        return HostCompiler(named)
+        return HostCompiler(requested)
     limits = nvcc_limits(resolution)
     as_option = Constraint(high=limits.rules.reads_ccbin_since).admits(limits.nvcc)
-    if named:
-        compiler = identify(named)
+    if requested:
+        compiler = identify(requested)
         if compiler is None or limits.admit(compiler):
-            return HostCompiler(named, as_option)
+            return HostCompiler(requested, as_option)
         return HostCompiler(
-            named, as_option, (unfit_finding(limits, [compiler], "the profile's host-compiler is"),)
+            requested, as_option, (unfit_finding(limits, [compiler], "the profile's host-compiler is"),)
         )
-    # nvcc compiles with `gcc` and links with `g++`. The second is only there if the first knows C++.
+    # nvcc compiles with `gcc` and links with `g++`. g++ exists only if gcc supports C++.
     default = identify(gcc) if (gcc := inputs.which("gcc")) and inputs.which("g++") else None
     if default and limits.admit(default):
         return HostCompiler("", as_option)
     found = list(installed())
     best = max(
-        filter(limits.admit, found), key=lambda each: (each.family == "gcc", each.version), default=None
+        filter(limits.admit, found), key=lambda other: (other.family == "gcc", other.version), default=None
     )
     if best is None:
         return HostCompiler("", as_option, (unfit_finding(limits, found, "this machine has"),))
@@ -87,18 +88,18 @@ def choose_host_compiler(resolution: Resolution) -> HostCompiler:
     return HostCompiler(best.path, as_option, (Finding("host-compiler-chosen", "note", message),))
 
 
-def _as_named(path: str) -> str:
+def _short_name(path: str) -> str:
     name = os.path.basename(path)
     return name if inputs.which(name) == path else path
 
 
-def _named(resolution: Resolution) -> str:
+def _profile_compiler(resolution: Resolution) -> str:
     profile = resolution.problem.profile
     if not profile.host_compiler:
         return ""
     path = inputs.which(profile.host_compiler)
     if path is None:
-        others = ", ".join(_as_named(each.path) for each in installed())
+        others = ", ".join(_short_name(compiler.path) for compiler in installed())
         hint = f"install it, or name one that is here: {others}" if others else "install it"
         raise ComposerError(
             f"{profile.label} names the host compiler {profile.host_compiler}, which is not there", hint
@@ -107,27 +108,34 @@ def _named(resolution: Resolution) -> str:
 
 
 def nvcc_limits(resolution: Resolution) -> Limits:
+    """Return the compiler versions that the chosen nvcc supports. Its host_config.h overrides the table."""
     catalogue = resolution.problem.inventory.catalogue
     version = resolution.choices["nvcc"].candidate.version
     table = catalogue.rules.newest_compilers
     is_known = version[:2] <= max(catalogue.newest_releases.values())
-    reached = [release for release in table if is_known and release <= version[:2]]
-    newest = dict(table[max(reached)]) if reached else {}
+    releases = [release for release in table if is_known and release <= version[:2]]
+    newest = dict(table[max(releases)]) if releases else {}
     headers = [
-        file.real for choice in resolution.choices.values() for file in choice.files if file.place == _CONFIG
+        file.real
+        for choice in resolution.choices.values()
+        for file in choice.files
+        if file.place == _HOST_CONFIG
     ]
     text = Path(headers[0]).read_text(encoding="latin-1") if headers else ""
-    for family, (check, beyond) in _CHECKS.items():
-        if bounds := check.findall(text):
-            newest[family] = int(bounds[-1]) - beyond
+    for family, (pattern, offset) in _VERSION_CHECKS.items():
+        if bounds := pattern.findall(text):
+            newest[family] = int(bounds[-1]) - offset
     return Limits(version, newest, catalogue.rules)
 
 
 def unfit_finding(limits: Limits, compilers: list[Compiler], subject: str) -> Finding:
-    """Only a warning: the caller's -ccbin may yet name one that fits, or the prefix may be used elsewhere."""
+    """Return a warning that none of `compilers` is supported.
+
+    It is not an error: the caller may pass a supported one with -ccbin, or use the prefix elsewhere.
+    """
     found = ", ".join(map(str, compilers)) or "no C++ compiler"
     package = f"g++-{limits.newest['gcc']}" if compilers and "gcc" in limits.newest else "g++"
-    hint = f"use {package}, through host-compiler in the profile or -ccbin; composer never adds {_FLAG}"
+    hint = f"use {package}, through host-compiler in the profile or -ccbin; composer never adds {_FORCE_FLAG}"
     return Finding(
         "host-compiler-unfit",
         "warning",

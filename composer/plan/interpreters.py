@@ -1,4 +1,4 @@
-"""A loader for programs whose own is not there, as a downloaded binary's is not on NixOS."""
+"""A substitute ELF interpreter for programs whose own is missing, as with downloaded binaries on NixOS."""
 
 import sys
 from pathlib import Path
@@ -12,25 +12,25 @@ from composer.errors import ComposerError
 class Interpreter(NamedTuple):
     path: str
     directory: str
-    """Where its own libc is. The two only work as a pair."""
+    """The directory of its libc. The two only work as a pair."""
     has_argv0: bool
 
 
 def substitute_for(program: str) -> Interpreter | None:
-    """None where the program starts by itself."""
+    """Return the host's interpreter if the program's own is missing, else None."""
     facts = read_elf(program)
-    if facts is None or not facts.interpreter or _works(facts.interpreter):
+    if facts is None or not facts.interpreter or _is_usable_interpreter(facts.interpreter):
         return None
     for known_to_run in ("/bin/sh", sys.executable):
-        own = read_elf(inputs.real(known_to_run))
-        if own and "ld-musl" not in own.interpreter and _works(own.interpreter):
-            real = Path(inputs.real(own.interpreter))
-            # By its text, not by its version: distros backport the option.
-            return Interpreter(own.interpreter, str(real.parent), b"--argv0" in real.read_bytes())
+        host = read_elf(inputs.real(known_to_run))
+        if host and "ld-musl" not in host.interpreter and _is_usable_interpreter(host.interpreter):
+            real = Path(inputs.real(host.interpreter))
+            # Search the binary rather than compare versions: distros backport the option.
+            return Interpreter(host.interpreter, str(real.parent), b"--argv0" in real.read_bytes())
     message = f"{program} needs the loader {facts.interpreter}, which is not there, nor is another of glibc's"
     raise ComposerError(message, "install glibc, or use the prefix in a root that `composer chroot` makes")
 
 
-def _works(interpreter: str) -> bool:
-    # NixOS keeps a program at the usual path that only says that it cannot run this.
+def _is_usable_interpreter(interpreter: str) -> bool:
+    # NixOS has a stub at the standard path, which only prints an error.
     return inputs.is_file(interpreter) and "stub-ld" not in inputs.real(interpreter)

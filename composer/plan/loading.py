@@ -1,4 +1,4 @@
-"""Make sure that every library in the prefix can load, and that every program can start."""
+"""Bundling of the libraries that the prefix's libraries and programs need in order to load."""
 
 import os
 import posixpath
@@ -22,51 +22,52 @@ _EXECUTABLE = re.compile(r"(?:[^/]+/)?bin/[^/]+(?<!\.so)")
 
 
 def private_directory(program: str) -> str:
-    """For libraries that only one program needs: in lib/ they would reach everything the user runs."""
+    """Return the directory for libraries that only `program` needs. In lib/ they would affect others."""
     return f"libexec/{program}.libs"
 
 
 def add_dependencies(entries: Entries, resolution: Resolution, host: HostLibraries) -> list[Finding]:
+    """Bundle the libraries that the host lacks. Fail if a library or a required program still cannot load."""
     catalogue = resolution.problem.inventory.catalogue
-    supplier = Supplier(catalogue, host)
-    binaries = _binaries(resolution)
+    resolver = Supplier(catalogue, host)
+    binaries = _binaries_by_role(resolution)
     linkable = any(choice.level >= Level.dev for choice in resolution.choices.values())
 
-    supply = supplier.supply(binaries["library"], _libraries(entries))
-    findings = _bring(entries, supply, "lib", linkable)
-    fatal = list(supply.unmet)
+    result = resolver.supply(binaries["library"], _prefix_libraries(entries))
+    findings = _bundle_libraries(entries, result, "lib", linkable)
+    fatal = list(result.unmet)
 
-    stranded = []
+    unloadable = []
     for plugin in binaries["plugin"]:
         # UCX and MPI load modules of their own, so their libraries alone would be of no use.
-        supply = supplier.supply([plugin], _libraries(entries), absent_too=False)
-        findings += [] if supply.unmet else _bring(entries, supply, "lib", linkable)
-        stranded += [shortfall._replace(user=plugin) for shortfall in supply.unmet[:1]]
+        result = resolver.supply([plugin], _prefix_libraries(entries), bundle_missing=False)
+        findings += [] if result.unmet else _bundle_libraries(entries, result, "lib", linkable)
+        unloadable += [need._replace(user=plugin) for need in result.unmet[:1]]
 
-    # What stays private to one wrapper can do no harm elsewhere, so any source will do for it.
-    supplier = Supplier(catalogue, host, resolution.problem.inventory.sources)
-    libraries = _libraries(entries)
+    # A library that is private to one wrapper affects nothing else, so it may come from any source.
+    resolver = Supplier(catalogue, host, resolution.problem.inventory.sources)
+    libraries = _prefix_libraries(entries)
     for program in binaries["program"] + binaries["vital program"]:
-        supply = supplier.supply([program], libraries)
-        findings += _bring(entries, supply, private_directory(program.name), linkable=False)
+        result = resolver.supply([program], libraries)
+        findings += _bundle_libraries(entries, result, private_directory(program.name), linkable=False)
         if program in binaries["vital program"]:
-            fatal += supply.unmet
+            fatal += result.unmet
         else:
             findings += [
-                Finding("program-cannot-start", "warning", str(each), _fix(each, catalogue))
-                for each in supply.unmet[:1]
+                Finding("program-cannot-start", "warning", str(need), _unmet_need_hint(need, catalogue))
+                for need in result.unmet[:1]
             ]
 
     if fatal:
-        raise _cannot_load(fatal, catalogue)
-    return [*findings, *_stranded_plugins(stranded, catalogue)]
+        raise _load_error(fatal, catalogue)
+    return [*findings, *_unloadable_plugin_findings(unloadable, catalogue)]
 
 
-def _binaries(resolution: Resolution) -> dict[str, list[Binary]]:
+def _binaries_by_role(resolution: Resolution) -> dict[str, list[Binary]]:
     by_role: dict[str, dict[str, Binary]] = defaultdict(dict)
     for choice in resolution.choices.values():
         files = [
-            each for each in choice.files if SHARED_LIBRARY.fullmatch(each.place) or is_executable(each.place)
+            file for file in choice.files if SHARED_LIBRARY.fullmatch(file.place) or is_executable(file.place)
         ]
         for file in sorted(files, key=lambda file: len(file.place)):
             is_library = SHARED_LIBRARY.fullmatch(file.place)
@@ -75,7 +76,7 @@ def _binaries(resolution: Resolution) -> dict[str, list[Binary]]:
             if any(file.place in output.plugins for output in choice.outputs):
                 role = "plugin"
             elif is_library or not is_program(file.place):
-                role = "library"  # or a helper with no wrapper, such as cicc, which has only lib/ to go by
+                role = "library"  # or a helper with no wrapper, such as cicc, which searches only lib/
             elif any(file.place in globs for output in choice.outputs for globs in output.required):
                 role = "vital program"
             else:
@@ -86,7 +87,7 @@ def _binaries(resolution: Resolution) -> dict[str, list[Binary]]:
 
 
 def is_executable(place: str) -> bool:
-    """Whether it is in bin/, or in a helper's directory such as nvvm/bin/."""
+    """Return True if `place` is in bin/, or in a helper's directory such as nvvm/bin/."""
     return _EXECUTABLE.fullmatch(place) is not None
 
 
@@ -94,13 +95,13 @@ def is_program(place: str) -> bool:
     return is_executable(place) and place.startswith("bin/")
 
 
-def _libraries(entries: Entries) -> dict[str, str]:
+def _prefix_libraries(entries: Entries) -> dict[str, str]:
     return {path[4:]: entry.value for path, entry in entries.sourced("lib/")}
 
 
-def _bring(entries: Entries, supply: Supply, directory: str, linkable: bool) -> list[Finding]:
+def _bundle_libraries(entries: Entries, result: Supply, directory: str, linkable: bool) -> list[Finding]:
     findings = []
-    for soname, (library, shortfall) in supply.brought.items():
+    for soname, (library, need) in result.brought.items():
         candidate = library.choice.candidate
         entry = Entry("file", library.real, candidate.name)
         entries.add(f"{directory}/{soname}", entry)
@@ -108,39 +109,37 @@ def _bring(entries: Entries, supply: Supply, directory: str, linkable: bool) -> 
         if linkable and (found := SHARED_LIBRARY.fullmatch(f"lib/{soname}")):
             entries.offer(f"{directory}/{found['stem']}", entry)
         origin = (
-            os.path.dirname(library.real)
-            if library.root is not shortfall.user.root
-            else candidate.source.name
+            os.path.dirname(library.real) if library.root is not need.user.root else candidate.source.name
         )
-        message = f"brought {soname} from {origin} into {directory}/: {shortfall}"
+        message = f"brought {soname} from {origin} into {directory}/: {need}"
         findings.append(Finding("library-brought", "note", message))
     return findings
 
 
-def _fix(shortfall: Shortfall, catalogue: Catalogue) -> str:
-    candidate = shortfall.user.choice.candidate
-    if shortfall.soname in catalogue.glibc:
+def _unmet_need_hint(need: Shortfall, catalogue: Catalogue) -> str:
+    candidate = need.user.choice.candidate
+    if need.soname in catalogue.glibc:
         return f"use a build of {candidate.name} made for an older glibc, or a newer system"
-    if provider := catalogue.provider(shortfall.soname):
+    if provider := catalogue.provider(need.soname):
         return f"put a {provider.name} that suits {candidate} in the profile"
-    return f"install the package that has {shortfall.soname}, on the host or in {candidate.source.name}"
+    return f"install the package that has {need.soname}, on the host or in {candidate.source.name}"
 
 
-def _cannot_load(shortfalls: Sequence[Shortfall], catalogue: Catalogue) -> ComposerError:
-    distinct = {(each.user.choice.candidate.name, each.soname): each for each in shortfalls[::-1]}
+def _load_error(needs: Sequence[Shortfall], catalogue: Catalogue) -> ComposerError:
+    distinct = {(need.user.choice.candidate.name, need.soname): need for need in needs[::-1]}
     ordered = [distinct[key] for key in sorted(distinct)]
     lines = ["some files could not be loaded from the prefix, and their own sources cannot help"]
-    fixes = dict.fromkeys(_fix(shortfall, catalogue) for shortfall in ordered)
-    return ComposerError("\n".join(lines + [f"  {shortfall}" for shortfall in ordered]), "; ".join(fixes))
+    hints = dict.fromkeys(_unmet_need_hint(need, catalogue) for need in ordered)
+    return ComposerError("\n".join(lines + [f"  {need}" for need in ordered]), "; ".join(hints))
 
 
-def _stranded_plugins(shortfalls: Sequence[Shortfall], catalogue: Catalogue) -> Iterator[Finding]:
+def _unloadable_plugin_findings(needs: Sequence[Shortfall], catalogue: Catalogue) -> Iterator[Finding]:
     by_component: dict[str, list[Shortfall]] = defaultdict(list)
-    for shortfall in shortfalls:
-        by_component[shortfall.user.choice.candidate.name].append(shortfall)
+    for need in needs:
+        by_component[need.user.choice.candidate.name].append(need)
     for component, group in by_component.items():
-        sonames = sorted({shortfall.soname for shortfall in group})
-        plugins = abridge(sorted(shortfall.user.name for shortfall in group), 2)
+        sonames = sorted({need.soname for need in group})
+        plugins = abridge(sorted(need.user.name for need in group), 2)
         message = f"optional plugins of {component} ({plugins}) will not load without {', '.join(sonames)}"
         addable = sorted({provider.name for provider in map(catalogue.provider, sonames) if provider})
         yield Finding(

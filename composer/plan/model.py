@@ -1,4 +1,4 @@
-"""A plan: every entry of a prefix, as a value."""
+"""The plan: an immutable description of a prefix and every entry in it."""
 
 import binascii
 import os
@@ -12,28 +12,28 @@ from composer.findings import Finding
 
 MODES = ("symlink", "hardlink", "copy")
 OVERRIDE = "(override)"
-"""The package of a file that a profile puts in the place of a component's."""
+"""The package name recorded for a file that comes from the profile's [overrides]."""
 
 
 class Entry(NamedTuple):
     kind: str
-    """`file` is a source's file, placed as the mode says; `copy` is one that is copied in every mode;
+    """The entry's type: `file` is a source file, placed according to the mode; `copy` is one always copied;
     `link` is a relative link inside the prefix; `text` is a generated file, and `data` a binary one."""
     value: str
-    """The source's real path, the link's target, the text, or the data in base64."""
+    """The source file's real path, the link's target, the text, or the data in base64."""
     component: str = ""
     package: str = ""
     executable: bool = False
     size: int = 0
     modified: int = 0
-    """With `size` and `digest`, what the source's file was like when the plan was made."""
+    """The source file's mtime in nanoseconds. Like `size` and `digest`, it is recorded at planning time."""
     digest: str = ""
     wraps: str = ""
     """For a wrapper, the path in the prefix of the program that it runs."""
     optional: bool = False
     """For a library, whether it is a plugin that may fail to load."""
     opens: str = ""
-    """For a library, the names of those that it opens with dlopen, with spaces between."""
+    """For a library, the space-separated names of the libraries that it opens with dlopen."""
 
     @property
     def is_sourced(self) -> bool:
@@ -41,11 +41,11 @@ class Entry(NamedTuple):
 
     @property
     def content(self) -> bytes:
-        """Of a generated file."""
+        """Return the bytes of a generated file."""
         return binascii.a2b_base64(self.value) if self.kind == "data" else os.fsencode(self.value)
 
     def stamped(self, digest: str = "") -> "Entry":
-        """With the size and the time that its source's file has now, and with `digest` if one is given."""
+        """Return a copy with the source file's current size and mtime, and `digest` if given."""
         if not self.is_sourced:
             return self
         status = os.stat(self.value)
@@ -53,7 +53,7 @@ class Entry(NamedTuple):
 
 
 class Change(NamedTuple):
-    """What activating a prefix does to one variable: it sets `value`, or else it extends a list."""
+    """The change that activation makes to one variable: set it to `value`, or else extend it as a list."""
 
     name: str
     value: str | None = None
@@ -76,7 +76,7 @@ class Component:
 
 class Requirement(NamedTuple):
     output: str
-    """The output that has the need."""
+    """The dependent component's output."""
     component: str
     needed_output: str
 
@@ -89,7 +89,7 @@ class Rival(NamedTuple):
 
 class Explanation(NamedTuple):
     requested_as: str | None
-    """The component's own name or its group's, where the profile asks for it."""
+    """The name (the component's or its group's) under which the profile requests it, if it does."""
     chain: list[str]
     needs: list[Requirement]
     rivals: list[Rival]
@@ -115,7 +115,7 @@ class Plan(ChosenSet):
     findings: tuple[Finding, ...] = field(default=(), compare=False)
 
     def real_path(self, path: str) -> str | None:
-        """The source's file behind an entry, through the prefix's own links and wrappers."""
+        """Return the source file behind an entry, following the prefix's own links and wrappers."""
         for _ in range(40):  # a manifest that was edited may have a loop
             entry = self.entries.get(path)
             if entry is None or not (entry.kind == "link" or entry.wraps):

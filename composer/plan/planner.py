@@ -1,4 +1,4 @@
-"""From a resolution to every entry of a prefix."""
+"""The planner, which computes every entry of a prefix from a resolution."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,7 +36,7 @@ def make_draft(
     libraries: HostLibraries | None = None,
     compiler: HostCompiler | None = None,
 ) -> Draft:
-    """A root gives its own `libraries` and `compiler`."""
+    """Plan the prefix for a resolution. A root passes its own `libraries` and `compiler`, not the host's."""
     profile = resolution.problem.profile
     entries = Entries()
     changes = environment(resolution, prefix) + cmake_changes(resolution, prefix)
@@ -66,16 +66,19 @@ def make_draft(
         entries=entries.finish(digests),
         findings=(*resolution.findings, *compiler.findings, *findings),
     )
-    sources = (SourceSpec(each.path, each.name, each.kind) for each in resolution.problem.inventory.sources)
+    sources = (
+        SourceSpec(source.path, source.name, source.kind) for source in resolution.problem.inventory.sources
+    )
     return Draft(plan, lock, tuple(sources), longest_prefixes)
 
 
 def describe(resolution: Resolution) -> ChosenSet:
+    """Return the chosen components and the explanation for each."""
     return ChosenSet(
         name=resolution.problem.profile.name,
         components=tuple(
-            as_component(each.candidate, each.packages, each.level.implied)
-            for each in resolution.choices.values()
+            as_component(choice.candidate, choice.packages, choice.level.implied)
+            for choice in resolution.choices.values()
         ),
         explanations={name: explain(resolution, name) for name in resolution.choices},
     )

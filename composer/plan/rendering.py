@@ -1,4 +1,4 @@
-"""Render composer's own templates, which lie in templates/."""
+"""Rendering of composer's own templates."""
 
 from functools import cache
 from pathlib import Path
@@ -9,19 +9,19 @@ from composer.quoting import FILTERS
 
 
 def render(template: str, **values: object) -> str:
-    return _environment().get_template(f"{template}.j2").render(values)
+    return _jinja_environment().get_template(f"{template}.j2").render(values)
 
 
 @cache
-def _environment() -> Environment:
+def _jinja_environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         undefined=StrictUndefined,
         keep_trailing_newline=True,
-        optimized=False,  # most are rendered once, so compiling is the cost
+        optimized=False,  # most are rendered once, so compile time dominates
         trim_blocks=True,
         lstrip_blocks=True,
-        # The usual `{#` is common in shell.
+        # Jinja's default, `{#`, is common in shell code.
         comment_start_string="{##",
         comment_end_string="##}",
     )

@@ -1,4 +1,4 @@
-"""A script in bin/ for each program, which gives that one command what its dependencies need."""
+"""Wrapper scripts in bin/, which set the search paths that each program and its dependencies need."""
 
 import os
 import posixpath
@@ -20,13 +20,14 @@ from composer.resolve.resolution import Resolution
 def add_wrappers(
     entries: Entries, resolution: Resolution, prefix: Path, compiler: HostCompiler
 ) -> list[Finding]:
+    """Move each program in bin/ aside and put a wrapper script in its place."""
     directories = _directories_by_component(entries)
-    foreign = []
-    programs = list(_programs(entries))
+    replaced = []
+    programs = list(_runnable_programs(entries))
     for path, program in programs:
         entries.by_path[path] = program
         interpreter = substitute_for(program.value)
-        # A helper such as cicc gets its environment from the program that starts it, but not its loader.
+        # A helper such as cicc inherits its caller's environment, so it needs a wrapper only for a loader.
         if not (is_program(path) or interpreter):
             continue
         name = posixpath.basename(path)
@@ -37,12 +38,12 @@ def add_wrappers(
         # Another name for the program, such as llvm-spirv for llvm-spirv-19, shares its private libraries.
         names = [
             name,
-            *(posixpath.basename(each) for each, other in programs if other.value == program.value),
+            *(posixpath.basename(alias) for alias, other in programs if other.value == program.value),
         ]
         script = render(
             "wrapper.sh",
-            programs=[prefix / each for each in ("bin", *sorted(used - {"bin", "lib"}))],
-            libraries=[prefix / each for each in _library_path(names, program, used, entries)],
+            programs=[prefix / directory for directory in ("bin", *sorted(used - {"bin", "lib"}))],
+            libraries=[prefix / directory for directory in _library_path(names, program, used, entries)],
             real=prefix / real,
             interpreter=interpreter,
             compiler=compiler if name == "nvcc" else None,
@@ -51,25 +52,25 @@ def add_wrappers(
             "text", script, program.component, program.package, executable=True, wraps=real
         )
         entries.add(real, program)
-        foreign += [name] if interpreter else []
-    message = f"the loader that {abridge(foreign)} asks for is not there, so the wrapper uses this machine's"
-    return [Finding("interpreter-replaced", "note", message)] if foreign else []
+        replaced += [name] if interpreter else []
+    message = f"the loader that {abridge(replaced)} asks for is not there, so the wrapper uses this machine's"
+    return [Finding("interpreter-replaced", "note", message)] if replaced else []
 
 
-def _programs(entries: Entries) -> Iterator[tuple[str, Entry]]:
+def _runnable_programs(entries: Entries) -> Iterator[tuple[str, Entry]]:
     for path, entry in entries.sourced():
         if is_executable(path) and _is_runnable(entry.value):
-            # Some wheels were packed without the executable bit, and the source's file is not ours to change.
+            # Some wheels were packed without the executable bit, and source files must not be modified.
             kind = "file" if os.access(entry.value, os.X_OK) else "copy"
             yield path, entry._replace(kind=kind, executable=True)
 
 
 def _library_path(names: Sequence[str], program: Entry, used: Set[str], entries: Entries) -> list[str]:
-    private = [each for each in map(private_directory, dict.fromkeys(names)) if entries.has_directory(each)][
+    private = [path for path in map(private_directory, dict.fromkeys(names)) if entries.has_directory(path)][
         :1
     ]
     facts = read_elf(program.value)
-    # It may need a library that was brought for some other component.
+    # It may need a library that was bundled for another component.
     needs_lib = facts is not None and any(f"lib/{soname}" in entries for soname in facts.needed)
     return private + (["lib"] if private or needs_lib or "lib" in used else [])
 

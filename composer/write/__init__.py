@@ -1,1 +1,1 @@
-"""From a plan to a directory."""
+"""Writing a plan to a directory."""

@@ -1,4 +1,4 @@
-"""Whether a directory may become a prefix."""
+"""Checks on the directory that is to become a prefix."""
 
 import os
 import shlex
@@ -13,36 +13,36 @@ from composer.write import manifest
 from composer.write.swap import restore
 
 # The loader splits paths at the first two, and nvcc hands paths to a shell.
-_UNUSABLE = {":": "':'", ";": "';'", "$": "'$'", "\n": "a newline"}
+_FORBIDDEN_CHARACTERS = {":": "':'", ";": "';'", "$": "'$'", "\n": "a newline"}
 # nvcc puts its own directory in double quotes for that shell, which leaves a single backslash alone.
 _BAD_FOR_NVCC = {'"': "a double quote", "`": "a backtick", "\\\\": "two backslashes in a row"}
-_UNREADABLE = "make it and the directories above it readable, or choose another directory with -o"
+_UNREADABLE_HINT = "make it and the directories above it readable, or choose another directory with -o"
 
 
 def prefix_path(given: Path) -> Path:
-    """The absolute path that the prefix's scripts will name."""
-    path = _absolute(given)
+    """Return the absolute path that the prefix's scripts will use."""
+    path = _absolute_path(given)
     # A link to a directory is followed, or the swap would replace the link.
     path = Path(os.path.realpath(path)) if os.path.islink(path) else path
-    # Where /home is a link, ~/x and ./x are one prefix, and build directories know it by its first name.
-    if (first := _built_at(path)) and os.path.realpath(first) == os.path.realpath(path):
-        path = Path(os.path.realpath(first)) if os.path.islink(first) else first
-    for character, name in _UNUSABLE.items():
+    # Where /home is a link, ~/x and ./x are one prefix, and build directories know its original path.
+    if (recorded := _recorded_prefix(path)) and os.path.realpath(recorded) == os.path.realpath(path):
+        path = Path(os.path.realpath(recorded)) if os.path.islink(recorded) else recorded
+    for character, name in _FORBIDDEN_CHARACTERS.items():
         if character in str(path):
             message = f"the prefix path {str(path)!r} has {name} in it, which nvcc or the loader cannot take"
             raise InvalidInput(message, "choose another directory with -o")
     return path
 
 
-def _built_at(path: Path) -> Path | None:
-    with suppress(ComposerError):  # without an atomic exchange, another build may just have set it aside
+def _recorded_prefix(path: Path) -> Path | None:
+    with suppress(ComposerError):  # without an atomic exchange, another build may just have renamed it
         if is_prefix(path):
             return manifest.load(path, entries=False).prefix
     restore(path)
     return manifest.load(path, entries=False).prefix if is_prefix(path) else None
 
 
-def _absolute(given: Path) -> Path:
+def _absolute_path(given: Path) -> Path:
     if ".." not in given.parts:
         return Path(os.path.abspath(given))
     from composer.spec.document import absolute
@@ -51,7 +51,7 @@ def _absolute(given: Path) -> Path:
 
 
 def path_findings(plan: Plan) -> tuple[Finding, ...]:
-    """Not a refusal, since the libraries and the other programs work from such a path."""
+    """Warn if nvcc cannot compile from the prefix's path. Libraries and other programs still work there."""
     found = [name for text, name in _BAD_FOR_NVCC.items() if text in str(plan.prefix)]
     if not found or "bin/nvcc" not in plan.entries:
         return ()
@@ -60,31 +60,32 @@ def path_findings(plan: Plan) -> tuple[Finding, ...]:
 
 
 def check_destination(prefix: Path) -> None:
+    """Fail unless `prefix` is already a prefix, or is a new or empty directory that can be written."""
     if is_prefix(prefix):
         return
     hint = "choose a new or empty directory with -o, or move this one away"
-    # The prefix itself is looked at once, because another build may be putting it there or replacing it.
+    # List the prefix only once, because another build may be creating or replacing it.
     names = []
     try:
         with suppress(FileNotFoundError):
             names = sorted(os.listdir(prefix))
     except NotADirectoryError:
-        nearest = next(each for each in (prefix, *prefix.parents) if os.path.exists(each))
+        nearest = next(path for path in (prefix, *prefix.parents) if os.path.exists(path))
         raise ComposerError(f"{nearest} is a file, not a directory", hint) from None
     except PermissionError as error:
-        raise ComposerError(f"cannot read {prefix}: {error.strerror}", _UNREADABLE) from error
+        raise ComposerError(f"cannot read {prefix}: {error.strerror}", _UNREADABLE_HINT) from error
     if names:
         restore(prefix)
         if is_prefix(prefix):
             return
         with suppress(FileNotFoundError, NotADirectoryError):
-            os.stat(prefix / MANIFEST)  # raises for a prefix that only cannot be read
+            os.stat(prefix / MANIFEST)  # raises if this is a prefix, but an unreadable one
         raise ComposerError(f"{prefix} is not empty ({abridge(names)}), and composer did not make it", hint)
     check_writable(prefix)
 
 
 def can_write(prefix: Path) -> bool:
-    """A prefix is written beside its place, so being allowed to write into it is not enough."""
+    """Return True if the prefix's parent is writable. A prefix is staged there, not written in place."""
     return os.access(_nearest_parent(prefix), os.W_OK | os.X_OK)
 
 
@@ -98,4 +99,4 @@ def check_writable(prefix: Path) -> None:
 
 
 def _nearest_parent(prefix: Path) -> Path:
-    return next((each for each in prefix.parents if os.path.exists(each)), prefix)
+    return next((parent for parent in prefix.parents if os.path.exists(parent)), prefix)

@@ -1,4 +1,4 @@
-"""Write a plan's entries into an empty directory."""
+"""Writing a plan's entries into an empty directory."""
 
 import errno
 import os
@@ -9,7 +9,7 @@ from composer.findings import Finding
 from composer.layout import ALWAYS_THERE
 from composer.plan.model import Entry, Plan
 
-# Another file system, one without hard links, or another user's file under fs.protected_hardlinks.
+# Causes: another file system, one without hard links, or another user's file under fs.protected_hardlinks.
 _NO_HARD_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSYS, errno.EACCES)
 
 
@@ -17,17 +17,17 @@ def write_entries(plan: Plan, directory: Path) -> list[Finding]:
     top = f"{directory}/"
     for parent in sorted(directories_of(plan.entries)):
         os.mkdir(top + parent)
-    refusals = [
-        refusal for path, entry in plan.entries.items() if (refusal := _write(entry, top + path, plan.mode))
+    link_errors = [
+        error for path, entry in plan.entries.items() if (error := _write_entry(entry, top + path, plan.mode))
     ]
-    if not refusals:
+    if not link_errors:
         return []
-    message = f"copied {len(refusals)} files that could not be hard-linked: {refusals[0]}"
+    message = f"copied {len(link_errors)} files that could not be hard-linked: {link_errors[0]}"
     return [Finding("hardlink-copied", "note", message)]
 
 
 def directories_of(paths: Iterable[str]) -> set[str]:
-    """Every directory of a prefix that has these entries."""
+    """Return every directory of a prefix that has entries at these paths."""
     result = set()
     for directory in {*ALWAYS_THERE, *(path.rpartition("/")[0] for path in paths)}:
         while directory and directory not in result:
@@ -46,8 +46,8 @@ def write_file(path: Path | str, content: bytes, *, executable: bool = False) ->
         stream.write(content)
 
 
-def _write(entry: Entry, path: str, mode: str) -> str | None:
-    """Returns why a hard link became a copy, where one did."""
+def _write_entry(entry: Entry, path: str, mode: str) -> str | None:
+    """Write one entry. If a hard link had to become a copy, return the reason."""
     if is_symlink(entry, mode):
         os.symlink(entry.value, path)
     elif not entry.is_sourced:
@@ -58,18 +58,18 @@ def _write(entry: Entry, path: str, mode: str) -> str | None:
         except OSError as error:
             if error.errno not in _NO_HARD_LINK:
                 raise
-            _copy(entry, path)
+            _copy_entry(entry, path)
             return error.strerror
     else:
-        _copy(entry, path)
+        _copy_entry(entry, path)
     return None
 
 
-def _copy(entry: Entry, path: str) -> None:
+def _copy_entry(entry: Entry, path: str) -> None:
     import shutil
 
     status = os.stat(entry.value)
     write_file(path, b"", executable=entry.executable or bool(status.st_mode & 0o100))
     shutil.copyfile(entry.value, path)
-    # With the source's time, a rebuild of the prefix does not make make and ninja rebuild everything.
+    # Keep the source's mtime, so that make and ninja do not rebuild everything after the prefix is rebuilt.
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

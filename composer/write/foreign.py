@@ -1,4 +1,4 @@
-"""What someone else put into a prefix: it is carried into the next one, or it stops the build."""
+"""Foreign files: those that someone else put into a prefix. A build preserves them or stops."""
 
 import os
 import stat
@@ -14,20 +14,22 @@ from composer.write.directory import directories_of
 from composer.write.survey import Survey
 from composer.write.swap import make_writable
 
-_KEPT = "composer-kept"
+_RESCUE_DIRECTORY = "composer-kept"
 
 
 def refuse_to_overwrite(plan: Plan, state: Survey) -> None:
     planned = directories_of(plan.entries) if state.added else set()
-    in_the_way = [path for path in state.added if path in planned]
-    in_the_way += [path for path in _leaves(state) if any(each in plan.entries for each in _lineage(path))]
-    if paths := sorted(state.changed + in_the_way):
+    conflicts = [path for path in state.added if path in planned]
+    conflicts += [
+        path for path in _added_paths(state) if any(parent in plan.entries for parent in _ancestry(path))
+    ]
+    if paths := sorted(state.changed + conflicts):
         message = f"building would overwrite what someone put into {plan.prefix}: {abridge(paths, 10)}"
         raise ComposerError(message, "move those files away or delete them, and build again")
 
 
 def kept(state: Survey) -> list[Finding]:
-    if not (paths := _leaves(state)):
+    if not (paths := _added_paths(state)):
         return []
     message = f"kept files in the prefix that no component provides: {abridge(paths)}"
     hint = "delete them if the prefix should hold only the profile"
@@ -35,7 +37,7 @@ def kept(state: Survey) -> list[Finding]:
 
 
 def carry_over(state: Survey, old: Path, new: Path) -> None:
-    """The old prefix stays as it is. What has been deleted from it since the survey is left out."""
+    """Link or copy foreign files from `old` to `new`, skipping any deleted since the comparison."""
     for path in state.directories:
         (new / path).mkdir(parents=True, exist_ok=True)
     for path in state.added:
@@ -61,13 +63,15 @@ def duplicate(old: Path, new: Path) -> None:
 
 
 def rescue(state: Survey, old: Path, prefix: Path) -> list[Finding]:
-    """Move into `prefix` what reached the tree that it replaced too late to be carried over."""
-    late = [path for path in _leaves(state) + state.changed if not _is_same(old / path, prefix / path)]
+    """Move into `prefix` the files that were added to the old tree too late to be carried over."""
+    late = [
+        path for path in _added_paths(state) + state.changed if not _is_same_file(old / path, prefix / path)
+    ]
     if not late:
         return []
     make_writable(str(old))
-    spare = next(name for n in count(1) if not os.path.lexists(prefix / (name := f"{_KEPT}-{n}")))
-    places = [path if _is_free(prefix, path) else f"{spare}/{path}" for path in late]
+    spare = next(name for n in count(1) if not os.path.lexists(prefix / (name := f"{_RESCUE_DIRECTORY}-{n}")))
+    places = [path if _can_create(prefix, path) else f"{spare}/{path}" for path in late]
     for path, place in zip(late, places, strict=True):
         (prefix / place).parent.mkdir(parents=True, exist_ok=True)
         (old / path).rename(prefix / place)
@@ -75,26 +79,30 @@ def rescue(state: Survey, old: Path, prefix: Path) -> list[Finding]:
     return [Finding("foreign-files", "warning", message, "delete them, or move them to where they belong")]
 
 
-def _leaves(state: Survey) -> list[str]:
-    """The files, and the directories that hold nothing."""
+def _added_paths(state: Survey) -> list[str]:
+    """Return the foreign files and the empty foreign directories."""
     parents = {os.path.dirname(path) for path in state.added + state.directories}
     return sorted(state.added + [path for path in state.directories if path not in parents])
 
 
-def _lineage(path: str) -> Iterator[str]:
+def _ancestry(path: str) -> Iterator[str]:
     while path:
         yield path
         path = os.path.dirname(path)
 
 
-def _is_free(prefix: Path, path: str) -> bool:
-    """Never through a link, which may lead into a source."""
-    above = [prefix / each for each in _lineage(os.path.dirname(path)) if os.path.lexists(prefix / each)]
-    is_open = all(each.is_dir() and not each.is_symlink() and os.access(each, os.W_OK) for each in above)
-    return is_open and not os.path.lexists(prefix / path)
+def _can_create(prefix: Path, path: str) -> bool:
+    """Return True if `path` can be created without following a symlink, which may lead into a source."""
+    parents = [
+        prefix / parent for parent in _ancestry(os.path.dirname(path)) if os.path.lexists(prefix / parent)
+    ]
+    is_writable = all(
+        parent.is_dir() and not parent.is_symlink() and os.access(parent, os.W_OK) for parent in parents
+    )
+    return is_writable and not os.path.lexists(prefix / path)
 
 
-def _is_same(old: Path, new: Path) -> bool:
+def _is_same_file(old: Path, new: Path) -> bool:
     import filecmp
 
     try:

@@ -1,4 +1,4 @@
-"""Make a prefix match a plan, without losing anything of the user's."""
+"""Installation of a plan into a prefix, preserving the user's files."""
 
 import errno
 import os
@@ -23,15 +23,16 @@ class Outcome(NamedTuple):
 
 
 def install(plan: Plan) -> Outcome:
-    # Without taking a turn, so that a prefix that needs nothing is only read.
+    """Make the prefix match the plan, replacing it atomically if it differs."""
+    # Check before locking, so an up-to-date prefix needs no write access.
     is_tidy = not (has_leftovers(plan.prefix) and can_write(plan.prefix))
-    if is_tidy and (state := _if_up_to_date(plan)):
+    if is_tidy and (state := _compare_if_up_to_date(plan)):
         return Outcome(False, tuple(foreign.kept(state)))
     check_writable(plan.prefix)
     try:
         with exclusive(plan.prefix):
             check_destination(plan.prefix)
-            return _install(plan, _retire(plan.prefix))
+            return _install_locked(plan, _remove_old_tree(plan.prefix))
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
@@ -39,7 +40,7 @@ def install(plan: Plan) -> Outcome:
         raise ComposerError(f"cannot write {plan.prefix}: {error.strerror}", hint) from error
 
 
-def _if_up_to_date(plan: Plan) -> Survey | None:
+def _compare_if_up_to_date(plan: Plan) -> Survey | None:
     with suppress(OSError):  # another build may be replacing it just now
         if manifest.records(plan):
             state = survey(plan, plan.prefix)
@@ -47,7 +48,7 @@ def _if_up_to_date(plan: Plan) -> Survey | None:
     return None
 
 
-def _install(plan: Plan, findings: list[Finding]) -> Outcome:
+def _install_locked(plan: Plan, findings: list[Finding]) -> Outcome:
     current = manifest.load(plan.prefix) if is_prefix(plan.prefix) else None
     state = survey(current, plan.prefix) if current else Survey([], [], [], [], [])
     foreign.refuse_to_overwrite(plan, state)
@@ -58,21 +59,21 @@ def _install(plan: Plan, findings: list[Finding]) -> Outcome:
         try:
             findings += write_entries(plan, staging)
         finally:
-            _check_sources(plan)  # after a failure too: a file that went away is the likely cause
+            _check_sources_unchanged(plan)  # after a failure too: a file that went away is the likely cause
         if current:
-            _keep_history(current, plan, staging)
+            _save_previous_manifest(current, plan, staging)
         write_file(staging / MANIFEST, manifest.dump(plan).encode())
         foreign.carry_over(state, plan.prefix, staging)
-    return Outcome(True, (*findings, *_retire(plan.prefix, current)))
+    return Outcome(True, (*findings, *_remove_old_tree(plan.prefix, current)))
 
 
-def _retire(prefix: Path, its_plan: Plan | None = None) -> list[Finding]:
+def _remove_old_tree(prefix: Path, old_plan: Plan | None = None) -> list[Finding]:
     """Remove the tree that the prefix replaced, just now or in a build that was killed."""
     old = aside(prefix, "old")
     if not os.path.lexists(old):
         return []
-    its_plan = its_plan or (manifest.load(old) if is_prefix(old) else None)
-    findings = foreign.rescue(survey(its_plan, old) if its_plan else survey_of_nothing(old), old, prefix)
+    old_plan = old_plan or (manifest.load(old) if is_prefix(old) else None)
+    findings = foreign.rescue(survey(old_plan, old) if old_plan else survey_of_nothing(old), old, prefix)
     try:
         discard_old(prefix)
     except ComposerError as error:
@@ -80,15 +81,15 @@ def _retire(prefix: Path, its_plan: Plan | None = None) -> list[Finding]:
     return findings
 
 
-def _check_sources(plan: Plan) -> None:
-    changed = [entry for entry in plan.entries.values() if entry.is_sourced and not _is_as_stamped(entry)]
+def _check_sources_unchanged(plan: Plan) -> None:
+    changed = [entry for entry in plan.entries.values() if entry.is_sourced and not _matches_source(entry)]
     if changed:
         files = abridge([f"{entry.value} ({entry.package or entry.component})" for entry in changed])
         message = f"a source changed during the build, so {plan.prefix} was left as it was: {files}"
         raise ComposerError(message, "let whatever is installing packages finish, and try again")
 
 
-def _is_as_stamped(entry: Entry) -> bool:
+def _matches_source(entry: Entry) -> bool:
     try:
         status = os.stat(entry.value)
     except (FileNotFoundError, NotADirectoryError):
@@ -96,15 +97,15 @@ def _is_as_stamped(entry: Entry) -> bool:
     return status.st_size == entry.size and status.st_mtime_ns == entry.modified
 
 
-def _keep_history(current: Plan, plan: Plan, staging: Path) -> None:
-    """A build that only mends the prefix, or follows a reinstall, must not cost the way back."""
+def _save_previous_manifest(current: Plan, plan: Plan, staging: Path) -> None:
+    """Save the manifest for rollback. A rebuild for a repair or a reinstall keeps the older one."""
     if current.prefix != plan.prefix:
         return  # it was moved here, and its scripts name the old place
-    if _substance(current) != _substance(plan):
+    if _plan_contents(current) != _plan_contents(plan):
         write_file(staging / PREVIOUS, manifest.dump(current).encode())
     elif (plan.prefix / PREVIOUS).exists():
         foreign.duplicate(plan.prefix / PREVIOUS, staging / PREVIOUS)
 
 
-def _substance(plan: Plan) -> object:
+def _plan_contents(plan: Plan) -> object:
     return plan.mode, {path: entry._replace(modified=0) for path, entry in plan.entries.items()}

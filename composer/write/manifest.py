@@ -1,4 +1,4 @@
-"""The plan that a prefix was made from, kept inside it as JSON."""
+"""The manifest: the plan that a prefix was built from, stored inside it as JSON."""
 
 import json
 import os
@@ -13,9 +13,9 @@ from composer.plan.model import Change, Component, Entry, Explanation, Plan, Req
 from composer.write.manifest_shape import check_shape
 
 FORMAT = 1
-# The entries have a line to themselves, so that what only needs the environment can leave it unread.
+# The entries have a line to themselves, so that callers that need only the environment can skip it.
 _BEFORE_ENTRIES = ',\n"entries": '
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_CORRUPT_MANIFEST_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 def dump(plan: Plan) -> str:
@@ -29,7 +29,9 @@ def dump(plan: Plan) -> str:
         "architectures": plan.architectures,
         "host_compiler": plan.host_compiler,
         "components": list(map(vars, plan.components)),
-        "explanations": {name: _explanation_json(each) for name, each in plan.explanations.items()},
+        "explanations": {
+            name: _explanation_json(explanation) for name, explanation in plan.explanations.items()
+        },
         "environment": [change._asdict() for change in plan.environment],
         "findings": list(map(vars, plan.findings)),
     }
@@ -38,10 +40,10 @@ def dump(plan: Plan) -> str:
 
 
 def load(prefix: Path, name: str = MANIFEST, *, entries: bool = True) -> Plan:
-    """Without `entries`, the plan may have none, and is read twenty times as fast."""
+    """Read and validate a manifest. With `entries` false it may skip them, which is twenty times faster."""
     path = prefix / name
     try:
-        # Where there is no atomic exchange, another build may have set the prefix aside just now.
+        # Without an atomic exchange, another build may just have renamed the prefix.
         finds_prefix(prefix)
         with open(path, "rb") as stream:
             text = stream.readline()
@@ -54,22 +56,22 @@ def load(prefix: Path, name: str = MANIFEST, *, entries: bool = True) -> Plan:
         return plan
     except OSError as error:
         raise InvalidInput(f"cannot read {path}: {error.strerror}", "make the prefix readable") from error
-    except _DAMAGE as error:
+    except _CORRUPT_MANIFEST_ERRORS as error:
         hint = f"move anything of your own out of {prefix}, delete it, and build again"
         raise InvalidInput(f"{path} is damaged ({error})", hint) from error
 
 
 def records(plan: Plan) -> bool:
-    """Whether the prefix's manifest is this very plan."""
+    """Return True if the prefix's manifest equals this plan."""
     try:
         document = json.loads((plan.prefix / MANIFEST).read_bytes())
         return bool(document["format"] == FORMAT and parse(document) == plan)
-    except (OSError, *_DAMAGE):
+    except (OSError, *_CORRUPT_MANIFEST_ERRORS):
         return False
 
 
 def finds_prefix(path: Path) -> bool:
-    """Whether `path` is a prefix, once one that a killed build had set aside is put back."""
+    """Return True if `path` is a prefix, after restoring one that a killed build left renamed."""
     if not os.path.exists(path):
         from composer.write.swap import restore
 
@@ -78,7 +80,7 @@ def finds_prefix(path: Path) -> bool:
 
 
 def open_prefix(path: str | Path, *, in_place: bool = False, entries: bool = True) -> Plan:
-    """With `in_place`, one that was moved since its build is refused."""
+    """Return the plan of the prefix at `path`. With `in_place`, fail if it was moved since its build."""
     if not finds_prefix(Path(path)):
         raise InvalidInput(f"{path} is not a composed prefix", "give a directory that `composer build` made")
     plan = load(Path(path), entries=entries)
@@ -94,7 +96,7 @@ def open_prefix(path: str | Path, *, in_place: bool = False, entries: bool = Tru
 
 
 def mode_to_keep(prefix: Path) -> str:
-    """For a build that names no mode: a prefix of copies must not turn into links."""
+    """Return the mode for a build that names none: the prefix's own, so copies do not turn into links."""
     return load(prefix, entries=False).mode if finds_prefix(prefix) else "symlink"
 
 
@@ -103,19 +105,19 @@ def _without_defaults(entry: Entry) -> dict[str, object]:
 
 
 def _explanation_json(explanation: Explanation) -> dict[str, object]:
-    needs, rivals = ([each._asdict() for each in group] for group in (explanation.needs, explanation.rivals))
+    needs, rivals = ([item._asdict() for item in group] for group in (explanation.needs, explanation.rivals))
     return explanation._asdict() | {"needs": needs, "rivals": rivals}
 
 
-def _explanation(
+def _parse_explanation(
     requested_as: str | None, chain: list[str], needs: list[Any], rivals: list[Any]
 ) -> Explanation:
     return Explanation(
-        requested_as, chain, [Requirement(**each) for each in needs], [Rival(**each) for each in rivals]
+        requested_as, chain, [Requirement(**need) for need in needs], [Rival(**rival) for rival in rivals]
     )
 
 
-def _change(
+def _parse_change(
     name: str, value: str | None, prepend: list[str], append: list[str], separator: str = ":"
 ) -> Change:
     return Change(name, value, tuple(prepend), tuple(append), separator)
@@ -130,9 +132,11 @@ def parse(document: dict[str, Any]) -> Plan:
         cuda=document["cuda"],
         architectures=tuple(document["architectures"]),
         host_compiler=document["host_compiler"],
-        explanations={name: _explanation(**each) for name, each in document["explanations"].items()},
+        explanations={
+            name: _parse_explanation(**fields) for name, fields in document["explanations"].items()
+        },
         components=tuple(Component(**component) for component in document["components"]),
-        environment=tuple(_change(**each) for each in document["environment"]),
+        environment=tuple(_parse_change(**fields) for fields in document["environment"]),
         entries={path: Entry(**entry) for path, entry in document["entries"].items()},
         findings=tuple(Finding(**finding) for finding in document["findings"]),
     )

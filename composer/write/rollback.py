@@ -1,4 +1,4 @@
-"""Return a prefix to the build before this one."""
+"""Rollback of a prefix to its previous build."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,28 +9,29 @@ from composer.plan.model import Entry, Plan
 from composer.write import manifest
 from composer.write.survey import fault_of
 
-_SHOWN = 12
+_MAX_FILES_SHOWN = 12
 
 
 def previous_plan(prefix: Path) -> Plan:
-    """The plan to install again. Refused unless every source file is as it was."""
+    """Return the previous build's plan. Fail unless all of its source files are unchanged."""
     if not (prefix / PREVIOUS).is_file():
         raise ComposerError(f"{prefix} has no earlier build", "there is one once a build has changed it")
     plan = manifest.load(prefix, PREVIOUS)
     sourced = {entry.value: entry for entry in plan.entries.values() if entry.is_sourced}
     faults = [(entry, fault) for entry in sourced.values() if (fault := fault_of(entry))]
     if faults:
-        raise _refusal(prefix, faults)
-    # A package that was installed again has the same content and another time.
+        raise _rollback_error(prefix, faults)
+    # A reinstalled package has the same content but new mtimes.
     entries = {path: entry.stamped() for path, entry in plan.entries.items()}
     return replace(plan, entries=entries)
 
 
-def _refusal(prefix: Path, faults: list[tuple[Entry, str]]) -> ComposerError:
+def _rollback_error(prefix: Path, faults: list[tuple[Entry, str]]) -> ComposerError:
     lines = [f"cannot roll {prefix} back: its earlier build needs files that are no longer as they were"]
     lines += [
-        f"  {entry.value} {fault} ({entry.package or entry.component})" for entry, fault in faults[:_SHOWN]
+        f"  {entry.value} {fault} ({entry.package or entry.component})"
+        for entry, fault in faults[:_MAX_FILES_SHOWN]
     ]
-    lines += [f"  and {len(faults) - _SHOWN} more"] if faults[_SHOWN:] else []
+    lines += [f"  and {len(faults) - _MAX_FILES_SHOWN} more"] if faults[_MAX_FILES_SHOWN:] else []
     packages = ", ".join(dict.fromkeys(entry.package or entry.component for entry, _ in faults))
     return ComposerError("\n".join(lines), f"install these again where they were: {packages}")

@@ -1,4 +1,4 @@
-"""Compare a prefix on disk with the plan that it was made from."""
+"""Comparison of a prefix on disk with the plan that it was built from."""
 
 import os
 import stat
@@ -18,12 +18,12 @@ GONE, CHANGED, UNREADABLE = "is gone", "has changed", "cannot be read"
 class Survey(NamedTuple):
     added: list[str]
     changed: list[str]
-    """Paths of the plan where something else now is."""
+    """Planned paths that now hold something else."""
     missing: list[str]
     directories: list[str]
-    """Those that the plan has no use for, each before what is in it."""
+    """Directories that are not in the plan, parents first."""
     unrunnable: list[str]
-    """Programs that only lost their execute bit, so that PATH leads past them to another toolkit's."""
+    """Programs that only lost their execute bit, so a PATH search would find another toolkit's instead."""
 
     @property
     def needs_mending(self) -> bool:
@@ -31,22 +31,22 @@ class Survey(NamedTuple):
 
 
 def survey(plan: Plan, prefix: Path) -> Survey:
-    return _survey(plan.entries, plan.mode, prefix)
+    return _compare_entries(plan.entries, plan.mode, prefix)
 
 
 def survey_of_nothing(directory: Path) -> Survey:
-    """For a directory that no plan made."""
-    return _survey({}, "", directory)
+    """Compare a directory with an empty plan, so that everything in it counts as added."""
+    return _compare_entries({}, "", directory)
 
 
-def _survey(entries: Mapping[str, Entry], mode: str, prefix: Path) -> Survey:
-    found, directories = _walk(str(prefix))
+def _compare_entries(entries: Mapping[str, Entry], mode: str, prefix: Path) -> Survey:
+    found, directories = _scan_tree(str(prefix))
     changed, missing, unrunnable = [], [], []
     for path, entry in entries.items():
         item = found.pop(path, None)
         if item is None:
             missing.append(path)
-        elif not _is_as_planned(item, entry, mode):
+        elif not _matches_entry(item, entry, mode):
             changed.append(path)
         elif entry.executable and not item.is_symlink() and not item.stat().st_mode & stat.S_IXUSR:
             unrunnable.append(path)
@@ -55,9 +55,9 @@ def _survey(entries: Mapping[str, Entry], mode: str, prefix: Path) -> Survey:
 
 
 def fault_of(entry: Entry, path: str = "", *, deep: bool = False) -> str:
-    """How the source's file, or its copy at `path`, is no longer what the plan recorded. Empty if it is.
+    """Return how the source file, or its copy at `path`, differs from the plan. Empty if it does not.
 
-    Content is read where only the time differs, as after a reinstall, and always with `deep`.
+    The content is hashed if only the mtime differs, as after a reinstall, and always with `deep`.
     """
     try:
         status = os.stat(path or entry.value)
@@ -75,7 +75,7 @@ def fault_of(entry: Entry, path: str = "", *, deep: bool = False) -> str:
     return "" if is_same else CHANGED
 
 
-def _walk(top: str) -> tuple[dict[str, os.DirEntry[str]], set[str]]:
+def _scan_tree(top: str) -> tuple[dict[str, os.DirEntry[str]], set[str]]:
     files, directories, pending = {}, set(), [""]
     while pending:
         relative = pending.pop()
@@ -89,7 +89,7 @@ def _walk(top: str) -> tuple[dict[str, os.DirEntry[str]], set[str]]:
     return files, directories
 
 
-def _is_as_planned(item: os.DirEntry[str], entry: Entry, mode: str) -> bool:
+def _matches_entry(item: os.DirEntry[str], entry: Entry, mode: str) -> bool:
     if item.is_symlink():
         return os.readlink(item.path) == entry.value
     if is_symlink(entry, mode) or not item.is_file():
@@ -98,15 +98,15 @@ def _is_as_planned(item: os.DirEntry[str], entry: Entry, mode: str) -> bool:
         with open(item.path, "rb", buffering=0) as stream:
             return stream.read() == entry.content
     status = item.stat()
-    if status.st_size == entry.size and _is_same_time(status.st_mtime_ns, entry.modified):
+    if status.st_size == entry.size and _is_same_mtime(status.st_mtime_ns, entry.modified):
         return True
-    # A hard link changes with its source, and then holds nothing that would be lost with it.
+    # A hard link changes with its source, so replacing it loses nothing.
     with suppress(OSError):
         if os.path.samestat(status, os.stat(entry.value)):
             return True
     return not fault_of(entry, item.path)
 
 
-def _is_same_time(found: int, planned: int) -> bool:
-    """Not every file system, nor tar, keeps nanoseconds."""
+def _is_same_mtime(found: int, planned: int) -> bool:
+    """Compare two mtimes, allowing for tar and the file systems that drop nanoseconds."""
     return found == planned or (found % 100 == 0 and found // 10**9 == planned // 10**9)

@@ -1,10 +1,10 @@
-"""Replace a directory or a file so that it is always whole: the old one or the new one.
+"""Atomic replacement of a directory or a file.
 
-Beside a target NAME there may be, while it is being replaced and after a kill:
+These may exist beside a target NAME during a replacement, or after one was killed:
 
-    .NAME.composer-lock      whose turn it is
+    .NAME.composer-lock      the lock file
     .NAME.composer-new       a tree that is being written or removed. It can always be deleted
-    .NAME.composer-old       a whole tree, which may hold something of the user's
+    .NAME.composer-old       a complete tree, which may hold the user's files
     .NAME.composer-partial   a file that is being written
 """
 
@@ -37,24 +37,24 @@ def aside(target: Path, role: str) -> Path:
 
 
 def has_leftovers(target: Path) -> bool:
-    """Whether a replacement of this directory is under way, or was cut short."""
+    """Return True if a replacement of this directory is in progress or was interrupted."""
     return any(os.path.lexists(aside(target, role)) for role in ("lock", "new", "old"))
 
 
 @contextmanager
 def exclusive(target: Path) -> Iterator[None]:
-    """Wait for other builds of `target`, and put it back if one was killed while it was set aside."""
+    """Lock `target` against other builds, and restore it if a killed build left it renamed."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with turn(aside(target, "lock"), f"another build of {target}"):
         if os.path.isdir(aside(target, "old")) and not (os.path.lexists(target) and os.listdir(target)):
             aside(target, "old").rename(target)
-        with suppress(OSError):  # it is reported when it is in the way
+        with suppress(OSError):  # reported later, if it blocks a build
             remove_tree(aside(target, "new"))
         yield
 
 
 def restore(prefix: Path) -> None:
-    """Bring back a directory that is absent because a build was killed, or wait for a live one to."""
+    """Restore a directory that a killed build left renamed, or wait for a running build to finish."""
     with suppress(OSError):
         prefix = Path(os.path.realpath(prefix))
         if prefix.name and os.path.isdir(aside(prefix, "old")):
@@ -64,12 +64,12 @@ def restore(prefix: Path) -> None:
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """An empty directory that takes the place of `target` if the block succeeds.
+    """Yield an empty directory that replaces `target` if the block succeeds.
 
-    What was there is then at `aside(target, "old")`, until the caller calls `discard_old`.
+    The previous tree stays at the target's "old" sibling until the caller calls `discard_old`.
     """
-    _refuse_mounts(target)
-    staging = _cleared(aside(target, "new"))
+    _check_no_mounts(target)
+    staging = _ensure_removed(aside(target, "new"))
     try:
         staging.mkdir()
         mode = stat.S_IMODE((target if target.exists() else staging).stat().st_mode)
@@ -89,13 +89,13 @@ def replacing(target: Path) -> Iterator[Path]:
 
 def discard_old(target: Path) -> None:
     if os.path.lexists(aside(target, "old")):
-        # Renamed first, so that half of it is never restored.
-        _cleared(aside(target, "old").rename(_cleared(aside(target, "new"))))
+        # Rename it first, so that a half-deleted tree is never restored.
+        _ensure_removed(aside(target, "old").rename(_ensure_removed(aside(target, "new"))))
 
 
 @contextmanager
 def replacing_file(target: Path) -> Iterator[BinaryIO]:
-    """An empty file that takes the place of `target` if the block succeeds."""
+    """Yield an empty file that replaces `target` if the block succeeds."""
     partial = aside(target, "partial")
     with turn(partial, f"another process to write {target}") as descriptor:
         # Closed before the rename, because NFS may report a full disk only then.
@@ -105,7 +105,7 @@ def replacing_file(target: Path) -> Iterator[BinaryIO]:
 
 
 def tidy_file(target: Path) -> None:
-    """Remove what a killed `replacing_file` left, where the file needs no writing this time."""
+    """Remove the partial file that a killed `replacing_file` left, when `target` needs no rewriting."""
     partial = aside(Path(os.path.realpath(target)), "partial")
     if os.path.lexists(partial):
         with suppress(OSError), turn(partial, None):
@@ -113,7 +113,7 @@ def tidy_file(target: Path) -> None:
 
 
 def remove_tree(directory: Path) -> None:
-    """Read-only directories too."""
+    """Remove a tree if it exists, including read-only directories."""
     if not os.path.lexists(directory):
         return
     import shutil
@@ -125,7 +125,7 @@ def remove_tree(directory: Path) -> None:
 
 
 def make_writable(directory: str) -> None:
-    """Every directory from here down that is ours."""
+    """Give the owner full access to `directory` and every directory below it, where permitted."""
     with suppress(OSError):
         if stat.S_ISDIR(mode := os.lstat(directory).st_mode):
             if ~mode & stat.S_IRWXU:
@@ -135,7 +135,7 @@ def make_writable(directory: str) -> None:
                     make_writable(item.path)
 
 
-def _cleared(directory: Path) -> Path:
+def _ensure_removed(directory: Path) -> Path:
     try:
         remove_tree(directory)
     except OSError as error:
@@ -149,8 +149,8 @@ def _set_mode(directory: Path, mode: int) -> None:
         directory.chmod(mode)
 
 
-def _refuse_mounts(target: Path) -> None:
-    """A mount would move away with the old tree, and be emptied with it."""
+def _check_no_mounts(target: Path) -> None:
+    """Fail if `target` is or contains a mount point, which would move with the old tree and be emptied."""
     if not target.exists():
         return
     top = os.fsencode(os.path.realpath(target)) + b"/"
@@ -168,7 +168,7 @@ def _refuse_mounts(target: Path) -> None:
 
 
 def _swap(staging: Path, target: Path) -> None:
-    # Under this name before the exchange, so that the tree that was in use never has the disposable one.
+    # Rename before the exchange, so that the tree that was in use never has the disposable "new" name.
     old = staging.rename(aside(target, "old"))
     try:
         is_exchanged = _exchange(old, target)
@@ -177,11 +177,11 @@ def _swap(staging: Path, target: Path) -> None:
         raise
     if not is_exchanged:
         old.rename(staging)
-        _rename_in_turn(staging, target, old)
+        _swap_by_renames(staging, target, old)
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    """False where the C library, the kernel or the file system has no atomic exchange."""
+    """Swap two paths atomically. Return False if the C library, kernel or file system cannot."""
     import ctypes
 
     renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
@@ -195,7 +195,7 @@ def _exchange(first: Path, second: Path) -> bool:
     raise OSError(code, os.strerror(code), str(second))
 
 
-def _rename_in_turn(staging: Path, target: Path, old: Path) -> None:
+def _swap_by_renames(staging: Path, target: Path, old: Path) -> None:
     try:
         target.rename(old)
         staging.rename(target)

@@ -1,6 +1,6 @@
-"""Take turns with other processes, by a file that exists only while someone's turn lasts.
+"""Locking between processes, with a lock file that exists only while the lock is held.
 
-It is a file because NFS cannot lock a directory. One that a killed process left goes with the next turn.
+It is a file because NFS cannot lock a directory. The next holder removes one that a killed process left.
 """
 
 import errno
@@ -18,17 +18,17 @@ _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 @contextmanager
 def turn(path: Path, waiting_for: str | None) -> Iterator[int]:
-    """Gives a new, empty file at `path`, open for writing. The holder may rename it, which ends the turn.
+    """Lock `path` and yield a writable descriptor of a new, empty file there. Renaming it ends the lock.
 
-    Where `waiting_for` is None, raises BlockingIOError if it is another's turn.
+    If `waiting_for` is None, raise BlockingIOError instead of waiting for another holder.
     """
     with ExitStack() as stack:
-        descriptor = _take(path, waiting_for, stack)
+        descriptor = _acquire(path, waiting_for, stack)
         try:
             yield descriptor
         finally:
             with suppress(OSError):
-                if _is_at(descriptor, path):
+                if _is_file_at(descriptor, path):
                     os.unlink(path)
             os.close(descriptor)
 
@@ -44,15 +44,15 @@ def lock(descriptor: int, waiting_for: str | None, *, shared: bool = False) -> N
             fcntl.flock(descriptor, mode)
 
 
-def _take(path: Path, waiting_for: str | None, stack: ExitStack) -> int:
+def _acquire(path: Path, waiting_for: str | None, stack: ExitStack) -> int:
     has_claim = False
     while True:
-        descriptor, is_new = _open(path)
+        descriptor, is_new = _open_lock_file(path)
         try:
             if not has_claim:
                 has_claim = _lock_or_claim(descriptor, path, waiting_for, stack)
-            # While we waited, the holder may have removed this file, and a third may have made another.
-            if _is_at(descriptor, path):
+            # While we waited, the holder may have removed this file, and someone may have made another.
+            if _is_file_at(descriptor, path):
                 if is_new:
                     return descriptor
                 os.unlink(path)
@@ -62,7 +62,7 @@ def _take(path: Path, waiting_for: str | None, stack: ExitStack) -> int:
         os.close(descriptor)
 
 
-def _open(path: Path) -> tuple[int, bool]:
+def _open_lock_file(path: Path) -> tuple[int, bool]:
     while True:
         with suppress(FileExistsError):
             return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666), True
@@ -72,7 +72,7 @@ def _open(path: Path) -> tuple[int, bool]:
             return os.open(path, access | os.O_NOFOLLOW), False
 
 
-def _is_at(descriptor: int, path: Path) -> bool:
+def _is_file_at(descriptor: int, path: Path) -> bool:
     try:
         return os.path.samestat(os.fstat(descriptor), os.lstat(path))
     except OSError as error:
@@ -82,18 +82,19 @@ def _is_at(descriptor: int, path: Path) -> bool:
 
 
 def _lock_or_claim(descriptor: int, path: Path, waiting_for: str | None, stack: ExitStack) -> bool:
+    """Lock with flock, or else with a claim file. Return True if a claim file was used."""
     try:
         lock(descriptor, waiting_for)
     except OSError as error:
         if error.errno not in _NO_LOCKS:
             raise
-        _claim(path, waiting_for, stack)
+        _lock_by_claim_file(path, waiting_for, stack)
         return True
     return False
 
 
-def _claim(path: Path, waiting_for: str | None, stack: ExitStack) -> None:
-    """For a file system with no locks at all: put up our name, and step back if another's is up."""
+def _lock_by_claim_file(path: Path, waiting_for: str | None, stack: ExitStack) -> None:
+    """Lock on a file system without locks: create our claim file, and back off while another exists."""
     from _thread import get_native_id
     from random import SystemRandom
 
@@ -102,21 +103,21 @@ def _claim(path: Path, waiting_for: str | None, stack: ExitStack) -> None:
     announced = False
     while True:
         own.touch()
-        rivals = [each for each in _claims(path) if each != own]
-        if not rivals:
+        others = [claim for claim in _live_claim_files(path) if claim != own]
+        if not others:
             return
         own.unlink()
         if waiting_for is None:
             raise BlockingIOError
         if not announced:
-            # Whether another machine's process is alive cannot be seen from here.
-            with progress.task(f"waiting for {waiting_for} (if there is none, delete {rivals[0]})"):
+            # We cannot tell whether a process on another machine is alive.
+            with progress.task(f"waiting for {waiting_for} (if there is none, delete {others[0]})"):
                 announced = True
         time.sleep(SystemRandom().uniform(0.01, 0.1))
 
 
-def _claims(path: Path) -> Iterator[Path]:
-    """Those of this machine's dead processes are removed on the way."""
+def _live_claim_files(path: Path) -> Iterator[Path]:
+    """Yield the claim files for `path`, deleting those of dead processes on this machine."""
     for name in os.listdir(path.parent):
         if name.startswith(f"{path.name}@"):
             host, _, process = name[len(path.name) + 1 :].rpartition("@")

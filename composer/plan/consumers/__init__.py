@@ -1,4 +1,4 @@
-"""What build systems need in order to use a prefix, and nothing but the prefix."""
+"""Files that make build systems use the prefix, and only the prefix."""
 
 from pathlib import Path
 

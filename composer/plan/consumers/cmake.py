@@ -10,7 +10,7 @@ from composer.resolve.resolution import Resolution
 from composer.spec.level import Level
 
 TOOLCHAIN = "share/composer/toolchain.cmake"
-_FOR_ENVIRONMENT = "share/composer/environment.cmake"
+_ENV_TOOLCHAIN = "share/composer/environment.cmake"
 
 
 def add_toolchain_files(entries: Entries, resolution: Resolution, prefix: Path) -> None:
@@ -19,26 +19,28 @@ def add_toolchain_files(entries: Entries, resolution: Resolution, prefix: Path) 
         "prefix": prefix,
         "has_nvcc": "bin/nvcc" in entries,
         "is_cuda_root": _is_cuda_root(resolution),
-        "architectures": [f"{each.number}{each.suffix}" for each in resolution.problem.profile.architectures],
+        "architectures": [f"{gpu.number}{gpu.suffix}" for gpu in resolution.problem.profile.architectures],
     }
     entries.add(TOOLCHAIN, Entry("text", render("toolchain.cmake", rpath=True, **values)))
     if _lacks_only_nvcc(resolution):
-        entries.add(_FOR_ENVIRONMENT, Entry("text", render("toolchain.cmake", rpath=False, **values)))
+        entries.add(_ENV_TOOLCHAIN, Entry("text", render("toolchain.cmake", rpath=False, **values)))
 
 
 def cmake_changes(resolution: Resolution, prefix: Path) -> tuple[Change, ...]:
-    """Whatever the environment says, the FindCUDAToolkit of CMake 3.25 takes its headers from any nvcc
-    that it can find. Only a CMake variable stops it, and only a toolchain file can set one from outside.
+    """Return the CMAKE_TOOLCHAIN_FILE setting that a CUDA root without nvcc needs.
+
+    Regardless of the environment, CMake 3.25's FindCUDAToolkit takes its headers from any nvcc it finds. Only
+    a CMake variable stops that, and only a toolchain file can set one from outside.
     """
     name = "CMAKE_TOOLCHAIN_FILE"
-    is_taken = any(setting.name == name for setting in resolution.problem.profile.settings)
-    if is_taken or not _lacks_only_nvcc(resolution):
+    set_by_profile = any(setting.name == name for setting in resolution.problem.profile.settings)
+    if set_by_profile or not _lacks_only_nvcc(resolution):
         return ()
-    return (Change(name, str(prefix / _FOR_ENVIRONMENT)),)
+    return (Change(name, str(prefix / _ENV_TOOLCHAIN)),)
 
 
 def _is_cuda_root(resolution: Resolution) -> bool:
-    """A prefix of add-ons alone, such as mlx5, leaves the choice of a toolkit to the project."""
+    """Return True if cudart's dev output is chosen. With only add-ons (mlx5), the project picks a toolkit."""
     return "cudart" in resolution.choices and resolution.choices["cudart"].level >= Level.dev
 
 

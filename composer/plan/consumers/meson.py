@@ -9,7 +9,7 @@ from composer.plan.model import Entry
 from composer.plan.rendering import render
 
 NATIVE_FILE = "share/composer/meson.ini"
-_QUOTES = re.compile(r"('{1,2}[^'\\])")
+_MESON_QUOTES = re.compile(r"('{1,2}[^'\\])")
 
 
 def add_native_file(entries: Entries, prefix: Path) -> list[Finding]:
@@ -22,6 +22,6 @@ def add_native_file(entries: Entries, prefix: Path) -> list[Finding]:
 
 
 def quote_meson(text: object) -> str:
-    """A machine file has no escapes. A quote can only stand in a '''string''', and not at its end."""
-    parts = filter(None, _QUOTES.split(str(text)))
+    """Quote a value for a machine file, which has no escapes: a quote must be in a '''string''', not last."""
+    parts = filter(None, _MESON_QUOTES.split(str(text)))
     return " + ".join(f"'''{part}'''" if "'" in part else f"'{part}'" for part in parts)

@@ -1,4 +1,4 @@
-"""Link-only libraries, made from the headers where no package has one. Wheels have none for the driver."""
+"""Link-only stub libraries, generated from headers when no package has one. Wheels have no driver stub."""
 
 import base64
 import posixpath
@@ -17,10 +17,10 @@ from composer.resolve.resolution import Resolution
 from composer.spec.document import Table, read_document
 from composer.spec.level import Level
 
-# Like NVIDIA's stub it needs no library, and nothing in it tells when or where it was made.
-_FLAGS = ("-x", "assembler", "-shared", "-nostdlib", "-s", "-Wl,--build-id=none")
-# How a function returns a number, on each type of machine that CUDA exists for. C takes thrice the time.
-_RETURN = {"x86_64": "movl ${}, %eax; ret", "aarch64": "mov w0, #{}; ret", "ppc64le": "li 3, {}; blr"}
+# Like NVIDIA's stub, the result depends on no library. It is also reproducible.
+_STUB_FLAGS = ("-x", "assembler", "-shared", "-nostdlib", "-s", "-Wl,--build-id=none")
+# Assembly that returns a number, for each machine type that CUDA supports. Compiling C is three times slower.
+_RETURN_ASM = {"x86_64": "movl ${}, %eax; ret", "aarch64": "mov w0, #{}; ret", "ppc64le": "li 3, {}; blr"}
 
 
 def add_stubs(entries: Entries, resolution: Resolution, host: HostCompiler) -> list[Finding]:
@@ -32,11 +32,11 @@ def add_stubs(entries: Entries, resolution: Resolution, host: HostCompiler) -> l
         choice = resolution.choices.get(component)
         if path in entries or choice is None or choice.level < Level.dev:
             continue
-        if not (names := _functions(stub, entries)):
+        if not (names := _stub_functions(stub, entries)):
             continue
         try:
             source = assembler(names, stub.get("returns", int), machine.host().name)
-            library = _link(source, (*_FLAGS, f"-Wl,-soname,{stub.get('soname', str)}"), host)
+            library = _link_stub(source, (*_STUB_FLAGS, f"-Wl,-soname,{stub.get('soname', str)}"), host)
         except ComposerError as error:
             flag = "-l" + posixpath.basename(path).removeprefix("lib").removesuffix(".so")
             message = f"{flag} will not link: no package has {path}, and {error}"
@@ -47,9 +47,11 @@ def add_stubs(entries: Entries, resolution: Resolution, host: HostCompiler) -> l
     return findings
 
 
-def _functions(stub: Table, entries: Entries) -> list[str]:
+def _stub_functions(stub: Table, entries: Entries) -> list[str]:
     headers = [entries.by_path.get(f"include/{name}") for name in stub.strings("headers")]
-    text = "\n".join(Path(each.value).read_text("latin-1") for each in headers if each and each.is_sourced)
+    text = "\n".join(
+        Path(header.value).read_text("latin-1") for header in headers if header and header.is_sourced
+    )
     return sorted(
         {
             name + rule.get("suffix", str, "")
@@ -60,16 +62,16 @@ def _functions(stub: Table, entries: Entries) -> list[str]:
 
 
 def assembler(names: list[str], result: int, machine_name: str) -> str:
-    if machine_name not in _RETURN:
+    if machine_name not in _RETURN_ASM:
         raise ComposerError(f"composer cannot make one for {machine_name}")
     lines = [".text", *(f".globl {name}; .type {name}, %function; {name}:" for name in names)]
     return "\n".join(
-        [*lines, _RETURN[machine_name].format(result), '.section .note.GNU-stack, "", %progbits\n']
+        [*lines, _RETURN_ASM[machine_name].format(result), '.section .note.GNU-stack, "", %progbits\n']
     )
 
 
-def _link(source: str, flags: tuple[str, ...], host: HostCompiler) -> bytes:
-    """With the first compiler that can. CC is not one of them: it often builds for another machine."""
+def _link_stub(source: str, flags: tuple[str, ...], host: HostCompiler) -> bytes:
+    """Link a stub with the first compiler that works. CC is ignored: it is often a cross compiler."""
     reasons = []
     for compiler in filter(None, map(inputs.which, (host.path, "cc", "gcc", "clang"))):
         inputs.stat(compiler)
@@ -80,8 +82,8 @@ def _link(source: str, flags: tuple[str, ...], host: HostCompiler) -> bytes:
                 subprocess.run(command, input=source.encode(), capture_output=True, timeout=120, check=True)
                 return output.read_bytes()
         except subprocess.CalledProcessError as error:
-            said = error.stderr.decode(errors="replace").strip().partition("\n")[0]
-            reasons.append(f"{compiler} could not make one: {said or f'exit status {error.returncode}'}")
+            summary = error.stderr.decode(errors="replace").strip().partition("\n")[0]
+            reasons.append(f"{compiler} could not make one: {summary or f'exit status {error.returncode}'}")
         except (OSError, subprocess.SubprocessError) as error:
             reasons.append(f"{compiler} could not make one: {error}")
     if reasons:

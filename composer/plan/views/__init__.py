@@ -1,4 +1,4 @@
-"""Other layouts of a prefix, for tools that cannot read it as it is."""
+"""Alternative layouts of a prefix, for tools that cannot read the standard one."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +12,7 @@ from composer.resolve.resolution import Resolution
 def add_views(
     entries: Entries, resolution: Resolution, prefix: Path, compiler: HostCompiler, digests: Mapping[str, str]
 ) -> list[Finding]:
-    """`entries` must hold the whole prefix by now. `digests` is by real path."""
+    """Add the views that the profile requests. `entries` must be complete; `digests` is by real path."""
     if "bazel" not in resolution.problem.profile.views:
         return []
     from composer.plan.views.bazel import add_bazel_view

@@ -1,4 +1,4 @@
-"""The Bazel view: a tree for each of the rules' variables, and the files that name them."""
+"""The Bazel view: a tree for each of the rules' path variables, and the settings that point to them."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,7 +16,7 @@ from composer.plan.views.redist import component_tree, is_brought
 from composer.plan.views.trees import Tree, link_to, plant
 from composer.resolve.resolution import Resolution
 
-# Linkers read a file that is not ELF as a script, and this one asks for nothing.
+# Linkers read a file that is not ELF as a script, and this script is empty.
 _EMPTY_STUB = "/* Stands in for the driver's stub library. It defines no symbol. */\n"
 
 
@@ -24,9 +24,12 @@ def add_bazel_view(
     entries: Entries, resolution: Resolution, prefix: Path, compiler: HostCompiler, digests: Mapping[str, str]
 ) -> list[Finding]:
     expected = expectations()
-    own_cccl = resolution.problem.profile.bazel_cccl
-    headers = cccl.user_headers(own_cccl) if own_cccl else cccl.prefix_headers(entries)
-    digests = {**digests, **{each.value: file_digest(each.value) for each in headers.values() if own_cccl}}
+    user_cccl = resolution.problem.profile.bazel_cccl
+    headers = cccl.user_headers(user_cccl) if user_cccl else cccl.prefix_headers(entries)
+    digests = {
+        **digests,
+        **{header.value: file_digest(header.value) for header in headers.values() if user_cccl},
+    }
     local = local_compiler(resolution, compiler)
     findings = gaps(entries, resolution, local)
 
@@ -39,10 +42,10 @@ def add_bazel_view(
         for part in expected.toolkit
         if part in entries or entries.has_directory(part)
     }
-    if brought := {
+    if bundled := {
         path: link_to(path, entry) for path, entry in entries.sourced() if is_brought(path, entry)
     }:
-        trees["host"] = brought
+        trees["host"] = bundled
 
     directories = {**expected.trees, "cccl": expected.cccl_homes.values()}
     roots = {
@@ -56,9 +59,9 @@ def add_bazel_view(
 def _redist_trees(entries: Entries, resolution: Resolution, prefix: Path) -> dict[str, Tree]:
     expected = expectations()
     trees: dict[str, Tree] = {name: {} for name in expected.trees}
-    for name, want in expected.wants.items():
+    for name, spec in expected.wants.items():
         if name in resolution.choices and name != "cccl":
-            trees[want.tree] |= component_tree(entries, resolution.choices[name], want, prefix)
+            trees[spec.tree] |= component_tree(entries, resolution.choices[name], spec, prefix)
     stub = expected.driver_stub
     trees["cuda"][stub] = (
         link_to(stub, entries.by_path[stub]) if stub in entries else Entry("text", _EMPTY_STUB)

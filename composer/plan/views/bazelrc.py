@@ -17,7 +17,7 @@ from composer.spec.versions import Numbers, dotted
 
 
 def quote_rc(text: object) -> str:
-    """One word of a bazelrc. Unlike a shell, Bazel reads a backslash as an escape in any quotes."""
+    """Quote one word of a bazelrc. Unlike a shell, Bazel reads a backslash as an escape in any quotes."""
     word = str(text)
     if re.fullmatch(r"[\w@%+=:,./-]+", word, re.ASCII):
         return word
@@ -25,7 +25,7 @@ def quote_rc(text: object) -> str:
 
 
 def release_of(resolution: Resolution) -> Numbers:
-    """The rules demand a release even where the prefix has nothing that settles one."""
+    """Return the CUDA release, or the major's newest if no component fixes one: the rules require it."""
     if len(resolution.cuda) > 1:
         return resolution.cuda[:2]
     major = resolution.problem.major
@@ -33,50 +33,54 @@ def release_of(resolution: Resolution) -> Numbers:
 
 
 def local_compiler(resolution: Resolution, compiler: HostCompiler) -> Compiler | None:
-    """The profile's host-compiler, under its name for C: Bazel compiles both languages with one program."""
+    """Return the C driver of the profile's host-compiler: Bazel compiles C and C++ with one program."""
     if not resolution.problem.profile.host_compiler:
         return None
     directory, name = os.path.split(compiler.path)
-    for_c = os.path.join(directory, name.replace("clang++", "clang").replace("g++", "gcc"))
-    return identify(for_c) or identify(compiler.path)
+    c_driver = os.path.join(directory, name.replace("clang++", "clang").replace("g++", "gcc"))
+    return identify(c_driver) or identify(compiler.path)
 
 
 def add_settings(
     entries: Entries, resolution: Resolution, roots: Mapping[str, Path], compiler: Compiler | None
 ) -> None:
     expected = expectations()
-    capabilities = _capabilities(resolution)
+    capabilities = _compute_capabilities(resolution)
     versions = {"HERMETIC_CUDA_VERSION": dotted(release_of(resolution))}
-    versions |= {f"HERMETIC_{name}_VERSION": dotted(each) for name, each in _add_ons(resolution).items()}
+    versions |= {
+        f"HERMETIC_{name}_VERSION": dotted(version) for name, version in _add_on_versions(resolution).items()
+    }
     if capabilities:
         versions["HERMETIC_CUDA_COMPUTE_CAPABILITIES"] = capabilities
-    older = _older_configure(resolution, roots["toolkit"], compiler)
+    legacy = _legacy_configure_variables(resolution, roots["toolkit"], compiler)
     values = {
         "rc": quote_rc,
         "paths": {f"LOCAL_{name.upper()}_PATH": roots[name] for name in (*expected.trees, "cccl")},
         "versions": versions,
         "default_capabilities": "" if capabilities else expected.default_capabilities,
         "configs": expected.project_configs,
-        "older": older,
+        "older": legacy,
         "toolkit": roots["toolkit"],
         "compiler": compiler,
         "needs_nvcc": expected.needs_nvcc.admits(release_of(resolution)),
         "host_libraries": roots["host"] / "lib" if "host" in roots else None,
-        "sonames": [path.removeprefix("lib/") for path, entry in entries.sourced() if _is_host(path, entry)],
+        "sonames": [
+            path.removeprefix("lib/") for path, entry in entries.sourced() if _is_bundled_soname(path, entry)
+        ],
         "rpath": resolution.problem.profile.library_path,
     }
     for name, with_labels in (("bazelrc", True), ("bazelrc.plain", False)):
         text = render("bazelrc", with_labels=with_labels, **values)
         entries.add(f"share/composer/{name}", Entry("text", text))
-    entries.add("share/composer/tensorflow.sh", Entry("text", render("tensorflow.sh", variables=older)))
+    entries.add("share/composer/tensorflow.sh", Entry("text", render("tensorflow.sh", variables=legacy)))
 
 
-def _is_host(path: str, entry: Entry) -> bool:
+def _is_bundled_soname(path: str, entry: Entry) -> bool:
     return is_brought(path, entry) and not path.endswith(".so")
 
 
-def _add_ons(resolution: Resolution) -> dict[str, Numbers]:
-    """The version of each component that has a tree to itself."""
+def _add_on_versions(resolution: Resolution) -> dict[str, Numbers]:
+    """Return the version of each component that has its own tree."""
     return {
         name.upper(): choice.candidate.version[:3]
         for name, choice in resolution.choices.items()
@@ -84,26 +88,29 @@ def _add_ons(resolution: Resolution) -> dict[str, Numbers]:
     }
 
 
-def _capabilities(resolution: Resolution) -> str:
-    """Machine code for each GPU, and PTX too for the newest whose PTX a later GPU can run."""
+def _compute_capabilities(resolution: Resolution) -> str:
+    """Return the targets: machine code for each GPU, plus PTX for the newest that is forward compatible."""
     suffixes = expectations().architecture_suffixes
     architectures = sorted(
         {
-            each if each.suffix in suffixes else each._replace(suffix="")
-            for each in resolution.problem.profile.architectures
+            gpu if gpu.suffix in suffixes else gpu._replace(suffix="")
+            for gpu in resolution.problem.profile.architectures
         }
     )
-    newest = max((each for each in architectures if not each.suffix), default=None)
-    return ",".join(f"compute_{each.number}" if each == newest else str(each) for each in architectures)
+    newest = max((gpu for gpu in architectures if not gpu.suffix), default=None)
+    return ",".join(f"compute_{gpu.number}" if gpu == newest else str(gpu) for gpu in architectures)
 
 
-def _older_configure(resolution: Resolution, toolkit: Path, compiler: Compiler | None) -> dict[str, str]:
+def _legacy_configure_variables(
+    resolution: Resolution, toolkit: Path, compiler: Compiler | None
+) -> dict[str, str]:
     variables = {
         "TF_CUDA_PATHS": str(toolkit),
         "CUDA_TOOLKIT_PATH": str(toolkit),
-        # It refuses a third number.
+        # configure rejects a three-part version.
         "TF_CUDA_VERSION": dotted(release_of(resolution)),
-        "TF_CUDA_COMPUTE_CAPABILITIES": _capabilities(resolution) or expectations().default_capabilities,
+        "TF_CUDA_COMPUTE_CAPABILITIES": _compute_capabilities(resolution)
+        or expectations().default_capabilities,
     }
     for name in expectations().older_add_ons:
         if name in resolution.choices:

@@ -1,4 +1,4 @@
-"""CCCL's headers, from the prefix or from a tree of the user's, in both layouts that the rules read."""
+"""CCCL's headers, from the prefix or from the user's tree, in both layouts that the rules read."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,12 +11,12 @@ from composer.plan.views.expectations import expectations
 from composer.plan.views.trees import Tree, link_to
 from composer.spec.versions import Numbers
 
-_INSTALLED = ("include/cccl", "include", "cccl", "")
-_HINT = "point cccl in [bazel] at CCCL's sources, or at the directory that its headers are installed in"
+_CCCL_INSTALL_DIRECTORIES = ("include/cccl", "include", "cccl", "")
+_CCCL_HINT = "point cccl in [bazel] at CCCL's sources, or at the directory that its headers are installed in"
 
 
 def prefix_headers(entries: Entries) -> Tree:
-    """By the name that an #include gives."""
+    """Return links to the prefix's CCCL headers, keyed by their #include name."""
     headers = {}
     for path, entry in entries.sourced():
         name = path.removeprefix("include/").removeprefix("cccl/")
@@ -27,10 +27,10 @@ def prefix_headers(entries: Entries) -> Tree:
 
 def user_headers(root: Path) -> Tree:
     if not inputs.is_dir(root):
-        raise InvalidInput(f"the CCCL for Bazel, {root}, is not a directory", _HINT)
+        raise InvalidInput(f"the CCCL for Bazel, {root}, is not a directory", _CCCL_HINT)
     headers = {}
-    for name, directory in _directories(root).items():
-        for path in _files_below(directory):
+    for name, directory in _cccl_directories(root).items():
+        for path in _walk_cccl(directory):
             if not (inputs.is_file(path) and inputs.is_readable(path)):
                 raise InvalidInput(f"cannot read {path}, in the CCCL for Bazel", "restore or delete it")
             headers[f"{name}/{path.relative_to(directory)}"] = Entry("file", inputs.real(path))
@@ -47,19 +47,19 @@ def as_toolkit(headers: Tree, cuda: Numbers) -> Tree:
     return {f"{directory}/{name}": entry for name, entry in headers.items()}
 
 
-def _directories(root: Path) -> dict[str, Path]:
+def _cccl_directories(root: Path) -> dict[str, Path]:
     homes = expectations().cccl_homes
     layouts = [
         {name: root / home / name for name, home in layout.items()}
-        for layout in (homes, *(dict.fromkeys(homes, each) for each in _INSTALLED))
+        for layout in (homes, *(dict.fromkeys(homes, directory) for directory in _CCCL_INSTALL_DIRECTORIES))
     ]
-    nearest = max(layouts, key=lambda layout: sum(map(inputs.is_dir, layout.values())))
-    if absent := [str(path.relative_to(root)) for path in nearest.values() if not inputs.is_dir(path)]:
-        raise InvalidInput(f"the CCCL for Bazel, {root}, has no {', '.join(absent)}", _HINT)
-    return nearest
+    best = max(layouts, key=lambda layout: sum(map(inputs.is_dir, layout.values())))
+    if missing := [str(path.relative_to(root)) for path in best.values() if not inputs.is_dir(path)]:
+        raise InvalidInput(f"the CCCL for Bazel, {root}, has no {', '.join(missing)}", _CCCL_HINT)
+    return best
 
 
-def _files_below(directory: Path) -> Iterator[Path]:
+def _walk_cccl(directory: Path) -> Iterator[Path]:
     if any(map(directory.samefile, directory.parents)):
         raise InvalidInput(f"{directory}, in the CCCL for Bazel, leads back to itself", "delete that link")
     try:
@@ -68,4 +68,4 @@ def _files_below(directory: Path) -> Iterator[Path]:
         message = f"cannot read {directory}, in the CCCL for Bazel: {error.strerror}"
         raise InvalidInput(message, "restore or delete it") from error
     for path in paths:
-        yield from _files_below(path) if inputs.is_dir(path) else [path]
+        yield from _walk_cccl(path) if inputs.is_dir(path) else [path]

@@ -1,4 +1,4 @@
-"""What Bazel's CUDA rules expect, read from recipes/data/bazel.toml."""
+"""The expectations of Bazel's CUDA rules, read from recipes/data/bazel.toml."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from composer.spec.versions import Constraint
 
 @dataclass(frozen=True)
 class Want:
-    """What the rules want of one component."""
+    """The rules' expectations of one component."""
 
     tree: str
     level: Level
@@ -59,11 +59,11 @@ def expectations() -> Expectations:
         trees={name: trees.strings(name) for name in trees},
         nested_cccl=cccl.constraint("nested"),
         cccl_homes=cccl.table("homes").values,
-        wants={name: _want(components.table(name), trees) for name in sorted(components)},
+        wants={name: _parse_component_spec(components.table(name), trees) for name in sorted(components)},
     )
 
 
-def _want(table: Table, trees: Table) -> Want:
+def _parse_component_spec(table: Table, trees: Table) -> Want:
     table.only("tree", "output", "cuda", "only-for", "library", "majors", "files", "dotted", "dotted-by")
     return Want(
         tree=table.choice("tree", trees.values, "cuda"),

@@ -1,4 +1,4 @@
-"""A component's files, as NVIDIA's redistributable archives lay them out and the rules read them."""
+"""A component's files in the layout of NVIDIA's redistributable archives, which the rules read."""
 
 import fnmatch
 import posixpath
@@ -17,9 +17,9 @@ from composer.resolve.resolution import Choice
 from composer.spec.versions import dotted
 
 
-def component_tree(entries: Entries, choice: Choice, want: Want, prefix: Path) -> Tree:
-    directories = expectations().trees[want.tree]
-    own = {
+def component_tree(entries: Entries, choice: Choice, spec: Want, prefix: Path) -> Tree:
+    directories = expectations().trees[spec.tree]
+    files = {
         path: entry
         for path, entry in entries.by_path.items()
         if entry.component == choice.candidate.name
@@ -28,29 +28,32 @@ def component_tree(entries: Entries, choice: Choice, want: Want, prefix: Path) -
         and not path.startswith(("lib/cmake/", "lib/pkgconfig/"))
     }
     tree = {
-        path: _program(path, entry, entries, prefix) if entry.wraps else link_to(path, entry)
-        for path, entry in own.items()
-        if not _is_spare_name(path, entry)
+        path: _program_entry(path, entry, entries, prefix) if entry.wraps else link_to(path, entry)
+        for path, entry in files.items()
+        if not _is_redundant_name(path, entry)
     }
-    main = main_library(own, want)
-    if main and want.dotted:
-        tree[f"lib/{want.library}.{_full_version(own, main, choice, want)}"] = link_to(main, own[main])
+    main = main_library(files, spec)
+    if main and spec.dotted:
+        tree[f"lib/{spec.library}.{_full_version(files, main, choice, spec)}"] = link_to(main, files[main])
     return tree
 
 
-def main_library(files: Tree, want: Want) -> str:
-    """The path under its SONAME of the library that the rules take the component's version from."""
-    names = fnmatch.filter(files, f"lib/{want.library}.*") if want.library else []
-    return min((path for path in names if not _is_spare_name(path, files[path])), key=len, default="")
+def main_library(files: Tree, spec: Want) -> str:
+    """Return the SONAME path of the library from which the rules take the component's version."""
+    names = fnmatch.filter(files, f"lib/{spec.library}.*") if spec.library else []
+    return min((path for path in names if not _is_redundant_name(path, files[path])), key=len, default="")
 
 
 def is_brought(path: str, entry: Entry) -> bool:
-    """Whether it is a library such as libstdc++, which stands in for the host's."""
+    """Return True for a bundled library, such as libstdc++, which replaces the host's."""
     return entry.is_sourced and not entry.package and SHARED_LIBRARY.fullmatch(path) is not None
 
 
-def _is_spare_name(path: str, entry: Entry) -> bool:
-    """The rules take versions from all of a library's names, and of two alike, from either."""
+def _is_redundant_name(path: str, entry: Entry) -> bool:
+    """Return True for a versioned library name other than the SONAME.
+
+    The rules read versions from all of a library's names, and pick arbitrarily between two alike.
+    """
     found = SHARED_LIBRARY.fullmatch(path)
     facts = read_elf(entry.value) if found and found["suffix"] and entry.is_sourced else None
     if not (found and facts and facts.soname):
@@ -58,22 +61,22 @@ def _is_spare_name(path: str, entry: Entry) -> bool:
     return facts.soname.startswith(f"{found['stem']}.") and path != f"lib/{facts.soname}"
 
 
-def _full_version(own: Tree, main: str, choice: Choice, want: Want) -> str:
-    stem = f"lib/{want.library}."
-    named = [path.removeprefix(stem) for path in sorted(fnmatch.filter(own, f"{stem}*.*.*"))]
-    deduced = [version for glob, version in want.dotted_by.items() if fnmatch.filter(own, glob)]
+def _full_version(files: Tree, main: str, choice: Choice, spec: Want) -> str:
+    stem = f"lib/{spec.library}."
+    named = [path.removeprefix(stem) for path in sorted(fnmatch.filter(files, f"{stem}*.*.*"))]
+    deduced = [version for glob, version in spec.dotted_by.items() if fnmatch.filter(files, glob)]
     known = dotted(choice.candidate.version) or main.removeprefix(stem)
     return (*named, *deduced, ".".join(f"{known}.0.0".split(".")[:3]))[0]
 
 
-def _program(path: str, wrapper: Entry, entries: Entries, prefix: Path) -> Entry:
+def _program_entry(path: str, wrapper: Entry, entries: Entries, prefix: Path) -> Entry:
     if posixpath.dirname(wrapper.wraps) == posixpath.dirname(path):
         # nvcc names its headers from the path that it was called by, and Bazel refuses absolute ones.
         beside = f'"$(dirname "$0")"/{quote_sh(posixpath.basename(wrapper.wraps))}'
         return wrapper._replace(
             value=wrapper.value.replace(quote_sh(prefix / wrapper.wraps), beside), wraps=""
         )
-    # Bazel hashes a tool to tell when to run it again, so give it the program wherever that starts alone.
+    # Bazel hashes a tool to decide when to rerun it, so link the program itself unless it needs its wrapper.
     real = entries.by_path[wrapper.wraps].value
     facts = read_elf(real)
     needs_wrapper = (

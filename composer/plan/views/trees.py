@@ -1,7 +1,4 @@
-"""Directories of links into the prefix, each named for its content.
-
-Bazel keeps what it read from a path until the path changes.
-"""
+"""Directories of links into the prefix, named by content hash because Bazel caches what it reads by path."""
 
 import hashlib
 import os
@@ -14,7 +11,7 @@ from composer.plan.model import Entry
 HOME = "share/composer/bazel"
 
 Tree = dict[str, Entry]
-"""By path in the tree. Until it is planted, a link's value is a path from the prefix's root."""
+"""Entries by path in the tree. Until the tree is added, link targets are relative to the prefix's root."""
 
 
 def link_to(path: str, entry: Entry) -> Entry:
@@ -24,13 +21,15 @@ def link_to(path: str, entry: Entry) -> Entry:
 def plant(
     entries: Entries, name: str, tree: Tree, digests: Mapping[str, str], directories: Iterable[str] = ()
 ) -> str:
-    """Add a tree to the prefix, with each of `directories` even if it is empty. Returns its path there."""
-    empty = [each for each in directories if not any(path.startswith(f"{each}/") for path in tree)]
-    # A plan has no entry for a directory as such.
+    """Add a tree to the prefix, with each of `directories` even if empty. Return its path in the prefix."""
+    empty = [
+        directory for directory in directories if not any(path.startswith(f"{directory}/") for path in tree)
+    ]
+    # A plan cannot hold an empty directory.
     tree = tree | {f"{directory}/.keep": Entry("text", "") for directory in empty}
     digest = hashlib.sha256()
     for path, entry in sorted(tree.items()):
-        digest.update(os.fsencode(f"{path}\0{_content(entry, entries, digests)}\0"))
+        digest.update(os.fsencode(f"{path}\0{_fingerprint(entry, entries, digests)}\0"))
     root = f"{HOME}/{name}-{digest.hexdigest()[:12]}"
     for path, entry in tree.items():
         place = f"{root}/{path}"
@@ -39,20 +38,23 @@ def plant(
     return root
 
 
-def _content(entry: Entry, entries: Entries, digests: Mapping[str, str]) -> str:
-    """Text that changes whenever what is read through the entry does."""
+def _fingerprint(entry: Entry, entries: Entries, digests: Mapping[str, str]) -> str:
+    """Return text that changes whenever the content reached through the entry changes."""
     if entry.is_sourced:
         return digests.get(entry.value) or "{0.size} {0.modified}".format(entry.stamped())
     if entry.kind != "link":
-        program = _content(Entry("link", entry.wraps), entries, digests) if entry.wraps else ""
+        program = _fingerprint(Entry("link", entry.wraps), entries, digests) if entry.wraps else ""
         return entry.value + program
     if entry.value in entries:
-        return _content(_rooted(entry.value, entries), entries, digests)
+        return _fingerprint(_with_prefix_relative_target(entry.value, entries), entries, digests)
     below = sorted(path for path in entries.by_path if path.startswith(f"{entry.value}/"))
-    return "\0".join(f"{path}\0{_content(_rooted(path, entries), entries, digests)}" for path in below)
+    return "\0".join(
+        f"{path}\0{_fingerprint(_with_prefix_relative_target(path, entries), entries, digests)}"
+        for path in below
+    )
 
 
-def _rooted(path: str, entries: Entries) -> Entry:
+def _with_prefix_relative_target(path: str, entries: Entries) -> Entry:
     entry = entries.by_path[path]
     if entry.kind != "link":
         return entry
