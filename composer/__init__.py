@@ -11,7 +11,7 @@ _imported_at = time.time_ns()
 if TYPE_CHECKING:
     from composer.api import Prefix, build
 else:
-    # Every command imports this package, and none uses the Python interface.
+    # Import the Python API lazily: every command imports this package, and none uses the API.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'composer' has no attribute '{name}'")

@@ -1,6 +1,6 @@
-"""Apply a prefix's environment to a mapping, exactly as env.sh applies it to a shell.
+"""Activation of a prefix in a mapping of variables, exactly as env.sh does it in a shell.
 
-It keeps the same `_COMPOSER_*` record, so either can undo what the other did.
+Both keep the same `_COMPOSER_*` state variables, so either can undo what the other did.
 """
 
 import os
@@ -13,6 +13,7 @@ _PURE_PATH = "/usr/bin:/bin"
 
 
 def activated(environ: Mapping[str, str], changes: Iterable[Change]) -> dict[str, str]:
+    """Return a copy of `environ` with any active prefix undone and `changes` applied."""
     result = deactivated(environ)
     for name, value, prepend, append, separator in changes:
         result[f"_COMPOSER_OLD_{name}"] = f"e{result[name]}" if name in result else "u"
@@ -30,21 +31,26 @@ def activated(environ: Mapping[str, str], changes: Iterable[Change]) -> dict[str
 
 
 def deactivated(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return a copy of `environ` with the active prefix undone, keeping the user's later edits."""
     result = dict(environ)
     for name in filter(None, result.pop("_COMPOSER_NAMES", "").split(":")):
         old = result.pop(f"_COMPOSER_OLD_{name}", "u")
-        given, head, tail = (result.pop(f"_COMPOSER_{key}_{name}", None) for key in ("SET", "HEAD", "TAIL"))
+        assigned, head, tail = (
+            result.pop(f"_COMPOSER_{key}_{name}", None) for key in ("SET", "HEAD", "TAIL")
+        )
         separator = result.pop(f"_COMPOSER_SEP_{name}", None) or ":"
-        if name not in result or given not in (None, result[name]):
+        if name not in result or assigned not in (None, result[name]):
             continue
-        result[name] = old[1:] if given is not None else _without(result[name], head, tail, separator)
+        result[name] = (
+            old[1:] if assigned is not None else _remove_path_entries(result[name], head, tail, separator)
+        )
         if old.startswith("l") or (old == "u" and not result[name]):
             del result[name]
     return result
 
 
 def purified(environ: Mapping[str, str]) -> dict[str, str]:
-    """Only who and where the user is: nothing that steers a compiler or the loader."""
+    """Return only the user's identity and locale, with a default PATH: nothing that affects a build."""
     kept = {
         name: value for name, value in environ.items() if name in _KEPT_WHEN_PURE or name.startswith("LC_")
     }
@@ -53,7 +59,7 @@ def purified(environ: Mapping[str, str]) -> dict[str, str]:
     return kept | {"PATH": f"{system}:{_PURE_PATH}" if os.path.isdir(system) else _PURE_PATH}
 
 
-def _without(value: str, head: str | None, tail: str | None, separator: str) -> str:
+def _remove_path_entries(value: str, head: str | None, tail: str | None, separator: str) -> str:
     entries = value.split(separator)
     for added in (head, tail):
         for entry in added.split(separator) if added else ():

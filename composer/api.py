@@ -1,4 +1,4 @@
-"""The public Python interface. Opening a prefix imports nothing heavy."""
+"""The public Python API. Opening a prefix imports nothing heavy."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _LIBRARY = re.compile(r"lib(?P<name>.+?)\.so(?P<version>(\.\d+)*)")
 
 
 class Prefix:
-    """A directory that `build` or `composer build` made, as it was when it was opened."""
+    """A prefix made by `build` or `composer build`, as it was when it was opened."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._plan = manifest.open_prefix(Path(os.path.expanduser(path)), in_place=True)
@@ -30,54 +30,54 @@ class Prefix:
         return self._plan.prefix
 
     def is_available(self, component: str) -> bool:
-        """Whether the prefix has a component, such as "cudnn", or a group that its profile asks for."""
-        groups = [each.requested_as for each in self._plan.explanations.values()]
-        return component in groups or any(each.name == component for each in self._plan.components)
+        """Return True if the prefix has this component, such as "cudnn", or its profile names this group."""
+        groups = [explanation.requested_as for explanation in self._plan.explanations.values()]
+        return component in groups or any(present.name == component for present in self._plan.components)
 
     def library(self, name: str) -> Path:
-        """A shared library, named as "cublas", "libcublas" or "libcublas.so.13". It is not loaded."""
-        found = [match for file in self._files("lib") if (match := _LIBRARY.fullmatch(file))]
-        # The shortest name with a version is the one that the loader asks for.
+        """Return the path of a shared library named as "cublas", "libcublas" or "libcublas.so.13"."""
+        found = [match for file in self._file_names("lib") if (match := _LIBRARY.fullmatch(file))]
+        # The shortest versioned name is the SONAME, which is what the loader asks for.
         for match in sorted(found, key=lambda match: (not match["version"], len(match[0]))):
             stem = match["name"].lower()
             if name == match[0] or name.lower() in (stem, f"lib{stem}"):
-                return self._existing(f"lib/{match[0]}")
-        raise self._lacks("library", name, [match["name"] for match in found])
+                return self._existing_path(f"lib/{match[0]}")
+        raise self._not_found_error("library", name, [match["name"] for match in found])
 
     def executable(self, name: str) -> Path:
-        """A program, such as "nvcc". It finds what it needs without `environment()`."""
-        programs = [file for file in self._files("bin") if self._is_program(f"bin/{file}")]
+        """Return the path of a program, such as "nvcc". It runs without `environment()`."""
+        programs = [file for file in self._file_names("bin") if self._is_program(f"bin/{file}")]
         if name not in programs:
-            raise self._lacks("program", name, programs)
-        return self._existing(f"bin/{name}")
+            raise self._not_found_error("program", name, programs)
+        return self._existing_path(f"bin/{name}")
 
     def environment(self) -> dict[str, str]:
-        """A copy of `os.environ` with the prefix's variables, for `subprocess.run(..., env=...)`."""
+        """Return a copy of `os.environ` with the prefix activated, for `subprocess.run(..., env=...)`."""
         return activated(os.environ, self._plan.environment)
 
-    def _files(self, directory: str) -> list[str]:
+    def _file_names(self, directory: str) -> list[str]:
         parts = (path.rpartition("/") for path in self._plan.entries)
         return [name for parent, _, name in parts if parent == directory]
 
     def _is_program(self, path: str) -> bool:
         return self._plan.entries[path].executable
 
-    def _existing(self, path: str) -> Path:
+    def _existing_path(self, path: str) -> Path:
         for file in (self.path / path, self._plan.real_path(path) if self._plan.mode == "symlink" else None):
             if file and not os.path.exists(file):
                 hint = f"build again: composer build {self._plan.profile} -o {self.path}"
                 raise ComposerError(f"{path} is gone from {self.path}, or from its source", hint)
         return self.path / path
 
-    def _lacks(self, kind: str, name: str, known: list[str]) -> ComposerError:
+    def _not_found_error(self, kind: str, name: str, known: list[str]) -> ComposerError:
         hint = suggest(name, known, f"add its component to {self._plan.profile}, and build again")
         return ComposerError(f"{self.path} has no {kind} '{name}'", hint)
 
 
 def build(profile: str | os.PathLike[str], prefix: str | os.PathLike[str] | None = None) -> Prefix:
-    """Build a profile, given by its path or a shipped one's name, as `composer build` does.
+    """Build a profile, given as a path or a shipped profile's name, as `composer build` does.
 
-    A prefix that is up to date is left alone. What the command would warn of goes to `warnings`.
+    An up-to-date prefix is left alone. The command's warnings are issued through `warnings`.
     """
     from composer import pipeline
     from composer.spec.profile import load_profile

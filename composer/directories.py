@@ -1,18 +1,18 @@
-"""The two directories that composer keeps outside a prefix."""
+"""The cache and store directories, which live outside any prefix."""
 
 import os
 from pathlib import Path
 
 
 def cache_directory() -> Path:
-    return _directory("COMPOSER_CACHE", "XDG_CACHE_HOME", "~/.cache", "cuda-composer")
+    return _xdg_directory("COMPOSER_CACHE", "XDG_CACHE_HOME", "~/.cache", "cuda-composer")
 
 
 def store_directory() -> Path:
-    return _directory("COMPOSER_STORE", "XDG_DATA_HOME", "~/.local/share", "cuda-composer/store")
+    return _xdg_directory("COMPOSER_STORE", "XDG_DATA_HOME", "~/.local/share", "cuda-composer/store")
 
 
-def _directory(own: str, base: str, default: str, name: str) -> Path:
+def _xdg_directory(override_variable: str, xdg_variable: str, default: str, name: str) -> Path:
     # The XDG specification says to ignore a relative path.
-    parent = os.environ[base] if os.path.isabs(os.environ.get(base, "")) else default
-    return Path(os.path.realpath(os.path.expanduser(os.environ.get(own) or f"{parent}/{name}")))
+    parent = os.environ[xdg_variable] if os.path.isabs(os.environ.get(xdg_variable, "")) else default
+    return Path(os.path.realpath(os.path.expanduser(os.environ.get(override_variable) or f"{parent}/{name}")))

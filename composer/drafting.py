@@ -1,4 +1,4 @@
-"""The slow half of a build: sources -> candidates -> resolution -> draft. A cached draft skips all of it."""
+"""The slow half of a build: sources -> candidates -> resolution -> draft. A cached draft skips it."""
 
 import os
 from functools import partial
@@ -22,31 +22,32 @@ from composer.spec.toml_text import is_shipped
 from composer.store.access import Unpacker, borrow
 
 
-def draft_anew(order: cached.Order, lock: Lock | None, unpacker: Unpacker, *, remember: bool) -> Draft:
-    """Only with `remember` is the cache written to."""
+def draft_anew(request: cached.Order, lock: Lock | None, unpacker: Unpacker, *, remember: bool) -> Draft:
+    """Resolve and plan from scratch, recording the inputs. Cache the result only if `remember` is set."""
     with recording() as record:
         cached.note_own_files()
-        resolution = resolve_under(order.profile, lock, unpacker)
+        resolution = resolve_under(request.profile, lock, unpacker)
         digests = file_digests(resolution, remember=remember)
-        prefix = STAND_IN if _can_move(order.prefix, resolution) else order.prefix
-        draft = make_draft(resolution, prefix, order.mode, digests)
-        if order.active_environment:
+        prefix = STAND_IN if _is_relocatable(request.prefix, resolution) else request.prefix
+        draft = make_draft(resolution, prefix, request.mode, digests)
+        if request.active_environment:
             from composer.diagnose.doctor.wheels import overridden_by
 
             draft = draft._replace(advice=overridden_by(draft.plan, os.environ))
-    _refuse_if_changed(record)
+    _check_inputs_unchanged(record)
     if remember:
-        cached.remember(order, lock, draft, record)
+        cached.remember(request, lock, draft, record)
     return draft
 
 
 def resolve_under(
     profile: Profile, lock: Lock | None, unpacker: Unpacker = borrow, *, files: bool = True
 ) -> Resolution:
-    """Every resolution goes through here.
+    """Resolve a profile under `lock`. Every resolution goes through here.
 
-    By default the store is not written to, and an archive's files may last only as long as this process:
-    what links to them must pass a store's `keep`. Without `files`, the result is not fit for a plan.
+    The default unpacker does not write to the store, and its files may last only as long as this process.
+    A caller that links to them must pass one that unpacks to the store. With `files=False`, the result
+    cannot be used for a plan.
     """
     inventory = take_inventory(profile)
     if not any(source.kind == "archives" for source in inventory.sources):
@@ -57,18 +58,18 @@ def resolve_under(
 
 
 def resolve_profile(profile: Profile, unpacker: Unpacker = borrow, *, files: bool = True) -> Resolution:
-    """Under the profile's own lock."""
+    """Resolve a profile under its own lock, if it has one."""
     return resolve_under(profile, current_lock(profile), unpacker, files=files)
 
 
-def _can_move(prefix: Path, resolution: Resolution) -> bool:
-    """A template of the user's could do more with the path than print it."""
-    own = (each for each in resolution.choices.values() if not is_shipped(each.candidate.recipe.path))
+def _is_relocatable(prefix: Path, resolution: Resolution) -> bool:
+    """Return True if a placeholder prefix is safe. A user's template might do more than print the path."""
+    own = (choice for choice in resolution.choices.values() if not is_shipped(choice.candidate.recipe.path))
     return is_plain(prefix) and not any(output.generated for choice in own for output in choice.outputs)
 
 
-def _refuse_if_changed(record: Record) -> None:
-    own = f"{shipped.PACKAGE}/", f"{shipped.RECIPES}/"
-    if paths := [path for path in record.rewritten() if not path.startswith(own)]:
+def _check_inputs_unchanged(record: Record) -> None:
+    shipped_directories = f"{shipped.PACKAGE}/", f"{shipped.RECIPES}/"
+    if paths := [path for path in record.rewritten() if not path.startswith(shipped_directories)]:
         message = f"{abridge(paths)} changed while the build was reading it"
         raise ComposerError(message, "let the package manager finish, and build again")

@@ -1,4 +1,4 @@
-"""A prefix's environment for readers that run no script, and so need whole values."""
+"""A prefix's environment as dotenv and $GITHUB_ENV files, which run no script and need final values."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,19 +15,19 @@ def dotenv(environ: Mapping[str, str], changes: Sequence[Change]) -> Iterator[st
 
 
 def github(environ: Mapping[str, str], changes: Sequence[Change]) -> Iterator[str]:
-    """Lines for $GITHUB_ENV. With the record among them, a later step can switch to another prefix."""
+    """Yield lines for $GITHUB_ENV, including the state variables, so a later step can switch prefixes."""
     after = activated(environ, changes)
-    own = {change.name for change in changes}
+    changed_names = {change.name for change in changes}
     for name in sorted({*environ, *after}):
-        # That file cannot unset what an earlier prefix set, only empty it.
+        # $GITHUB_ENV cannot unset a variable that an earlier prefix set, only empty it.
         value = after.get(name, "")
-        is_record = name.startswith("_COMPOSER_")
-        if name in after if is_record else name in own or value != environ[name]:
+        is_state = name.startswith("_COMPOSER_")
+        if name in after if is_state else name in changed_names or value != environ[name]:
             yield _github_line(name, value)
 
 
 def _dotenv_value(name: str, value: str) -> str:
-    """There is no standard, so this keeps to what the readers agree on, and is bare where it can be."""
+    """Quote a value only where needed. dotenv has no standard, so use only what all parsers agree on."""
     if re.fullmatch(r"[\w@%+=:,./-]*", value, re.ASCII):
         return value
     if not re.search(r"['\\]", value):

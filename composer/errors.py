@@ -1,10 +1,10 @@
-"""The errors that a user can cause or cure. Any other exception is a bug, and keeps its traceback."""
+"""Errors that the user can cause or fix. Any other exception is a bug, and keeps its traceback."""
 
 from collections.abc import Iterable
 
 
 class ComposerError(Exception):
-    """What was asked for cannot be done. `hint` is the next step."""
+    """An expected failure. `hint` tells the user what to do next."""
 
     exit_code = 1
 
@@ -14,22 +14,22 @@ class ComposerError(Exception):
         self.hint = hint
 
     def details(self) -> dict[str, object]:
-        """The causes as data, for `--json`."""
+        """Return the causes as data, for `--json`."""
         return {}
 
 
 class InvalidInput(ComposerError):
-    """A file or an argument is wrong in itself, whatever is installed."""
+    """An error in a file or an argument, regardless of what is installed."""
 
     exit_code = 2
 
 
 class CannotPrint(OSError):
-    """Standard output failed, so that no result, not even an error as JSON, can go there."""
+    """A failure to write to standard output, so not even a JSON error can go there."""
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    """A hint for a word that is not among `known`: the nearest one, or else all of them."""
+    """Return a hint for an unknown `word`: the nearest of `known`, else `otherwise`, else all of them."""
     from difflib import get_close_matches
 
     choices = sorted(set(known))

@@ -1,4 +1,4 @@
-"""What composer has to say about a result that it can still deliver."""
+"""Findings: diagnostics about a result that can still be delivered."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Finding:
     hint: str = ""
 
 
-def abridge(names: Sequence[str], most: int = 3) -> str:
-    """The first few of `names`, and how many are left out."""
-    shown = ", ".join(names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+def abridge(names: Sequence[str], limit: int = 3) -> str:
+    """Join the first `limit` names, and say how many were left out."""
+    shown = ", ".join(names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"

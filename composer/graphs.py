@@ -1,4 +1,4 @@
-"""A set's dependency graph, as text for people and for drawing programs."""
+"""The component dependency graph, as a text tree, Graphviz DOT or Mermaid."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ class Edge(NamedTuple):
     user: str
     needed: str
     kind: str
-    """The output of `user` that has the need: `runtime`, `dev` or `static`."""
+    """The output of the dependent component that has the dependency: `runtime`, `dev` or `static`."""
 
 
 @dataclass(frozen=True)
@@ -30,48 +30,51 @@ class Picture:
                 kinds.setdefault((user, need.component), need.output)
         return Picture(
             name=name,
-            labels={each.name: f"{each.name} {each.version or ''}".strip() for each in components},
-            roots=tuple(each for each, explanation in why.items() if explanation.requested_as),
+            labels={
+                component.name: f"{component.name} {component.version or ''}".strip()
+                for component in components
+            },
+            roots=tuple(root for root, explanation in why.items() if explanation.requested_as),
             edges=tuple(Edge(*pair, kind) for pair, kind in sorted(kinds.items())),
         )
 
 
-def as_tree(picture: Picture) -> Iterator[str]:
+def as_tree(graph: Picture) -> Iterator[str]:
     expanded: set[str] = set()
 
     def branches(children: list[tuple[str, str]], indent: str) -> Iterator[str]:
         for index, (name, kind) in enumerate(children, start=1):
-            below = [(edge.needed, edge.kind) for edge in picture.edges if edge.user == name]
-            is_repeat = name in expanded and bool(below)
+            dependencies = [(edge.needed, edge.kind) for edge in graph.edges if edge.user == name]
+            is_repeat = name in expanded and bool(dependencies)
             expanded.add(name)
             fork, rail = ("`-- ", "    ") if index == len(children) else ("|-- ", "|   ")
             marks = (f" [{kind}]" if kind else "") + (" (as above)" if is_repeat else "")
-            yield f"{indent}{fork}{picture.labels[name]}{marks}"
-            yield from branches([] if is_repeat else below, indent + rail)
+            yield f"{indent}{fork}{graph.labels[name]}{marks}"
+            yield from branches([] if is_repeat else dependencies, indent + rail)
 
-    yield picture.name
-    yield from branches([(root, "") for root in picture.roots], "")
+    yield graph.name
+    yield from branches([(root, "") for root in graph.roots], "")
 
 
-def as_dot(picture: Picture) -> Iterator[str]:
-    yield f"digraph {json.dumps(picture.name, ensure_ascii=False)} {{"
+def as_dot(graph: Picture) -> Iterator[str]:
+    yield f"digraph {json.dumps(graph.name, ensure_ascii=False)} {{"
     yield '  graph [rankdir=LR, bgcolor=white, fontname="Helvetica", fontsize=10, nodesep=0.25,'
     yield '    label="\\nsolid: needed to run    dashed: needed to build    shaded: named by the profile"];'
     yield '  node [shape=box, style="rounded,filled", fillcolor=white, fontname="Helvetica", fontsize=11];'
-    for name, label in picture.labels.items():
-        shade = ', fillcolor="#d9ead3"' if name in picture.roots else ""
+    for name, label in graph.labels.items():
+        shade = ', fillcolor="#d9ead3"' if name in graph.roots else ""
         yield f'  "{name}" [label="{label}"{shade}];'
-    for edge in picture.edges:
+    for edge in graph.edges:
         style = "" if edge.kind == "runtime" else ' [style=dashed, color="#3d6fb4"]'
         yield f'  "{edge.user}" -> "{edge.needed}"{style};'
     yield "}"
 
 
-def as_mermaid(picture: Picture) -> Iterator[str]:
+def as_mermaid(graph: Picture) -> Iterator[str]:
     # Numbered, because a component's name may be one of Mermaid's keywords.
-    nodes = {name: f"n{index}" for index, name in enumerate(picture.labels)}
+    nodes = {name: f"n{index}" for index, name in enumerate(graph.labels)}
     yield "flowchart LR"
-    yield from (f'  {nodes[name]}["{label}"]' for name, label in picture.labels.items())
-    for edge in picture.edges:
+    yield from (f'  {nodes[name]}["{label}"]' for name, label in graph.labels.items())
+    for edge in graph.edges:
         arrow = "-->" if edge.kind == "runtime" else f"-. {edge.kind} .->"
         yield f"  {nodes[edge.user]} {arrow} {nodes[edge.needed]}"

@@ -1,4 +1,4 @@
-"""The digest of a file's content."""
+"""File content digests."""
 
 
 def file_digest(path: str, algorithm: str = "sha256") -> str:

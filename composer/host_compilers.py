@@ -9,10 +9,10 @@ from typing import NamedTuple
 from composer import inputs
 from composer.spec.versions import Numbers, dotted
 
-_NAME = re.compile(r"(?:[\w.]+(?:-\w+)*-)?(?:g|clang)\+\+(?:-?[0-9.]+)?")
+_COMPILER_NAME = re.compile(r"(?:[\w.]+(?:-\w+)*-)?(?:g|clang)\+\+(?:-?[0-9.]+)?")
 # Where distros keep compilers that are not on PATH: Enterprise Linux, Gentoo and Debian.
 _ELSEWHERE = ("opt/rh/gcc-toolset-*/root/usr/bin", "usr/*-linux-gnu/gcc-bin/*", "usr/lib/llvm*/bin")
-_MACROS = {
+_VERSION_MACROS = {
     "clang": ("__clang_major__", "__clang_minor__", "__clang_patchlevel__"),
     "gcc": ("__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__"),
 }
@@ -28,29 +28,32 @@ class Compiler(NamedTuple):
 
 
 def identify(path: str) -> Compiler | None:
-    """Ask the preprocessor, as nvcc does: a name may be a link to anything. None for other families."""
+    """Return a compiler's family and version, or None if it is neither gcc nor clang.
+
+    Like nvcc, this asks the preprocessor, because the name may be a symlink to anything.
+    """
     defined = dict(
         re.findall(r"#define (\w+) ([0-9]+)\n", inputs.output(path, "-E", "-dM", "-x", "c++", "-"))
     )
-    for family, macros in _MACROS.items():  # clang defines gcc's macros too
+    for family, macros in _VERSION_MACROS.items():  # clang defines gcc's macros too
         if macros[0] in defined:
             return Compiler(path, family, tuple(int(defined.get(macro, 0)) for macro in macros))
     return None
 
 
 def installed() -> Iterator[Compiler]:
-    """Each g++ and clang++ once, leaving out those that build for another type of machine."""
-    elsewhere = [path for pattern in _ELSEWHERE for path in inputs.glob("/", f"{pattern}/*++*")]
+    """Yield each installed g++ and clang++ once, leaving out cross compilers."""
+    off_path = [path for pattern in _ELSEWHERE for path in inputs.glob("/", f"{pattern}/*++*")]
     seen = set()
-    for _, siblings in groupby((*inputs.on_path("*++*"), *elsewhere), key=lambda path: path.parent):
+    for _, siblings in groupby((*inputs.on_path("*++*"), *off_path), key=lambda path: path.parent):
         for file in sorted(siblings, key=lambda path: (len(path.name), path.name)):
             path, name = str(file), file.name
-            if not _NAME.fullmatch(name):
+            if not _COMPILER_NAME.fullmatch(name):
                 continue
             is_native = name.startswith(("g++", "clang++")) or (
                 name.startswith(f"{os.uname().machine}-") and "linux" in name
             )
-            # ccache and its like are one file under every compiler's name.
+            # ccache and similar wrappers are a single file linked under every compiler's name.
             real = inputs.real(path)
             identity = real if re.search(r"\+\+|clang", os.path.basename(real)) else path
             if is_native and identity not in seen and (compiler := identify(path)):

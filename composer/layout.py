@@ -1,4 +1,4 @@
-"""The fixed names inside a prefix and a root."""
+"""Fixed paths inside a prefix and a root file system."""
 
 from pathlib import Path
 

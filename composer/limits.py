@@ -1,4 +1,4 @@
-"""How much input composer takes. Each is far above real use, and docs/limits.md states them all."""
+"""Limits on input size. Each is far above real use, and docs/limits.md lists them all."""
 
 FILE_BYTES = 1_000_000
 NESTING = 32

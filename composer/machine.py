@@ -1,4 +1,4 @@
-"""What each ecosystem calls the type of machine that composer runs on."""
+"""The host's CPU architecture, as each ecosystem names it, and its glibc version."""
 
 import os
 from functools import cache
@@ -16,7 +16,7 @@ class Machine(NamedTuple):
     """The directories under a CUDA root's targets/. Arm has one for servers and one for Jetson."""
 
 
-_KNOWN = (
+_KNOWN_MACHINES = (
     Machine("x86_64", "EM_X86_64", "amd64", "x86_64-linux-gnu", ("x86_64-linux",)),
     Machine("aarch64", "EM_AARCH64", "arm64", "aarch64-linux-gnu", ("sbsa-linux", "aarch64-linux")),
     Machine("ppc64le", "EM_PPC64", "ppc64el", "powerpc64le-linux-gnu", ("ppc64le-linux",)),
@@ -24,7 +24,7 @@ _KNOWN = (
 
 
 def glibc() -> Numbers:
-    """Empty where the C library is another."""
+    """Return the host's glibc version, or () if it uses another C library."""
     try:
         return parse_version((os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2])
     except (OSError, ValueError):
@@ -34,5 +34,5 @@ def glibc() -> Numbers:
 @cache
 def host() -> Machine:
     name = os.uname().machine
-    other = Machine(name, f"EM_{name.upper()}", name, f"{name}-linux-gnu", (f"{name}-linux",))
-    return next((machine for machine in _KNOWN if machine.name == name), other)
+    fallback = Machine(name, f"EM_{name.upper()}", name, f"{name}-linux-gnu", (f"{name}-linux",))
+    return next((machine for machine in _KNOWN_MACHINES if machine.name == name), fallback)

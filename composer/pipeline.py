@@ -1,4 +1,4 @@
-"""A build from start to end: profile -> draft -> plan -> prefix. drafting.py tells how a draft is made."""
+"""A build from start to end: profile -> draft -> plan -> prefix."""
 
 import os
 from dataclasses import replace
@@ -33,11 +33,12 @@ def build(
     dry_run: bool = False,
     write_lock: bool = True,
 ) -> Build:
+    """Plan a profile, install the plan into its prefix and update the lock."""
     prefix = prefix_path(output or profile.default_prefix)
     check_destination(prefix)
     lock = lock_file.required_lock(profile) if locked else lock_file.current_lock(profile)
     with access.writing() as store:
-        draft = _recall_or_draft(
+        draft = _load_or_compute_draft(
             profile, lock, prefix, mode or mode_to_keep(prefix), None if dry_run else store
         )
         if locked and lock:
@@ -55,20 +56,21 @@ def build(
     return Build(replace(plan, findings=findings), outcome.changed)
 
 
-def _recall_or_draft(
+def _load_or_compute_draft(
     profile: Profile, lock: Lock | None, prefix: Path, mode: str, store: access.Store | None
 ) -> Draft:
-    """Without a `store`, nothing is written to it or to the cache."""
-    places = tuple(usual_places()) if profile.sources is None else profile.sources
-    order = cached.Order(profile, places, prefix, mode, active_environment(os.environ))
-    if draft := cached.recall(order, lock):
+    """Return the cached draft, or compute one. Without a `store`, write to neither store nor cache."""
+    sources = tuple(usual_places()) if profile.sources is None else profile.sources
+    request = cached.Order(profile, sources, prefix, mode, active_environment(os.environ))
+    if draft := cached.recall(request, lock):
         return draft
     from composer.drafting import draft_anew
 
-    return draft_anew(order, lock, store.keep if store else access.borrow, remember=store is not None)
+    return draft_anew(request, lock, store.keep if store else access.borrow, remember=store is not None)
 
 
 def rollback(prefix: Path) -> Build:
+    """Reinstall the prefix's previous plan."""
     from composer.write.rollback import previous_plan
 
     with access.writing() as store:

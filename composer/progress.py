@@ -1,4 +1,4 @@
-"""Slow work announces itself here. Nothing is shown unless someone listens."""
+"""Progress events from slow tasks. Nothing is shown unless a reporter is registered."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ class Event(NamedTuple):
     task: str
     done: int
     total: int
-    """In bytes; 0 for a task that has no measure."""
+    """In bytes; 0 if the size is unknown."""
     is_over: bool = False
 
 
@@ -19,7 +19,7 @@ reporters: list[Reporter] = []
 
 @contextmanager
 def task(title: str, total: int = 0) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with the amount that is done so far."""
+    """Report a task's start and end, and yield a function to call with the amount done so far."""
 
     def report(done: int, is_over: bool = False) -> None:
         for reporter in reporters:

@@ -5,7 +5,7 @@ import re
 
 
 def quote_sh(text: object) -> str:
-    """Always in quotes, unlike shlex.quote: zsh expands a bare word that starts with `=`."""
+    """Quote for sh. Unlike shlex.quote, always add quotes: zsh expands a bare word that starts with `=`."""
     return "'" + str(text).replace("'", "'\\''") + "'"
 
 
@@ -14,14 +14,14 @@ def quote_fish(text: object) -> str:
 
 
 def quote_csh(text: object) -> str:
-    """Outside the quotes, a backslash means the same whether or not tcsh's backslash_quote is set."""
+    """Quote for csh. Escapes go outside the quotes, where tcsh's backslash_quote does not affect them."""
     return "'" + re.sub(r"['\\!]", r"'\\\g<0>'", str(text)).replace("\n", "\\\n") + "'"
 
 
 def quote_tcl_bytes(text: object) -> str:
-    """In ASCII, with one Tcl character for each byte of the text."""
+    """Quote for Tcl in ASCII, with one Tcl character for each byte of the text."""
     escaped = re.sub(r'[\\"$\[\]{}]', r"\\\g<0>", os.fsencode(str(text)).decode("latin-1"))
-    return '"' + re.sub("[^ -~]", lambda found: f"\\u{ord(found[0]):04x}", escaped) + '"'
+    return '"' + re.sub("[^ -~]", lambda match: f"\\u{ord(match[0]):04x}", escaped) + '"'
 
 
 def quote_cmake(text: object) -> str:
@@ -29,7 +29,7 @@ def quote_cmake(text: object) -> str:
 
 
 def quote_in_flags(text: str) -> str:
-    """As one word in a list that spaces separate. Bare where it can be, since not every reader unquotes."""
+    """Quote one word of a space-separated list, only if needed, since not every consumer removes quotes."""
     return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"' if re.search(r"\s", text) else text
 
 

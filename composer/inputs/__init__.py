@@ -1,7 +1,7 @@
-"""Look at the machine, and note each question with its answer.
+"""Tracked access to the file system and programs: each query is recorded with its result.
 
-A plan is a function of those answers, so a cached one holds for as long as they do. Whatever leads to a
-plan must therefore look through these functions. tests/test_inputs.py holds that against strace.
+A plan is a function of those results, so a cached plan is valid until one of them changes. All code that
+contributes to a plan must therefore use these functions. A test checks that with strace.
 """
 
 import os
@@ -16,16 +16,16 @@ AnyPath = str | Path
 
 
 def stat(path: AnyPath) -> Status:
-    """For a file whose content matters. Ask before reading it."""
-    return _noted("file", path, status_of(path))
+    """Stat a file and track its content. Call this before reading the file."""
+    return _record_status("file", path, status_of(path))
 
 
 def lstat(path: AnyPath) -> Status:
-    return _noted("entry", path, status_of(path, follow=False))
+    return _record_status("entry", path, status_of(path, follow=False))
 
 
 def is_readable(path: AnyPath) -> bool:
-    """Like `stat`, it answers for the content."""
+    """Return True if the file is readable. Like `stat`, this tracks its content."""
     return stat(path) is not None and os.access(path, os.R_OK)
 
 
@@ -37,20 +37,23 @@ def read_bytes(path: AnyPath) -> bytes:
 
 
 def exists(path: AnyPath) -> bool:
-    """This and the next two do not answer for the content, so a log that grows outdates nothing."""
-    return _mode(path) != 0
+    """Return True if the path exists.
+
+    Like `is_file` and `is_dir`, this records only type and owner, so a content change keeps the cache valid.
+    """
+    return _tracked_mode(path) != 0
 
 
 def is_file(path: AnyPath) -> bool:
-    return S_ISREG(_mode(path))
+    return S_ISREG(_tracked_mode(path))
 
 
 def is_dir(path: AnyPath) -> bool:
-    return S_ISDIR(_mode(path))
+    return S_ISDIR(_tracked_mode(path))
 
 
 def listing(directory: AnyPath) -> list[os.DirEntry[str]]:
-    """Sorted. It answers for the names and for their types, but not for where a link leads."""
+    """List a directory, sorted. This tracks the names and their types, but not symlink targets."""
     if record := current.get():
         status = status_of(directory)
         record.note("listing", os.fspath(directory), stamp(status), status)
@@ -59,55 +62,55 @@ def listing(directory: AnyPath) -> list[os.DirEntry[str]]:
 
 
 def glob(directory: AnyPath, pattern: str) -> list[Path]:
-    """Sorted. Unlike a listing, it is not outdated by the other names in a busy directory."""
-    return list(map(Path, _ask_for_paths("glob", f"{directory}\0{pattern}")))
+    """Return the sorted matches. Unlike `listing`, this does not track the directory's other names."""
+    return list(map(Path, _query_paths("glob", f"{directory}\0{pattern}")))
 
 
 def real(path: AnyPath) -> str:
-    return _ask("real", os.fspath(path))
+    return _run_query("real", os.fspath(path))
 
 
 def which(name: str) -> str | None:
-    return next(iter(_ask_for_paths("programs", name)), None)
+    return next(iter(_query_paths("programs", name)), None)
 
 
 def on_path(pattern: str) -> list[Path]:
-    """In the order of PATH, which may itself change: activating a prefix does that."""
-    return list(map(Path, _ask_for_paths("on path", pattern)))
+    """Return the matches in PATH order. Only they are tracked, since activating a prefix changes PATH."""
+    return list(map(Path, _query_paths("on path", pattern)))
 
 
 def output(*command: str) -> str:
-    """What a command prints, or nothing if it fails. A script, or one that failed, is run again each time."""
-    subject = "\0".join(command)
-    is_stamped = stat(command[0]) is not None
-    printed = QUESTIONS["output"](subject)
-    if printed and is_stamped and _is_binary(command[0]):
-        # ccache and its like run the next program of their own name.
-        for other in _ask_for_paths("programs", os.path.basename(command[0])):
+    """Return a command's output, or "" if it fails. Cache checks rerun a script or a failed command."""
+    argument = "\0".join(command)
+    is_tracked = stat(command[0]) is not None
+    stdout = QUESTIONS["output"](argument)
+    if stdout and is_tracked and _is_elf_file(command[0]):
+        # ccache and similar wrappers run the next program of the same name on PATH.
+        for other in _query_paths("programs", os.path.basename(command[0])):
             stat(other)
     elif record := current.get():
-        record.note("output", subject, printed)
-    return printed
+        record.note("output", argument, stdout)
+    return stdout
 
 
 def unrepeatable() -> None:
-    """For a result whose cause lies out of sight, such as a linker's failure."""
+    """Mark the current result as uncacheable because its cause is untracked, such as a linker failure."""
     if record := current.get():
         record.is_reliable = False
 
 
-def _ask(kind: str, subject: str) -> str:
-    answer = QUESTIONS[kind](subject)
+def _run_query(kind: str, argument: str) -> str:
+    result = QUESTIONS[kind](argument)
     if record := current.get():
-        record.note(kind, subject, answer)
-    return answer
+        record.note(kind, argument, result)
+    return result
 
 
-def _ask_for_paths(kind: str, subject: str) -> list[str]:
-    return list(filter(None, _ask(kind, subject).split("\0")))
+def _query_paths(kind: str, argument: str) -> list[str]:
+    return list(filter(None, _run_query(kind, argument).split("\0")))
 
 
-def _noted(kind: str, path: AnyPath, status: Status) -> Status:
+def _record_status(kind: str, path: AnyPath, status: Status) -> Status:
     if record := current.get():
         record.note(
             kind, os.fspath(path), state(status), None if status and S_ISDIR(status.st_mode) else status
@@ -115,14 +118,14 @@ def _noted(kind: str, path: AnyPath, status: Status) -> Status:
     return status
 
 
-def _mode(path: AnyPath) -> int:
+def _tracked_mode(path: AnyPath) -> int:
     status = status_of(path)
     if record := current.get():
         record.note("nature", os.fspath(path), nature(status))
     return status.st_mode if status else 0
 
 
-def _is_binary(program: str) -> bool:
+def _is_elf_file(program: str) -> bool:
     try:
         with open(program, "rb") as stream:
             return stream.read(4) == b"\x7fELF"

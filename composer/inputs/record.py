@@ -1,4 +1,4 @@
-"""The questions that were asked of the machine, with their answers."""
+"""A record of the tracked queries and their results."""
 
 import time
 from collections.abc import Iterator
@@ -9,10 +9,10 @@ from operator import eq
 from composer.inputs.questions import QUESTIONS, Status
 
 Answers = dict[str, dict[str, str]]
-"""By the kind of question, then by its subject."""
+"""Results by kind of query, then by argument."""
 
 _SECOND = 10**9
-# A file's times come from a clock that ticks every few milliseconds, and some file systems keep seconds.
+# File timestamps advance every few milliseconds, and some file systems store only whole seconds.
 _TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
 
 
@@ -20,21 +20,21 @@ class Record:
     def __init__(self) -> None:
         self.answers: Answers = {kind: {} for kind in QUESTIONS}
         self.is_reliable = True
-        """False once something has happened that asking again would not show."""
+        """False once something has happened that repeating the queries would not detect."""
         self._start = time.time_ns()
 
-    def note(self, kind: str, subject: str, answer: str, timed: Status = None) -> None:
-        """`timed` is what the answer was made from, where that goes by times."""
-        self.answers[kind].setdefault(subject, answer)
-        # It could change again within the same tick, and look no different.
-        if timed and timed.st_ctime_ns > self._start - _COARSE_TICK:
-            is_coarse = timed.st_ctime_ns % _SECOND == 0
-            self.is_reliable &= not is_coarse and timed.st_ctime_ns < self._start - _TICK
+    def note(self, kind: str, argument: str, result: str, status: Status = None) -> None:
+        """Record a query's first result. Pass `status` if the result depends on that file's timestamps."""
+        self.answers[kind].setdefault(argument, result)
+        # A file changed this recently could change again within the same tick, undetected.
+        if status and status.st_ctime_ns > self._start - _COARSE_TICK:
+            is_coarse = status.st_ctime_ns % _SECOND == 0
+            self.is_reliable &= not is_coarse and status.st_ctime_ns < self._start - _TICK
 
     def rewritten(self) -> Iterator[str]:
-        """The files that are no longer as they were when they were read. A new hard link is no change."""
-        for path, answer in self.answers["file"].items():
-            if "/" in answer and QUESTIONS["file"](path).partition("/")[0] != answer.partition("/")[0]:
+        """Yield the files that changed after they were read. A new hard link does not count."""
+        for path, result in self.answers["file"].items():
+            if "/" in result and QUESTIONS["file"](path).partition("/")[0] != result.partition("/")[0]:
                 yield path
 
 
@@ -52,7 +52,7 @@ def recording() -> Iterator[Record]:
 
 
 def still_hold(answers: Answers) -> bool:
-    """False too for the answers of another composer, to questions that this one does not know."""
+    """Return True if every query still gives its recorded result, and this version has the same queries."""
     return answers.keys() == QUESTIONS.keys() and all(
-        all(map(eq, map(QUESTIONS[kind], subjects), subjects.values())) for kind, subjects in answers.items()
+        all(map(eq, map(QUESTIONS[kind], results), results.values())) for kind, results in answers.items()
     )

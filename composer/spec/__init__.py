@@ -1,1 +1,1 @@
-"""Profiles and recipes: TOML read into validated, frozen values."""
+"""Profiles and recipes, parsed from TOML into validated, immutable values."""

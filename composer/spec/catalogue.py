@@ -1,4 +1,4 @@
-"""Every recipe that a profile can use, with the facts that belong to no single component."""
+"""The catalogue: every recipe that a profile can use, and the facts shared by all components."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -27,25 +27,25 @@ class Catalogue:
     newest_releases: Mapping[int, Numbers]
     """The last known release of each CUDA major."""
     release_probes: tuple[Probe, ...]
-    """What tells the CUDA release of a tree, or of a package that holds a whole toolkit."""
+    """Probes for the CUDA release of a tree, or of a package that holds a whole toolkit."""
     glibc: Globs
     driver: Globs
     ignored: tuple[tuple[Globs, str], ...]
     rules: Rules
 
-    def recipe(self, name: str, asker: str) -> Recipe:
-        """The recipe for a name as someone typed it, which may be a package's."""
+    def recipe(self, name: str, origin: str) -> Recipe:
+        """Return the recipe for a name as a user typed it, which may be a package name."""
         try:
             return self.recipes[self.meaning(name).component]
         except InvalidInput as error:
-            message = f"{asker} names the component '{name}', which {error.message}"
+            message = f"{origin} names the component '{name}', which {error.message}"
             raise InvalidInput(message, error.hint) from None
 
-    def exactly(self, name: str, asker: str) -> Recipe:
-        """For a name that is stored and looked up again, and so must be the component's own."""
-        recipe = self.recipes.get(name) or self.recipe(name, asker)
+    def exactly(self, name: str, origin: str) -> Recipe:
+        """Return the recipe of exactly this name. Use it for names that are stored and looked up again."""
+        recipe = self.recipes.get(name) or self.recipe(name, origin)
         if recipe.name != name:
-            message = f"{asker} names the component '{name}', which has no recipe"
+            message = f"{origin} names the component '{name}', which has no recipe"
             raise InvalidInput(message, f"did you mean '{recipe.name}'?")
         return recipe
 
@@ -53,19 +53,21 @@ class Catalogue:
         return interpret(name, self.recipes, self.repositories.values())
 
     def provider(self, library: str) -> Recipe | None:
-        """The recipe whose runtime has the library of this name. libOpenCL is not CUDA's alone."""
+        """Return the recipe whose runtime has this library, preferring a non-CUDA one (as for libOpenCL)."""
         path = f"lib/{library}"
-        naming = (each for each in self.recipes.values() if path in each.outputs[Level.runtime].files)
-        return min(naming, key=lambda recipe: recipe.cuda is not None, default=None)
+        providers = (
+            recipe for recipe in self.recipes.values() if path in recipe.outputs[Level.runtime].files
+        )
+        return min(providers, key=lambda recipe: recipe.cuda is not None, default=None)
 
 
 def load_catalogue(directories: Iterable[Path] = ()) -> Catalogue:
-    """The recipes in `directories`, then the shipped ones. The first of a name wins."""
+    """Load the recipes in `directories`, then the shipped ones. The first recipe of each name wins."""
     repositories = load_repositories()
     recipes: dict[str, Recipe] = {}
     directories = (*directories, shipped.RECIPES)
     for directory in directories:
-        recipes = _read_directory(directory, repositories) | recipes
+        recipes = _read_recipe_directory(directory, repositories) | recipes
     facts = read_document(shipped.DATA / "toolkit.toml")
     releases = [parse_version(release) for release in facts.strings("newest-releases")]
     ignored = facts.table("ignore")
@@ -90,14 +92,14 @@ def load_catalogue(directories: Iterable[Path] = ()) -> Catalogue:
     return catalogue
 
 
-def _read_directory(directory: Path, repositories: Mapping[str, Repository]) -> dict[str, Recipe]:
+def _read_recipe_directory(directory: Path, repositories: Mapping[str, Repository]) -> dict[str, Recipe]:
     if not inputs.is_dir(directory):
         hint = "'recipes' lists directories of .toml files, relative to the profile"
         raise InvalidInput(f"{directory} is not a directory of recipes", hint)
     recipes: dict[str, Recipe] = {}
     for path in inputs.glob(directory, "*.toml"):
         recipe = (
-            _shipped(path, tuple(repositories))
+            _read_shipped_recipe(path, tuple(repositories))
             if directory == shipped.RECIPES
             else read_recipe(path, repositories)
         )
@@ -108,8 +110,8 @@ def _read_directory(directory: Path, repositories: Mapping[str, Repository]) -> 
 
 
 @cache
-def _shipped(path: Path, repositories: tuple[str, ...]) -> Recipe:
-    """These cannot change under a running composer, and a build script may ask for several prefixes."""
+def _read_shipped_recipe(path: Path, repositories: tuple[str, ...]) -> Recipe:
+    """Read a shipped recipe once: it cannot change during a run, and a script may build several prefixes."""
     return read_recipe(path, repositories)
 
 

@@ -23,11 +23,11 @@ def read_chroot(table: Table, inherited: ChrootSpec) -> ChrootSpec:
         packages=inherited.packages + table.strings("packages"),
         programs=inherited.programs
         + tuple(table.path("programs", text) for text in table.strings("programs")),
-        prefix=_prefix(table) if "prefix" in table else inherited.prefix,
+        prefix=_read_chroot_prefix(table) if "prefix" in table else inherited.prefix,
     )
 
 
-def _prefix(table: Table) -> str:
+def _read_chroot_prefix(table: Table) -> str:
     from composer.spec.root_facts import root_facts
 
     text = table.get("prefix", str)
@@ -35,9 +35,9 @@ def _prefix(table: Table) -> str:
     hint = 'give a directory of its own inside the root, such as "/opt/cuda"'
     if not text.startswith("/") or {".", ".."} & set(parts):
         raise table.invalid("prefix", f"is '{text}', which is not a plain absolute path", hint)
-    # The loader splits paths at the first two, and nvcc hands paths to a shell.
-    if found := re.search(r"[:;$\n]", text):
-        raise table.invalid("prefix", f"has {found[0]!r} in it, which nvcc or the loader cannot take", hint)
+    # The loader splits paths at ':' and ';', and nvcc passes paths to a shell.
+    if match := re.search(r"[:;$\n]", text):
+        raise table.invalid("prefix", f"has {match[0]!r} in it, which nvcc or the loader cannot take", hint)
     if not parts or "/".join(parts) in root_facts().reserved:
         raise table.invalid("prefix", f"is '{text}', which the system itself uses", hint)
     return "/" + "/".join(parts)

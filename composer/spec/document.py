@@ -33,7 +33,7 @@ _TYPE_NAMES = {
 
 
 def absolute(path: str | Path) -> Path:
-    """`path` with its links kept, except that `..` leaves a linked directory as the kernel does."""
+    """Make `path` absolute, keeping symlinks, except that `..` after one resolves as in the kernel."""
     result = Path()
     for part in Path(path).absolute().parts:
         if part != "..":
@@ -44,7 +44,7 @@ def absolute(path: str | Path) -> Path:
 
 
 def native(text: str) -> str:
-    """`text` as a path or a variable. Where the locale cannot spell it, it keeps its UTF-8 bytes."""
+    """Return `text` as a path or variable, keeping its UTF-8 bytes if the locale cannot encode it."""
     try:
         os.fsencode(text)
     except UnicodeEncodeError:
@@ -53,6 +53,7 @@ def native(text: str) -> str:
 
 
 def read_document(path: Path) -> Table:
+    """Read a TOML file and check its `format` key."""
     table = Table(read_values(path), path).respell("format")
     version = table.get("format", int, FORMAT)
     if version != FORMAT:
@@ -62,10 +63,10 @@ def read_document(path: Path) -> Table:
 
 
 class Table:
-    def __init__(self, values: dict[str, Any], file: Path, trail: str = "") -> None:
+    def __init__(self, values: dict[str, Any], file: Path, key_prefix: str = "") -> None:
         self.values = values
         self.file = file
-        self._trail = trail
+        self._key_prefix = key_prefix
 
     def __contains__(self, key: str) -> bool:
         return key in self.values
@@ -74,10 +75,10 @@ class Table:
         return iter(self.values)
 
     def invalid(self, key: str, problem: str, hint: str = "") -> InvalidInput:
-        return InvalidInput(f"{self.file}: {self._trail}{key} {problem}", hint)
+        return InvalidInput(f"{self.file}: {self._key_prefix}{key} {problem}", hint)
 
     def only(self, *keys: str) -> Table:
-        """Refuses any other key. From here on each has the spelling in `keys`, whatever the file's."""
+        """Reject any key that is not in `keys`, and normalize the rest to their spelling there."""
         for key in self.values:
             if key not in keys:
                 if not spelled(key, keys):
@@ -86,13 +87,13 @@ class Table:
         return self
 
     def respell(self, *keys: str) -> Table:
-        return self._renamed({key: spelled(key, keys) or key for key in self.values})
+        return self._rename_keys({key: spelled(key, keys) or key for key in self.values})
 
     def fold(self) -> Table:
-        """For a table whose keys are names of the writer's choosing."""
-        return self._renamed({key: folded(key) for key in self.values})
+        """Normalize all keys, for a table whose keys are names that the user chooses."""
+        return self._rename_keys({key: folded(key) for key in self.values})
 
-    def _renamed(self, names: dict[str, str]) -> Table:
+    def _rename_keys(self, names: dict[str, str]) -> Table:
         written: dict[str, str] = {}
         for key, name in names.items():
             if written.setdefault(name, key) != key:
@@ -101,12 +102,12 @@ class Table:
         return self
 
     def get(self, key: str, kind: type[Value], default: Value | None = None) -> Value:
-        """The value of `key`, which is required unless there is a `default`."""
+        """Return the value of `key`, which is required unless there is a `default`."""
         if key not in self.values:
             if default is None:
                 raise self.invalid(key, "is missing", f"add it, as {_TYPE_NAMES[kind]}")
             return default
-        return self._checked(key, self.values[key], kind)
+        return self._check_type(key, self.values[key], kind)
 
     def choice(self, key: str, choices: Collection[str], default: str | None = None) -> str:
         value = self.get(key, str, default)
@@ -125,31 +126,31 @@ class Table:
         return tuple(names)
 
     def items(self, key: str) -> list[Any]:
-        """A list, where one item may be written without the brackets."""
+        """Return the list at `key`. A single item may be written without brackets."""
         value = self.values.get(key, [])
         return value if isinstance(value, list) else [value]
 
     def strings(self, key: str) -> tuple[str, ...]:
         if key not in self.values:
             return ()
-        return tuple(self._checked(key, item, str) for item in self.items(key))
+        return tuple(self._check_type(key, item, str) for item in self.items(key))
 
     def table(self, key: str) -> Table:
-        return Table(self.get(key, dict, {}), self.file, f"{self._trail}{key}.")
+        return Table(self.get(key, dict, {}), self.file, f"{self._key_prefix}{key}.")
 
     def tables(self, key: str, shorthand: str = "") -> list[Table]:
-        """A list of tables. With `shorthand`, a string stands for a table with that one key."""
+        """Return the list of tables at `key`. With `shorthand`, a string means a table with that one key."""
         tables = []
         for number, item in enumerate(self.items(key), start=1):
             values = {shorthand: item} if shorthand and isinstance(item, str) else item
-            trail = f"{self._trail}{key}[{number}]."
-            tables.append(Table(self._checked(key, values, dict), self.file, trail))
+            key_prefix = f"{self._key_prefix}{key}[{number}]."
+            tables.append(Table(self._check_type(key, values, dict), self.file, key_prefix))
         return tables
 
     def expand(self, key: str, text: str) -> str:
-        """`text` with `~` and `${VARIABLE}` written out."""
+        """Expand `~` and `${VARIABLE}` in `text`."""
 
-        def value(variable: re.Match[str]) -> str:
+        def substitute(variable: re.Match[str]) -> str:
             if not os.environ.get(variable[1]):
                 hint = f"set {variable[1]}, or write the path out"
                 raise self.invalid(key, f"uses {variable[0]}, which is not set", hint)
@@ -157,17 +158,19 @@ class Table:
 
         if not text:
             raise self.invalid(key, "is empty", "give a path")
-        return re.sub(r"\$\{(\w+)\}", value, os.path.expanduser(native(text)))
+        return re.sub(r"\$\{(\w+)\}", substitute, os.path.expanduser(native(text)))
 
     def path(self, key: str, text: str) -> Path:
-        """The absolute path that `text` means in this file."""
+        """Return `text` as an absolute path, resolved against this file's directory."""
         return absolute(self.file.parent / self.expand(key, text))
 
     def constraint(self, key: str) -> Constraint:
         if key not in self.values:
             return _UNCONSTRAINED
         value = self.values[key]
-        text = self.short(key, str(value) if type(value) in (int, Number) else self._checked(key, value, str))
+        text = self.short(
+            key, str(value) if type(value) in (int, Number) else self._check_type(key, value, str)
+        )
         try:
             constraint = Constraint.parse(text)
         except ValueError:
@@ -192,7 +195,7 @@ class Table:
         return glob
 
     def regex(self, key: str, *, captures: bool = True) -> str:
-        """A regular expression. If it `captures`, its groups are the parts of a version."""
+        """Return the validated regex at `key`. With `captures`, it must have groups: a version's parts."""
         pattern = self.short(key, self.get(key, str))
         if is_shipped(self.file):
             return pattern
@@ -207,13 +210,13 @@ class Table:
         return pattern
 
     def short(self, key: str, text: str) -> str:
-        """`text`, which is a pattern or a version."""
+        """Return `text`, a pattern or a version, after checking its length."""
         if len(text) > limits.PATTERN_CHARACTERS:
             problem = f"is over the limit of {limits.PATTERN_CHARACTERS:,} characters"
             raise self.invalid(key[:80], problem, "shorten it, or split a pattern into several")
         return text
 
-    def _checked(self, key: str, value: Any, kind: type[Value]) -> Value:
+    def _check_type(self, key: str, value: Any, kind: type[Value]) -> Value:
         if type(value) is not kind:
             found = _TYPE_NAMES.get(type(value), "a date")
             raise self.invalid(key, f"is {found}", f"write it as {_TYPE_NAMES[kind]}")

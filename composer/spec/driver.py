@@ -1,4 +1,4 @@
-"""What is known of NVIDIA's driver. recipes/data/driver.toml explains each field."""
+"""Facts about NVIDIA's driver. recipes/data/driver.toml explains each field."""
 
 import re
 from collections.abc import Mapping

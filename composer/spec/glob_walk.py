@@ -1,7 +1,7 @@
-"""Match a glob in time that grows only with its length times the text's.
+"""A glob matcher whose time is proportional to the glob's length times the text's.
 
-A regular expression is quicker for every usual glob, but it tries each way to share the text among the
-wildcards and braces, and for `*a*a*a*a*a*a*a*b` that never ends. This visits each state once.
+A regular expression is faster for every usual glob, but it backtracks over every way to split the text among
+the wildcards and braces, which for `*a*a*a*a*a*a*a*b` never ends. This matcher visits each state once.
 """
 
 import re
@@ -12,7 +12,7 @@ _STARS = ("*", "**", "**/")
 
 class Walker:
     def __init__(self, tokens: Sequence[str], pieces: Sequence[str]) -> None:
-        """`pieces` has the regular expression of each token."""
+        """Build the matcher from a glob's tokens and, in `pieces`, the regex for each token."""
         self._tokens = tokens
         self._jumps: dict[int, list[int]] = {}
         groups: list[list[int]] = []
@@ -32,27 +32,27 @@ class Walker:
         }
 
     def match(self, text: str) -> list[tuple[str, str]] | None:
-        """Each wildcard with what it took, as the regular expression would have it."""
+        """Return each wildcard with the text it captured, as the regex would, or None for no match."""
         seen = set()
-        # A token, a position in the text, where the token began to match, and what was taken before it.
+        # Token index, text position, where the token's match began, and the captures so far.
         stack: list[tuple[int, int, int, list[tuple[str, str]]]] = [(0, 0, 0, [])]
         while stack:
-            index, at, start, taken = stack.pop()
-            if (index, at, at == start) in seen:
+            index, position, start, captures = stack.pop()
+            if (index, position, position == start) in seen:
                 continue
-            seen.add((index, at, at == start))
+            seen.add((index, position, position == start))
             if index == len(self._tokens):
-                if at == len(text):
-                    return taken
+                if position == len(text):
+                    return captures
             elif index in self._jumps:
-                stack += [(target, at, at, taken) for target in reversed(self._jumps[index])]
+                stack += [(target, position, position, captures) for target in reversed(self._jumps[index])]
             elif index in self._characters:
-                if self._characters[index].match(text, at):
-                    stack.append((index + 1, at + 1, at + 1, taken))
+                if self._characters[index].match(text, position):
+                    stack.append((index + 1, position + 1, position + 1, captures))
             else:
                 token = self._tokens[index]
-                if token != "**/" or at == start or text[at - 1] == "/":
-                    stack.append((index + 1, at, at, [*taken, (token, text[start:at])]))
-                if at < len(text) and (token != "*" or text[at] != "/"):
-                    stack.append((index, at + 1, start, taken))
+                if token != "**/" or position == start or text[position - 1] == "/":
+                    stack.append((index + 1, position, position, [*captures, (token, text[start:position])]))
+                if position < len(text) and (token != "*" or text[position] != "/"):
+                    stack.append((index, position + 1, start, captures))
         return None

@@ -12,18 +12,18 @@ from composer.spec.glob_walk import Walker
 
 _TOKEN = re.compile(r"\*\*/|\*\*|\[[^\]]+\]|.", re.DOTALL)
 _WILDCARDS = {"**/": "(?P<deep{}>(?:.*/)?)", "**": "(?P<deep{}>.*)", "*": "(?P<flat{}>[^/]*)"}
-# Plain text, and then perhaps a choice of plain texts.
-_START = re.compile(r"([^*?\[{]*)(?:\{([^*?\[{}]*)\})?")
-_UNNAMED = re.compile(r"\(\?P<\w+>")
+# A literal prefix, optionally followed by a choice of literals.
+_LITERAL_PREFIX = re.compile(r"([^*?\[{]*)(?:\{([^*?\[{}]*)\})?")
+_NAMED_GROUP = re.compile(r"\(\?P<\w+>")
 
 
 def translate(glob: str) -> str:
-    """The regular expression for `glob`. Raises ValueError where it is malformed."""
-    return "".join(_pieces(glob))
+    """Return the regular expression for `glob`. Raise ValueError if it is malformed."""
+    return "".join(_regex_pieces(glob))
 
 
-@cache  # each glob is translated once to validate it and again to use it, and many recur
-def _pieces(glob: str) -> tuple[str, ...]:
+@cache  # a glob is translated once to validate it and again to use it, and many recur
+def _regex_pieces(glob: str) -> tuple[str, ...]:
     pieces = []
     depth = 0
     for index, token in enumerate(_TOKEN.findall(glob)):
@@ -52,11 +52,11 @@ def _character_class(token: str) -> str:
 
 @cache
 def _is_tangled(glob: str) -> bool:
-    """Whether a regular expression could have too many ways to try, in a path of 100 characters."""
-    # For each open brace: the ways up to it, and the ways through its earlier choices.
+    """Return True if the glob's regex could backtrack excessively on a path of 100 characters."""
+    # For each open brace: the number of ways to reach it, and to match its earlier alternatives.
     outer: list[tuple[int, int]] = []
     ways = 1
-    for piece in _pieces(glob):
+    for piece in _regex_pieces(glob):
         if piece == "(?:":
             outer.append((ways, 0))
             ways = 1
@@ -70,19 +70,19 @@ def _is_tangled(glob: str) -> bool:
     return ways > 5_000_000 or glob.count("{") > 8
 
 
-def _starts(glob: str) -> list[str]:
-    found = _START.match(glob)
-    return [found[1] + choice for choice in (found[2] or "").split(",")] if found else [""]
+def _literal_prefixes(glob: str) -> list[str]:
+    match = _LITERAL_PREFIX.match(glob)
+    return [match[1] + choice for choice in (match[2] or "").split(",")] if match else [""]
 
 
 @cache
 def _walker(glob: str) -> Walker:
-    return Walker(_TOKEN.findall(glob), _pieces(glob))
+    return Walker(_TOKEN.findall(glob), _regex_pieces(glob))
 
 
 @dataclass(frozen=True)
 class Globs:
-    """Any of several globs."""
+    """A set of globs that matches when any of them does."""
 
     globs: tuple[str, ...] = ()
 
@@ -94,44 +94,44 @@ class Globs:
 
     @cached_property
     def starts(self) -> tuple[str, ...]:
-        """Whatever matches starts with one of these. So most are never compiled, which is the slow part."""
-        return tuple({start for glob in self.globs for start in _starts(glob)})
+        """Return the literal prefixes of all matches. Testing them first avoids most regex compilation."""
+        return tuple({start for glob in self.globs for start in _literal_prefixes(glob)})
 
     @cached_property
     def _match(self) -> Callable[[str], object]:
-        tangled = [_walker(glob).match for glob in self.globs if _is_tangled(glob)]
-        plain = [_UNNAMED.sub("(?:", translate(glob)) for glob in self.globs if not _is_tangled(glob)]
-        quick = re.compile("|".join(plain or ["(?!)"]), re.DOTALL).fullmatch
-        if not tangled:
-            return quick
-        return lambda text: quick(text) or any(match(text) is not None for match in tangled) or None
+        walkers = [_walker(glob).match for glob in self.globs if _is_tangled(glob)]
+        regexes = [_NAMED_GROUP.sub("(?:", translate(glob)) for glob in self.globs if not _is_tangled(glob)]
+        regex_match = re.compile("|".join(regexes or ["(?!)"]), re.DOTALL).fullmatch
+        if not walkers:
+            return regex_match
+        return lambda text: regex_match(text) or any(match(text) is not None for match in walkers) or None
 
 
 @dataclass(frozen=True)
 class Rename:
-    """A glob and a new path, whose `*` and `**` take what the glob's last ones matched."""
+    """A glob and a target path, whose `*` and `**` are filled from the glob's last captures."""
 
     glob: str
     target: str
 
     def apply(self, path: str) -> str | None:
-        taken = self._taken(path)
-        if taken is None:
+        captures = self._captures(path)
+        if captures is None:
             return None
-        deep = [text for wildcard, text in taken if wildcard != "*"]
-        flat = [text for wildcard, text in taken if wildcard == "*"]
+        deep = [text for wildcard, text in captures if wildcard != "*"]
+        flat = [text for wildcard, text in captures if wildcard == "*"]
         pieces = re.split(r"(\*\*/?|\*)", self.target)
         for index in range(len(pieces) - 2, 0, -2):
             texts = flat if pieces[index] == "*" else deep
             pieces[index] = texts.pop() if texts else ""
         return "".join(pieces)
 
-    def _taken(self, path: str) -> list[tuple[str, str]] | None:
+    def _captures(self, path: str) -> list[tuple[str, str]] | None:
         if self._regex is None:
             return _walker(self.glob).match(path)
-        if not (found := self._regex.fullmatch(path)):
+        if not (match := self._regex.fullmatch(path)):
             return None
-        groups = found.groupdict().items()
+        groups = match.groupdict().items()
         return [("*" if name.startswith("flat") else "**", text) for name, text in groups if text is not None]
 
     @cached_property

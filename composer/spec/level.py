@@ -4,7 +4,7 @@ from enum import IntEnum
 
 
 class Level(IntEnum):
-    """An output. Each implies the ones before it."""
+    """An output of a component. Each implies the ones before it."""
 
     runtime = 1
     dev = 2

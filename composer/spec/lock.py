@@ -1,4 +1,4 @@
-"""A lock: the set that a profile resolved to, in a form that can be committed."""
+"""The lock file: the components that a profile resolved to, in a form that can be committed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ HEADER = "# Written by composer. Commit it; `composer lock --update` chooses afr
 class Locked:
     version: str
     cuda: str
-    """The major. Like `version`, empty where it is not known."""
+    """The CUDA major. Like `version`, empty if unknown."""
     output: str
-    """The highest one."""
+    """The highest output."""
     source: str
     digest: str
     packages: Mapping[str, str]
@@ -27,7 +27,7 @@ class Locked:
 @dataclass(frozen=True)
 class Lock:
     requested: Mapping[str, str]
-    """What the profile named, with the highest output: this tells a new wish from one that was not met."""
+    """Each name in the profile with its highest output, to tell a new request from an unmet one."""
     components: Mapping[str, Locked]
 
 
@@ -35,15 +35,15 @@ def dump_lock(lock: Lock) -> str:
     import tomli_w
 
     components = {
-        name: {key: value for key, value in sorted(vars(each).items()) if value}
-        | {"packages": dict(sorted(each.packages.items()))}
-        for name, each in sorted(lock.components.items())
+        name: {key: value for key, value in sorted(vars(component).items()) if value}
+        | {"packages": dict(sorted(component.packages.items()))}
+        for name, component in sorted(lock.components.items())
     }
     document = {"format": FORMAT, "components": components, "requested": dict(sorted(lock.requested.items()))}
-    # TOML cannot hold the surrogates that stand for undecoded bytes, nor a plan what the locale cannot spell.
+    # TOML cannot hold surrogates for undecoded bytes, and a plan cannot hold what the locale cannot encode.
     text = tomli_w.dumps(document).encode(errors="surrogateescape").decode(errors="replace")
     if native(text) != text:
-        text = "".join(each if each.isascii() else f"\\U{ord(each):08x}" for each in text)
+        text = "".join(char if char.isascii() else f"\\U{ord(char):08x}" for char in text)
     return HEADER + text
 
 
@@ -54,7 +54,7 @@ def read_lock(path: Path) -> Lock:
         requested, components = document.table("requested"), document.table("components")
         return Lock(
             {name: requested.choice(name, OUTPUTS) for name in requested},
-            {name: _locked(components.table(name)) for name in components},
+            {name: _read_locked_component(components.table(name)) for name in components},
         )
     except InvalidInput as error:
         if error.hint == UPGRADE or isinstance(error.__cause__, OSError):
@@ -64,7 +64,7 @@ def read_lock(path: Path) -> Lock:
 
 
 def is_ours(path: Path) -> bool:
-    """Whether composer wrote it, whatever a merge has done to it since: uv.toml's lock would be uv.lock."""
+    """Return True if composer wrote the file, even if a merge damaged it. A uv.lock may be another tool's."""
     try:
         text = read_text(path, errors="replace")
     except InvalidInput:
@@ -72,7 +72,7 @@ def is_ours(path: Path) -> bool:
     return not text.strip() or HEADER.strip() in text.split("\n")
 
 
-def _locked(table: Table) -> Locked:
+def _read_locked_component(table: Table) -> Locked:
     packages = table.only("version", "cuda", "output", "source", "digest", "packages").table("packages")
     return Locked(
         version=table.get("version", str, ""),

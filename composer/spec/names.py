@@ -1,4 +1,4 @@
-"""Names as people spell them: in any letter case, and with `_` or a typographic dash for `-`."""
+"""Name normalization: any letter case, and `_` or a typographic dash for `-`."""
 
 from collections.abc import Collection
 
@@ -10,10 +10,10 @@ def folded(name: str) -> str:
 
 
 def spelled(name: str, known: Collection[str]) -> str | None:
-    """The one of `known` that `name` is a spelling of. `hostCompiler` is one of `host-compiler`."""
+    """Return the name in `known` that `name` spells, if any. `hostCompiler` matches `host-compiler`."""
     if name in known:
         return name
-    if (plain := folded(name)) in known:
-        return plain
-    alike = [each for each in known if folded(each).replace("-", "") == plain.replace("-", "")]
-    return alike[0] if len(alike) == 1 else None
+    if (normalized := folded(name)) in known:
+        return normalized
+    matches = [option for option in known if folded(option).replace("-", "") == normalized.replace("-", "")]
+    return matches[0] if len(matches) == 1 else None

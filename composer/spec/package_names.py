@@ -1,4 +1,4 @@
-"""Which component someone means who writes a package's name."""
+"""The mapping from a package name to the component that it means."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -13,59 +13,65 @@ from composer.spec.repositories import Repository
 from composer.spec.versions import Numbers, parse_version
 from composer.spec.wishes import Meaning
 
-_DEV = {"dev", "devel", "headers"}
+_DEV_WORDS = {"dev", "devel", "headers"}
 
 
 def interpret(name: str, recipes: Mapping[str, Recipe], repositories: Iterable[Repository]) -> Meaning:
-    """Raises InvalidInput, with the rest of a sentence about `name`, unless it means one component."""
+    """Parse a component or package name.
+
+    Raise InvalidInput unless it means one component. The message completes a sentence about `name`.
+    """
     if component := spelled(name, recipes):
         return Meaning(component)
     if len(name) > limits.WORD_CHARACTERS:
         raise InvalidInput(f"is over the limit of {limits.WORD_CHARACTERS} characters", "shorten it")
     package = folded(name)
-    rest, cuda = _without_cuda(package, repositories)
-    component = _holder(package, _stem(rest), recipes)
+    rest, cuda = _split_cuda_version(package, repositories)
+    component = _component_for_package(package, _package_stem(rest), recipes)
     number = re.search(r"[0-9][0-9.]*", re.sub(r"-linux-.*", "", rest.replace(component, "")))
     words = set(rest.split("-")) - set(component.split("-"))
-    level = Level.static if "static" in words else Level.dev if words & _DEV else Level.runtime
+    level = Level.static if "static" in words else Level.dev if words & _DEV_WORDS else Level.runtime
     return Meaning(component, cuda, parse_version(number[0]) if number else (), level)
 
 
-def _without_cuda(package: str, repositories: Iterable[Repository]) -> tuple[str, Numbers]:
-    marks = (pattern for each in repositories for field, pattern in each.cuda_marks if field == "name")
-    for pattern in marks:
-        if found := re.search(pattern, package):
-            rest = f"{package[: found.start()]}-{package[found.end() :]}".strip("-")
-            return rest, parse_version(".".join(found.groups()))
+def _split_cuda_version(package: str, repositories: Iterable[Repository]) -> tuple[str, Numbers]:
+    patterns = (pattern for repo in repositories for field, pattern in repo.cuda_marks if field == "name")
+    for pattern in patterns:
+        if match := re.search(pattern, package):
+            rest = f"{package[: match.start()]}-{package[match.end() :]}".strip("-")
+            return rest, parse_version(".".join(match.groups()))
     return package, ()
 
 
-def _stem(package: str) -> str:
+def _package_stem(package: str) -> str:
     return re.sub(r"^(nvidia-)?(cuda-|lib)?|-(dev|devel|static)$", "", package)
 
 
-def _holder(package: str, stem: str, recipes: Mapping[str, Recipe]) -> str:
+def _component_for_package(package: str, stem: str, recipes: Mapping[str, Recipe]) -> str:
     spellings = (package, package.replace("-", "_"), package.replace("-linux-", "_linux-"))
 
-    def among(globs: Globs) -> bool:
-        return any(each in globs for each in spellings)
+    def matches(globs: Globs) -> bool:
+        return any(spelling in globs for spelling in spellings)
 
-    namesake = spelled(stem, recipes) or spelled(stem.rstrip("0123456789."), recipes)
-    ways = [(name, way) for name, recipe in recipes.items() for way in recipe.packages.values()]
-    holders = {name for name, way in ways if among(way.match)}
-    holders = holders or {name for name, way in ways if among(way.shared)}
-    if not holders and namesake:
+    same_name = spelled(stem, recipes) or spelled(stem.rstrip("0123456789."), recipes)
+    packagings = [
+        (name, packaging) for name, recipe in recipes.items() for packaging in recipe.packages.values()
+    ]
+    owners = {name for name, packaging in packagings if matches(packaging.match)}
+    owners = owners or {name for name, packaging in packagings if matches(packaging.shared)}
+    if not owners and same_name:
         # No repository has a libopencl, and it could as well mean opencl-loader.
-        if not any(name.startswith(f"{namesake}-") for name in recipes):
-            return namesake
-    elif namesake and namesake in holders:
-        return namesake
-    if len(holders) == 1:
-        return holders.pop()
-    if not holders:
+        if not any(name.startswith(f"{same_name}-") for name in recipes):
+            return same_name
+    elif same_name and same_name in owners:
+        return same_name
+    if len(owners) == 1:
+        return owners.pop()
+    if not owners:
         raise InvalidInput("has no recipe", suggest(stem, recipes))
-    groups = [name for name, recipe in recipes.items() if recipe.is_group and holders & set(recipe.members)]
-    hint = f"name those that you want: {', '.join(sorted(holders))}"
+    groups = [name for name, recipe in recipes.items() if recipe.is_group and owners & set(recipe.members)]
+    hint = f"name those that you want: {', '.join(sorted(owners))}"
     raise InvalidInput(
-        "is a package that holds several components", hint + "".join(f"; or the group {g}" for g in groups)
+        "is a package that holds several components",
+        hint + "".join(f"; or the group {group}" for group in groups),
     )

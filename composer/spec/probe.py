@@ -1,11 +1,11 @@
-"""How to read a version out of files, without running anything."""
+"""Probes: how to read a version from files without running anything."""
 
 from dataclasses import dataclass
 
 from composer.spec.document import Table
 from composer.spec.globs import Globs
 
-_PATTERN_KINDS = ("name", "text", "needed", "imports")
+_PROBE_PATTERN_KINDS = ("name", "text", "needed", "imports")
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,11 @@ class Probe:
 
 
 def read_probes(parent: Table, key: str) -> tuple[Probe, ...]:
-    return tuple(_read(table) for table in parent.tables(key))
+    return tuple(_read_probe(table) for table in parent.tables(key))
 
 
-def _read(table: Table) -> Probe:
-    table.only("header", "macros", "divisors", "file", *_PATTERN_KINDS)
+def _read_probe(table: Table) -> Probe:
+    table.only("header", "macros", "divisors", "file", *_PROBE_PATTERN_KINDS)
     if "header" in table:
         table.only("header", "macros", "divisors")
         macros, divisors = table.strings("macros"), tuple(table.items("divisors"))
@@ -33,8 +33,8 @@ def _read(table: Table) -> Probe:
         if not all(type(divisor) is int and divisor > 0 for divisor in divisors):
             raise table.invalid("divisors", "must be whole numbers above 0", "write them like [1000, 10]")
         return Probe(table.globs("header", "include/"), "macros", macros=macros, divisors=divisors)
-    kinds = [kind for kind in _PATTERN_KINDS if kind in table]
+    kinds = [kind for kind in _PROBE_PATTERN_KINDS if kind in table]
     if "file" not in table or len(kinds) != 1:
-        hint = f"give header and macros, or file and one of: {', '.join(_PATTERN_KINDS)}"
+        hint = f"give header and macros, or file and one of: {', '.join(_PROBE_PATTERN_KINDS)}"
         raise table.invalid("file", "does not say where to look", hint)
     return Probe(table.globs("file"), kinds[0], table.regex(kinds[0]))

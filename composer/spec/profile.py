@@ -1,4 +1,4 @@
-"""A profile: what the user wants."""
+"""Profiles: what the user wants in a prefix."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class SourceSpec:
     path: Path
     name: str
     kind: str = ""
-    """Empty where it is to be detected."""
+    """Empty to detect the kind."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Profile:
     name: str
     requests: tuple[Request, ...] = ()
     sources: tuple[SourceSpec, ...] | None = None
-    """None where composer is to look in the usual places."""
+    """None to search the default locations."""
     level: Level = Level.dev
     cuda: Constraint = ANY
     architectures: tuple[Architecture, ...] = ()
@@ -67,7 +67,7 @@ class Profile:
     library_path: bool = True
     views: tuple[str, ...] = ()
     bazel_cccl: Path | None = None
-    """The user's own CCCL, for the Bazel view to have in place of the component's."""
+    """The user's own CCCL, which replaces the component's in the Bazel view."""
     recipe_directories: tuple[Path, ...] = ()
     settings: tuple[Setting, ...] = ()
     overrides: Mapping[str, Path] = field(default_factory=dict)
@@ -79,7 +79,7 @@ class Profile:
 
     @property
     def label(self) -> str:
-        """What messages call it."""
+        """Return the profile's name for use in messages."""
         return f"the profile {self.path.stem}" if self.is_shipped else self.path.name
 
     @property
@@ -93,28 +93,28 @@ class Profile:
 
 def load_profile(reference: str | Path) -> Profile:
     """Read the profile at a path, or the shipped one of that name."""
-    profile, wishes = _read(_locate(str(reference), Path()), ())
-    # Only now, since a child's recipes may be what explains a name in its parent.
-    requests, cuda = settle(wishes, profile.recipe_directories, profile.cuda, profile.level)
+    profile, raw_requests = _read_with_ancestors(_locate_profile(str(reference), Path()), ())
+    # Merge last, since a child's recipes may define a name that its parent uses.
+    requests, cuda = settle(raw_requests, profile.recipe_directories, profile.cuda, profile.level)
     return replace(profile, requests=requests, cuda=cuda)
 
 
-def _locate(reference: str, base: Path, extender: Path | None = None) -> Path:
+def _locate_profile(reference: str, base: Path, child: Path | None = None) -> Path:
     path = absolute(base / os.path.expanduser(reference))
     names = [profile.stem for profile in shipped.PROFILES.glob("*.toml")]
     name = spelled(reference, names)
-    if name and (not os.path.isfile(path) or path == extender):
+    if name and (not os.path.isfile(path) or path == child):
         return shipped.PROFILES / f"{name}.toml"
     if os.path.isdir(path):
         raise InvalidInput(f"{path} is a directory, not a profile", "give the path of a .toml file")
     if path.suffix == ".lock":
         raise InvalidInput(f"{path} is named like a lock, not a profile", f"did you mean '{path.stem}.toml'?")
     if not os.path.exists(path):
-        who = f"{extender} extends '{reference}', but there" if extender else "there"
-        nearby = [file.name for file in _toml_files(path.parent) if file != extender]
+        lead = f"{child} extends '{reference}', but there" if child else "there"
+        nearby = [file.name for file in _toml_files(path.parent) if file != child]
         meant = f"{path.name}.toml" if f"{path.name}.toml" in nearby else path.name
         raise InvalidInput(
-            f"{who} is no file {path} and no shipped profile of that name",
+            f"{lead} is no file {path} and no shipped profile of that name",
             suggest(meant, names + [name for name in nearby if name != "pyproject.toml"]),
         )
     return path
@@ -124,23 +124,23 @@ def _toml_files(directory: Path) -> list[Path]:
     return list(directory.glob("*.toml")) if os.path.isdir(directory) else []
 
 
-def _read(path: Path, extenders: tuple[Path, ...]) -> tuple[Profile, list[Wish]]:
-    """The profile without its requests, and what it and its parents say of components, oldest first."""
+def _read_with_ancestors(path: Path, descendants: tuple[Path, ...]) -> tuple[Profile, list[Wish]]:
+    """Return the profile without requests, and the raw requests of its ancestors and itself, in order."""
     table = read_document(path).only(*_KEYS)
     base = Profile(path, path.stem)
-    wishes: list[Wish] = []
+    raw_requests: list[Wish] = []
     if "extends" in table:
-        parent = _locate(table.expand("extends", table.get("extends", str)), path.parent, path)
-        chain = (*extenders, path.resolve())
+        parent = _locate_profile(table.expand("extends", table.get("extends", str)), path.parent, path)
+        chain = (*descendants, path.resolve())
         if parent.resolve() in chain:
             raise table.invalid("extends", f"leads back to {parent}", "remove one 'extends' of the loop")
         if len(chain) > limits.EXTENDS_DEPTH:
             problem = f"goes past the limit of {limits.EXTENDS_DEPTH} profiles above {chain[0].name}"
             raise table.invalid("extends", problem, "merge some of them")
-        base, wishes = _read(parent, chain)
+        base, raw_requests = _read_with_ancestors(parent, chain)
 
-    wishes += read_wishes(table, _KEYS)
-    if not wishes and not extenders:
+    raw_requests += read_wishes(table, _KEYS)
+    if not raw_requests and not descendants:
         raise table.invalid("[components]", "names nothing", 'add a [components] table with toolkit = "*"')
     directories = [table.path("recipes", text) for text in table.strings("recipes")]
     views = table.choices("views", VIEWS, "a view") if "views" in table else base.views
@@ -148,31 +148,31 @@ def _read(path: Path, extenders: tuple[Path, ...]) -> tuple[Profile, list[Wish]]
         base,
         path=path,
         name=native(table.get("name", str, path.stem)),
-        sources=_sources(table) if "sources" in table else base.sources,
+        sources=_read_sources(table) if "sources" in table else base.sources,
         level=read_level(table) or base.level,
         cuda=table.constraint("cuda") if "cuda" in table else base.cuda,
         architectures=read_architectures(table) if "architectures" in table else base.architectures,
-        host_compiler=_host_compiler(table) if "host-compiler" in table else base.host_compiler,
+        host_compiler=_read_host_compiler(table) if "host-compiler" in table else base.host_compiler,
         frameworks=read_frameworks(table) if "frameworks" in table else base.frameworks,
         allow=base.allow + tuple(map(folded, table.strings("allow"))),
         library_path=table.get("library-path", bool, base.library_path),
         views=views,
-        bazel_cccl=_bazel_cccl(table, views) or base.bazel_cccl,
+        bazel_cccl=_read_bazel_cccl(table, views) or base.bazel_cccl,
         recipe_directories=(*directories, *base.recipe_directories),
         settings=base.settings + read_settings(table.table("env")),
         overrides={**base.overrides, **read_overrides(table.table("overrides"))},
         chroot=read_chroot(table.table("chroot"), base.chroot),
     )
-    return profile, wishes
+    return profile, raw_requests
 
 
-def _host_compiler(table: Table) -> str:
-    """A bare name is for PATH to find."""
+def _read_host_compiler(table: Table) -> str:
+    """Return `host-compiler` as an absolute path, or as a bare name to look up on PATH."""
     text = table.expand("host-compiler", table.get("host-compiler", str))
     return str(absolute(table.file.parent / text)) if "/" in text else text
 
 
-def _bazel_cccl(profile: Table, views: tuple[str, ...]) -> Path | None:
+def _read_bazel_cccl(profile: Table, views: tuple[str, ...]) -> Path | None:
     table = profile.table("bazel").only("cccl")
     if "cccl" not in table:
         return None
@@ -181,7 +181,7 @@ def _bazel_cccl(profile: Table, views: tuple[str, ...]) -> Path | None:
     return table.path("cccl", table.get("cccl", str))
 
 
-def _sources(profile: Table) -> tuple[SourceSpec, ...]:
+def _read_sources(profile: Table) -> tuple[SourceSpec, ...]:
     sources: dict[str, SourceSpec] = {}
     for table in profile.tables("sources", shorthand="path"):
         written = table.only("path", "name", "kind").get("path", str)

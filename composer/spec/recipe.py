@@ -1,4 +1,4 @@
-"""A recipe: what one component is. docs/recipes.md describes the format."""
+"""Recipes: the description of one component. docs/recipes.md describes the format."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,23 +17,23 @@ class Need:
     component: str
     level: Level
     cuda: Constraint = ANY
-    """The CUDA majors in which it holds."""
+    """The CUDA majors for which the dependency applies."""
     match: str = ""
-    """How the two versions must relate: a key of `resolve.links.RELATIONS`, or empty."""
+    """How the two versions must relate: `same-release`, `at-least-release`, `same-origin` or empty."""
 
 
 @dataclass(frozen=True)
 class Output:
     files: Globs = field(default_factory=Globs)
     plugins: Globs = field(default_factory=Globs)
-    """Those of `files` that may fail to load."""
+    """The subset of `files` that is allowed to fail to load."""
     required: tuple[Globs, ...] = ()
-    """The output is there when each of these matches a file."""
+    """The output is present when each of these matches a file."""
     needs: tuple[Need, ...] = ()
     settings: tuple[Setting, ...] = ()
     generated: Mapping[str, Template] = field(default_factory=dict)
     opens: tuple[tuple[Globs, Globs], ...] = ()
-    """The names of libraries, each with the names of those that it opens with dlopen."""
+    """Pairs of library names and the names that those libraries open with dlopen."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,12 @@ class Packaging:
     """A component's packages in one repository."""
 
     match: Globs
-    """Packages whose files are this component's, apart from those that another recipe shares."""
+    """Packages whose files all belong to this component, except those that another recipe takes as shared."""
     shared: Globs
-    """Packages from which it takes only what its outputs' globs name."""
+    """Packages from which the component takes only the files that its outputs' globs match."""
     install: Mapping[Level, Template]
     version: Template | None
-    """The version to install for a CUDA release, where the component's own numbering does not say."""
+    """The version to install for a CUDA release, if the component's own numbering does not imply it."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class CudaBinding:
     is_release: bool
     """Whether the component's version starts with the CUDA release."""
     any_minor: bool
-    """Whether it serves every release of its major, so that `cuda = "12.4"` does not pin it."""
+    """Whether it works with every release of its major, so that `cuda = "12.4"` does not pin it."""
     since: tuple[tuple[Numbers, Numbers], ...]
     """CUDA releases in order, each with the first version of the component that came with it."""
     builds: Mapping[int, Constraint]
@@ -66,7 +66,7 @@ class CudaBinding:
         return reached[-1] if reached else ()
 
     def versions_for(self, cuda: Numbers) -> Constraint:
-        """The component's versions that belong to a CUDA major or release, as far as they are known."""
+        """Return the component's known versions for a CUDA major or release."""
         if self.is_release:
             return Constraint.under(cuda)
         within = [entry for entry in self.since if entry[0][: len(cuda)] == cuda]
@@ -85,11 +85,11 @@ class Recipe:
     packages: Mapping[str, Packaging]
     version_probes: tuple[Probe, ...]
     cuda: CudaBinding | None
-    """None for a component that has nothing to do with a CUDA version."""
+    """None for a component that is independent of the CUDA version."""
     redist: str
     """Its key in NVIDIA's version.json."""
     kept: tuple[Rename, ...]
-    """From listed paths straight to places, for an application with a layout of its own."""
+    """Maps from a package's paths directly to prefix paths, for an application with its own layout."""
     moves: tuple[Rename, ...]
     aliases: tuple[tuple[str, Template], ...]
     ignored: tuple[tuple[Globs, str], ...]
@@ -107,16 +107,16 @@ class Recipe:
 
     @property
     def sets_release(self) -> bool:
-        """Whether its version is what people mean by the toolkit's."""
+        """Return True if the component's version defines the toolkit's release."""
         return self.cuda is not None and self.cuda.is_release and not self.cuda.any_minor
 
     def needs(self, level: Level) -> list[Need]:
         return [need for implied in level.implied for need in self.outputs[implied].needs]
 
     def companions(self, library: str) -> Globs:
-        """The names that the library of this name opens with dlopen."""
+        """Return globs for the names that `library` opens with dlopen."""
         pairs = (pair for output in self.outputs.values() for pair in output.opens)
-        return Globs(tuple(glob for users, opened in pairs if library in users for glob in opened.globs))
+        return Globs(tuple(glob for openers, opened in pairs if library in openers for glob in opened.globs))
 
     def has_content(self, level: Level) -> bool:
         return any(self.outputs[implied].files for implied in level.implied) or bool(self.needs(level))

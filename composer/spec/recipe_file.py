@@ -1,4 +1,4 @@
-"""Read one recipe from its TOML file."""
+"""The parser for recipe files."""
 
 import re
 from collections.abc import Collection
@@ -42,20 +42,20 @@ def read_recipe(path: Path, repositories: Collection[str]) -> Recipe:
         name=name,
         path=path,
         summary=table.get("summary", str, ""),
-        outputs={level: _output(table.table(level.name), level) for level in Level},
-        packages={key: _packaging(packages.table(key)) for key in packages.only(*repositories)},
+        outputs={level: _read_output(table.table(level.name), level) for level in Level},
+        packages={key: _read_packaging(packages.table(key)) for key in packages.only(*repositories)},
         version_probes=read_probes(table, "version"),
-        cuda=_binding(table.table("cuda")) if "cuda" in table else None,
+        cuda=_read_cuda_binding(table.table("cuda")) if "cuda" in table else None,
         redist=table.get("redist", str, ""),
-        kept=_renames(table.table("keep")),
-        moves=_renames(table.table("move")),
+        kept=_read_renames(table.table("keep")),
+        moves=_read_renames(table.table("move")),
         aliases=tuple(
-            (aliases.glob(key, key), _template(aliases, key, _inside(aliases, key, target)))
+            (aliases.glob(key, key), _make_template(aliases, key, _prefix_path(aliases, key, target)))
             for key in aliases
             for target in aliases.strings(key)
         ),
         ignored=tuple((Globs((ignored.glob(key, key),)), ignored.get(key, str)) for key in ignored),
-        real_programs={key: _inside(programs, key, programs.get(key, str)) for key in programs},
+        real_programs={key: _prefix_path(programs, key, programs.get(key, str)) for key in programs},
         members=tuple(map(folded, table.strings("members"))),
         optional_members=tuple(map(folded, table.strings("optional-members"))),
     )
@@ -67,7 +67,7 @@ def read_recipe(path: Path, repositories: Collection[str]) -> Recipe:
     return recipe
 
 
-def _output(table: Table, level: Level) -> Output:
+def _read_output(table: Table, level: Level) -> Output:
     table.only(*_DIRECTORIES, "required", "needs", "env", "generate", "opens")
     lists = {key: table.globs(key, directory) for key, directory in _DIRECTORIES.items()}
     files = Globs(tuple(glob for globs in lists.values() for glob in globs.globs))
@@ -80,48 +80,48 @@ def _output(table: Table, level: Level) -> Output:
         files=files,
         plugins=lists["plugins"],
         required=required,
-        needs=tuple(_need(need, level) for need in table.tables("needs", shorthand="component")),
+        needs=tuple(_read_need(need, level) for need in table.tables("needs", shorthand="component")),
         settings=read_settings(table.table("env")),
         generated={
-            _inside(generate, path, path): _template(generate, path, generate.get(path, str))
+            _prefix_path(generate, path, path): _make_template(generate, path, generate.get(path, str))
             for path in generate
         },
-        opens=_opens(table.table("opens")),
+        opens=_read_opens(table.table("opens")),
     )
 
 
-def _opens(table: Table) -> tuple[tuple[Globs, Globs], ...]:
+def _read_opens(table: Table) -> tuple[tuple[Globs, Globs], ...]:
     for key in table:
         if path := next((name for name in (key, *table.strings(key)) if "/" in name), None):
             raise table.invalid(key, f"names the path '{path}'", "give a library's name, such as libfoo.so.*")
     return tuple((Globs((table.glob(key, key),)), table.globs(key)) for key in table)
 
 
-def _need(table: Table, user: Level) -> Need:
+def _read_need(table: Table, dependent: Level) -> Need:
     component, _, output = table.only("component", "cuda", "match").get("component", str).partition(":")
     if not (known := spelled(output or "runtime", OUTPUTS)):
         raise table.invalid("component", f"names the output '{output}'", suggest(output, OUTPUTS))
     level = Level[known]
-    if user is Level.runtime and level is not Level.runtime:
+    if dependent is Level.runtime and level is not Level.runtime:
         problem = f"asks for {level.name} files, which a runtime-only prefix never has"
         raise table.invalid("component", problem, "move the need to [dev]")
     return Need(folded(component), level, table.constraint("cuda"), table.choice("match", _RELATIONS, ""))
 
 
-def _packaging(table: Table) -> Packaging:
+def _read_packaging(table: Table) -> Packaging:
     table.only("match", "shared", "install", "version")
     if isinstance(table.values.get("install"), dict):
-        each = table.table("install").only(*OUTPUTS)
-        install = {Level[key]: _template(each, key, each.get(key, str)) for key in each}
+        templates = table.table("install").only(*OUTPUTS)
+        install = {Level[key]: _make_template(templates, key, templates.get(key, str)) for key in templates}
     elif "install" in table:
-        install = dict.fromkeys(Level, _template(table, "install", table.get("install", str)))
+        install = dict.fromkeys(Level, _make_template(table, "install", table.get("install", str)))
     else:
         install = {}
-    version = _template(table, "version", table.get("version", str)) if "version" in table else None
+    version = _make_template(table, "version", table.get("version", str)) if "version" in table else None
     return Packaging(table.globs("match"), table.globs("shared"), install, version)
 
 
-def _binding(table: Table) -> CudaBinding:
+def _read_cuda_binding(table: Table) -> CudaBinding:
     since = table.only("version", "any-minor", "since", "builds", "probes").table("since")
     builds = table.table("builds")
     for major in builds:
@@ -139,15 +139,15 @@ def _binding(table: Table) -> CudaBinding:
     )
 
 
-def _renames(table: Table) -> tuple[Rename, ...]:
-    return tuple(Rename(table.glob(key, key), _inside(table, key, table.get(key, str))) for key in table)
+def _read_renames(table: Table) -> tuple[Rename, ...]:
+    return tuple(Rename(table.glob(key, key), _prefix_path(table, key, table.get(key, str))) for key in table)
 
 
-def _template(table: Table, key: str, text: str) -> Template:
+def _make_template(table: Table, key: str, text: str) -> Template:
     return Template(text, table.invalid(key, "").message.strip())
 
 
-def _inside(table: Table, key: str, path: str) -> str:
+def _prefix_path(table: Table, key: str, path: str) -> str:
     if {"", ".", ".."} & set(path.split("/")):
         raise table.invalid(key, f"names '{path}'", "give a plain path inside the prefix, such as lib/name")
     return path

@@ -1,32 +1,32 @@
-"""Check the regular expressions of recipes and rules."""
+"""Validation of the regular expressions in recipes and rules."""
 
 import re
 import warnings
 
-_ATOM = r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]"
-_INNERMOST = r"\((?:\?(?:P<\w+>|<?[=!]|[a-zA-Z-]*:))?([^()]*)\)([*+]?)"
-# Something repeats, and all else may be left out.
-_LOOSE = r"(?:[^?*+][?*]\??)*[^?*+][*+]\??(?:[^?*+][?*]\??)*"
+_REGEX_ATOM = r"\\.|\[\^?\]?(?:\\.|[^]\\])*\]"
+_INNERMOST_GROUP = r"\((?:\?(?:P<\w+>|<?[=!]|[a-zA-Z-]*:))?([^()]*)\)([*+]?)"
+# One atom repeats, and every other atom is optional.
+_BARE_REPEAT = r"(?:[^?*+][?*]\??)*[^?*+][*+]\??(?:[^?*+][?*]\??)*"
 
 
 def check_regex(pattern: str) -> int:
-    """The number of its groups. Raises ValueError, with the rest of a sentence, where it is unfit."""
+    """Return the number of groups. Raise ValueError, with the end of a sentence, if invalid or too slow."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             groups = re.compile(pattern.encode()).groups
     except (re.error, ValueError, OverflowError, RecursionError) as error:
         raise ValueError(f"is not a regular expression: {error}") from None
-    if _repeats_a_repeat(pattern):
+    if _has_nested_quantifier(pattern):
         raise ValueError(r"repeats a repeat, as (\d+\.?)+ does, which can take for ever; [\d.]+ does not")
     return groups
 
 
-def _repeats_a_repeat(pattern: str) -> bool:
-    shape = re.sub(r"\{\d*,(?:\d\d+)?\}", "+", re.sub(_ATOM, "x", pattern, flags=re.DOTALL))
-    while group := re.search(_INNERMOST, shape):
-        is_loose = any(re.fullmatch(_LOOSE, choice) for choice in group[1].split("|"))
-        if is_loose and group[2]:
+def _has_nested_quantifier(pattern: str) -> bool:
+    shape = re.sub(r"\{\d*,(?:\d\d+)?\}", "+", re.sub(_REGEX_ATOM, "x", pattern, flags=re.DOTALL))
+    while group := re.search(_INNERMOST_GROUP, shape):
+        is_bare_repeat = any(re.fullmatch(_BARE_REPEAT, choice) for choice in group[1].split("|"))
+        if is_bare_repeat and group[2]:
             return True
-        shape = shape[: group.start()] + ("x+" if is_loose else "x" + group[2]) + shape[group.end() :]
+        shape = shape[: group.start()] + ("x+" if is_bare_repeat else "x" + group[2]) + shape[group.end() :]
     return False

@@ -14,25 +14,25 @@ class Repository:
     format: str
     """The `format` of its packages."""
     cuda_marks: tuple[tuple[str, str], ...]
-    """A field of a package, and a regular expression that finds its CUDA version there."""
+    """Pairs of a package field and a regular expression that finds the CUDA version in it."""
     installer: tuple[str, ...]
-    """The command for a user who has no source of this format. Empty where there is none."""
+    """The install command for a user who has no source of this format. Empty if there is none."""
     reinstall: tuple[str, ...]
     exact: Template
-    """One installed package, as an argument that installs that very one again."""
+    """The argument that reinstalls exactly one installed package."""
     pin: Template
     pins_release: bool
     """Whether only a package's version can select its CUDA release."""
     beside: Template
-    """Further arguments that keep the CUDA release."""
+    """Extra install arguments that keep the CUDA release fixed."""
 
 
 def load_repositories() -> Mapping[str, Repository]:
     document = read_document(shipped.DATA / "repositories.toml")
-    return {name: _read(name, document.table(name)) for name in document}
+    return {name: _read_repository(name, document.table(name)) for name in document}
 
 
-def _read(name: str, table: Table) -> Repository:
+def _read_repository(name: str, table: Table) -> Repository:
     table.only("format", "cuda", "installer", "reinstall", "exact", "pin", "pins-release", "beside")
     marks = [mark.only("name", "version", "depends", "path") for mark in table.tables("cuda")]
     return Repository(

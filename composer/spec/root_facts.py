@@ -1,4 +1,4 @@
-"""What every root holds. recipes/data/root.toml explains each field."""
+"""Facts about every root file system. recipes/data/root.toml explains each field."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

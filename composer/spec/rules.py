@@ -1,4 +1,4 @@
-"""What works with what: the files in a recipe directory's rules/."""
+"""Compatibility rules, read from the rules/ of each recipe directory."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -24,13 +24,13 @@ class KnownBad:
     effect: str
     source: str
     note: bool
-    """Whether to mention it where the profile does not say enough to tell if it applies."""
+    """Whether to add a note when the profile does not say enough to tell if the rule applies."""
     frameworks: tuple[FrameworkSpec, ...]
     architectures: Constraint | None
     glibc: Constraint | None
     partner: tuple[str, Constraint] | None
     unpatched: tuple[str, bytes] | None
-    """A header, and a regular expression that matches it until a distro has mended it."""
+    """A header, and a regular expression that matches it unless a distro has patched it."""
 
 
 class FrameworkBuild(NamedTuple):
@@ -59,7 +59,7 @@ class Rules:
 
 
 def load_rules(directories: Iterable[Path]) -> Rules:
-    """The first directory to have a rule of some name wins."""
+    """Load the rules from `directories`. The first directory with a rule of a given name wins."""
     rules = Rules()
     for directory in reversed(list(directories)):
         for path in inputs.glob(directory / "rules", "*.toml"):
@@ -67,14 +67,14 @@ def load_rules(directories: Iterable[Path]) -> Rules:
                 "format", "known-bad", "frameworks", "architectures", "host-compilers"
             )
             known_bad, frameworks = file.table("known-bad").fold(), file.table("frameworks").fold()
-            rules.known_bad |= {name: _known_bad(name, known_bad.table(name)) for name in known_bad}
-            rules.frameworks |= {name: _builds(frameworks.table(name)) for name in frameworks}
+            rules.known_bad |= {name: _read_known_bad(name, known_bad.table(name)) for name in known_bad}
+            rules.frameworks |= {name: _read_framework_builds(frameworks.table(name)) for name in frameworks}
             _add_architectures(rules, file.table("architectures"))
             _add_compilers(rules, file.table("host-compilers"))
     return rules
 
 
-def _known_bad(name: str, table: Table) -> KnownBad:
+def _read_known_bad(name: str, table: Table) -> KnownBad:
     scopes = ("frameworks", "architectures", "glibc", "with", "unpatched")
     table.only("component", "versions", "instead", "effect", "source", "note", *scopes)
     table.get("versions", str)
@@ -94,18 +94,18 @@ def _known_bad(name: str, table: Table) -> KnownBad:
         architectures=table.constraint("architectures") if "architectures" in table else None,
         glibc=table.constraint("glibc") if "glibc" in table else None,
         partner=next(((key, partners.constraint(key)) for key in partners), None),
-        unpatched=_unpatched(table.table("unpatched").only("header", "text"))
+        unpatched=_read_unpatched(table.table("unpatched").only("header", "text"))
         if "unpatched" in table
         else None,
     )
 
 
-def _unpatched(table: Table) -> tuple[str, bytes]:
+def _read_unpatched(table: Table) -> tuple[str, bytes]:
     pattern = table.regex("text", captures=False).encode()
     return f"include/{table.get('header', str)}", pattern
 
 
-def _builds(table: Table) -> tuple[FrameworkBuild, ...]:
+def _read_framework_builds(table: Table) -> tuple[FrameworkBuild, ...]:
     table.only("source", "builds").get("source", str)
     if not table.items("builds"):
         raise table.invalid("builds", "is missing", 'list rows such as { versions = "1.0", cuda = "~=12.1" }')
@@ -127,8 +127,10 @@ def _add_architectures(rules: Rules, table: Table) -> None:
 
 def _add_compilers(rules: Rules, table: Table) -> None:
     newest = table.only("source", "oldest", "newest", "rejected", "reads-ccbin-since").table("newest")
-    rules.oldest_compilers |= _majors(table.table("oldest"))
-    rules.newest_compilers |= {parse_version(release): _majors(newest.table(release)) for release in newest}
+    rules.oldest_compilers |= _read_compiler_majors(table.table("oldest"))
+    rules.newest_compilers |= {
+        parse_version(release): _read_compiler_majors(newest.table(release)) for release in newest
+    }
     rules.reads_ccbin_since = (
         parse_version(table.get("reads-ccbin-since", str, "")) or rules.reads_ccbin_since
     )
@@ -138,5 +140,5 @@ def _add_compilers(rules: Rules, table: Table) -> None:
         rules.rejected_compilers += (RejectedCompiler(row.choice("family", FAMILIES), *scope),)
 
 
-def _majors(table: Table) -> dict[str, int]:
+def _read_compiler_majors(table: Table) -> dict[str, int]:
     return {family: (*table.constraint(family).low, 0)[0] for family in table.only(*FAMILIES)}

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from composer.spec.document import Table, native
 from composer.spec.toml_text import Number
 
-_ACTIONS = ("prepend", "append")
-_SEPARATORS = (":", " ", ";", ",")
+_LIST_ACTIONS = ("prepend", "append")
+_LIST_SEPARATORS = (":", " ", ";", ",")
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Setting:
     """`set`; `prepend` or `append` to a list; or `leave`, which drops the settings before it."""
     values: tuple[str, ...] = ()
     separator: str = ""
-    """By default that of an earlier setting of the variable, or else a colon."""
+    """Defaults to the separator of an earlier setting of the variable, or else a colon."""
 
 
 def read_settings(table: Table) -> tuple[Setting, ...]:
@@ -32,17 +32,17 @@ def read_settings(table: Table) -> tuple[Setting, ...]:
         elif type(table.values[name]) in (int, Number):
             settings.append(Setting(name, "set", (str(table.values[name]),)))
         elif isinstance(table.values[name], dict):
-            settings += _list_changes(name, table.table(name).only(*_ACTIONS, "separator"))
+            settings += _read_list_settings(name, table.table(name).only(*_LIST_ACTIONS, "separator"))
         else:
             settings.append(Setting(name, "set", (native(table.get(name, str)),)))
     return tuple(settings)
 
 
-def _list_changes(name: str, table: Table) -> list[Setting]:
+def _read_list_settings(name: str, table: Table) -> list[Setting]:
     separator = table.get("separator", str, "")
-    if "separator" in table and separator not in _SEPARATORS:
+    if "separator" in table and separator not in _LIST_SEPARATORS:
         raise table.invalid("separator", f"cannot be '{separator}'", 'use ":", " ", ";" or ","')
-    actions = [key for key in table if key in _ACTIONS]
+    actions = [key for key in table if key in _LIST_ACTIONS]
     changes = [Setting(name, key, tuple(map(native, table.strings(key))), separator) for key in actions]
     if not changes:
         raise table.invalid("prepend", "is missing", "give prepend or append")

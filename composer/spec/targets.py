@@ -1,4 +1,4 @@
-"""The frameworks and the GPUs that a prefix is meant for, as people write them."""
+"""The frameworks and GPU architectures that a prefix targets."""
 
 import re
 from typing import NamedTuple
@@ -13,7 +13,7 @@ class FrameworkSpec(NamedTuple):
     versions: Constraint
     text: str
     cuda: int | None = None
-    """The major of the build that it names, as jax[cuda12] and torch==2.6.0+cu124 do."""
+    """The CUDA major that it names, as in jax[cuda12] or torch==2.6.0+cu124."""
 
 
 class Architecture(NamedTuple):
@@ -29,25 +29,25 @@ def read_frameworks(table: Table) -> tuple[FrameworkSpec, ...]:
     specs = []
     for written in table.strings("frameworks"):
         text = re.sub(r"^[\w-]+", lambda name: folded(name[0]), table.short("frameworks", written).strip())
-        # A local version, as in 2.6.0+cu124, and extras, as in jax[cuda12], are what pip shows people.
-        found = re.fullmatch(r"([A-Za-z][A-Za-z_-]*)(?:\[.*\])?\s*([^+]*)(?:\+\w+)?", text)
+        # Accept what pip shows: a local version, as in 2.6.0+cu124, and extras, as in jax[cuda12].
+        match = re.fullmatch(r"([A-Za-z][A-Za-z_-]*)(?:\[.*\])?\s*([^+]*)(?:\+\w+)?", text)
         try:
-            if not found or (versions := Constraint.parse(found[2] or "*")).is_empty:
+            if not match or (versions := Constraint.parse(match[2] or "*")).is_empty:
                 raise ValueError(text)
         except ValueError:
             hint = 'write a name and a release, such as "tensorflow==2.15"'
             raise table.invalid("frameworks", f"has '{written}', which is not a requirement", hint) from None
         build = re.search(r"[\[,+]\s*cu(?:da)?([1-9][0-9])", text.lower())
-        specs.append(FrameworkSpec(found[1], versions, text, int(build[1]) if build else None))
+        specs.append(FrameworkSpec(match[1], versions, text, int(build[1]) if build else None))
     return tuple(specs)
 
 
 def read_architectures(table: Table) -> tuple[Architecture, ...]:
     architectures = set()
     for item in table.items("architectures"):
-        found = re.fullmatch(r"(?:sm-?|compute-?)?([1-9][0-9]?)\.?([0-9])([af]?)", folded(str(item)))
-        if not found or int(found[1]) < 2:
+        match = re.fullmatch(r"(?:sm-?|compute-?)?([1-9][0-9]?)\.?([0-9])([af]?)", folded(str(item)))
+        if not match or int(match[1]) < 2:
             hint = 'name each GPU as "sm_90", "90" or "9.0"'
             raise table.invalid("architectures", f"has '{item}', which is not a GPU architecture", hint)
-        architectures.add(Architecture(int(found[1] + found[2]), found[3]))
+        architectures.add(Architecture(int(match[1] + match[2]), match[3]))
     return tuple(sorted(architectures))

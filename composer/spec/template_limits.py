@@ -1,4 +1,4 @@
-"""A sandbox in which a template also has to end. jinja2's own keeps it from Python, but not from looping."""
+"""A template sandbox with step and size limits. jinja2's own blocks access to Python, but not loops."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
@@ -15,7 +15,7 @@ from jinja2.visitor import NodeTransformer
 
 from composer import limits
 
-_VALUES = (
+_COUNTED_NODES = (
     nodes.Name,
     nodes.Concat,
     nodes.List,
@@ -33,17 +33,17 @@ class PastLimit(TemplateError):
 
 class _Namespace(Namespace):
     def __repr__(self) -> str:
-        """Without what it holds, which `_size` cannot see."""
+        """Hide the contents, which `_size_of` cannot measure."""
         return "<Namespace>"
 
 
 @dataclass
-class _Spent:
+class _Usage:
     steps: int = 0
     characters: int = 0
 
 
-_spent: ContextVar[_Spent] = ContextVar("spent")
+_usage: ContextVar[_Usage] = ContextVar("usage")
 
 
 def compile_limited(
@@ -52,104 +52,106 @@ def compile_limited(
     if len(text) > limits.TEMPLATE_LENGTH:
         raise PastLimit(f"it is over the limit of {limits.TEMPLATE_LENGTH:,} characters")
     sandbox = LimitedSandbox(**options)
-    sandbox.filters = {name: _guarded(name, each) for name, each in {**sandbox.filters, **filters}.items()}
-    sandbox.filters |= {"_made": _made, "_turns": _turns}
-    del sandbox.globals["lipsum"]  # it is random, and no recipe's result may be
+    sandbox.filters = {
+        name: _limit_filter(name, function) for name, function in {**sandbox.filters, **filters}.items()
+    }
+    sandbox.filters |= {"_count_value": _count_value, "_count_iterations": _count_iterations}
+    del sandbox.globals["lipsum"]  # it is random, and recipes must be deterministic
     sandbox.globals["namespace"] = _Namespace
-    template = sandbox.from_string(_Meter().visit(sandbox.parse(text)).set_environment(sandbox))
+    template = sandbox.from_string(_Instrumenter().visit(sandbox.parse(text)).set_environment(sandbox))
 
     def render(values: dict[str, object]) -> str:
-        _spent.set(_Spent())
+        _usage.set(_Usage())
         return template.render(values)
 
     return render
 
 
 class LimitedSandbox(ImmutableSandboxedEnvironment):
-    """Counts each value after it is made, and refuses beforehand what would be vast in one step."""
+    """A sandbox that counts every value built, and rejects in advance a step that would build a huge one."""
 
     intercepted_binops = frozenset(("*", "**", "%"))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "%" and isinstance(left, str):
-            _check_call("format", left, right if isinstance(right, tuple) else (right,))
+            _check_call_size("format", left, right if isinstance(right, tuple) else (right,))
         elif operator == "**" and isinstance(right, int):
-            _afford(_size(left) * right)
+            _check_size(_size_of(left) * right)
         elif operator == "*" and isinstance(left, int) != isinstance(right, int):
-            _afford(_extent(left) * _extent(right))
+            _check_size(_max_output(left) * _max_output(right))
         return super().call_binop(context, operator, left, right)
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # the sandbox wraps str.format
-        given = (*arguments, *(value for name, value in options.items() if not name.startswith("_")))
-        _check_call(getattr(method, "__name__", ""), getattr(method, "__self__", None), given)
+        all_arguments = (*arguments, *(value for name, value in options.items() if not name.startswith("_")))
+        _check_call_size(getattr(method, "__name__", ""), getattr(method, "__self__", None), all_arguments)
         return super().call(context, function, *arguments, **options)
 
 
-class _Meter(NodeTransformer):
-    """Passes each loop, each piece of output and each value that can be large through a counting filter."""
+class _Instrumenter(NodeTransformer):
+    """A rewrite that sends loops, output and potentially large values through a counting filter."""
 
     def generic_visit(self, node: nodes.Node, *arguments: Any, **options: Any) -> nodes.Node:
-        if isinstance(node, nodes.CallBlock):  # its call has to stay a call
+        if isinstance(node, nodes.CallBlock):  # its call node must stay a plain call
             node.body = [self.visit(child) for child in node.body]
             super().generic_visit(node.call)
             return node
         node = super().generic_visit(node)
         if isinstance(node, nodes.For):
-            node.iter = _through("_turns", node.iter)
+            node.iter = _wrap_in_filter("_count_iterations", node.iter)
         elif isinstance(node, nodes.Output):
-            node.nodes = [_through("_made", child) for child in node.nodes]
-        elif isinstance(node, _VALUES) and getattr(node, "ctx", "load") == "load":
-            return _through("_made", node)
+            node.nodes = [_wrap_in_filter("_count_value", child) for child in node.nodes]
+        elif isinstance(node, _COUNTED_NODES) and getattr(node, "ctx", "load") == "load":
+            return _wrap_in_filter("_count_value", node)
         return node
 
 
-def _through(name: str, node: nodes.Node) -> nodes.Filter:
+def _wrap_in_filter(name: str, node: nodes.Node) -> nodes.Filter:
     return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
 
 
-@pass_context  # which keeps jinja2 from working it out while it compiles
-def _made(_: Context, value: Any) -> Any:
-    _spend(_size(value))
+@pass_context  # this stops jinja2 from evaluating the filter at compile time
+def _count_value(_: Context, value: Any) -> Any:
+    _count_step(_size_of(value))
     return value
 
 
 @pass_context
-def _turns(_: Context, items: Iterable[Any]) -> Iterator[Any]:
+def _count_iterations(_: Context, items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
-        _spend(0)
+        _count_step(0)
         yield item
 
 
-def _guarded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _limit_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     skipped = 1 if hasattr(function, "jinja_pass_arg") else 0
 
     @wraps(function)
     def guarded(*arguments: Any, **options: Any) -> Any:
         subject, *rest = arguments[skipped:]
-        _check_call(name, subject, (*rest, *options.values()))
+        _check_call_size(name, subject, (*rest, *options.values()))
         return function(*arguments, **options)
 
     return guarded
 
 
-def _check_call(name: str, subject: object, arguments: Iterable[object]) -> None:
-    _spend(0)
-    largest = max(map(_extent, arguments), default=0)
-    _afford(largest)
-    # Each character may become the largest argument, as in `replace`. Few do, hence the allowance.
-    _afford(_size(subject) * largest // 100)
+def _check_call_size(name: str, subject: object, arguments: Iterable[object]) -> None:
+    _count_step(0)
+    largest = max(map(_max_output, arguments), default=0)
+    _check_size(largest)
+    # Any character may expand to the largest argument, as in `replace`. Few do, so assume 1 in 100.
+    _check_size(_size_of(subject) * largest // 100)
     if name in ("format", "format_map") and isinstance(subject, str):
         fields = re.findall(r"%[^a-zA-Z%]*|\{[^{}]*", subject)
-        _afford(sum(int(width[:18]) for width in re.findall(r"[0-9]+", " ".join(fields))))
+        _check_size(sum(int(width[:18]) for width in re.findall(r"[0-9]+", " ".join(fields))))
 
 
-def _extent(value: object) -> int:
-    """How much an argument can make: a number may be a width or a count."""
-    return abs(value) if isinstance(value, int) else _size(value)
+def _max_output(value: object) -> int:
+    """Return how much output an argument can cause: a number may be a width or a count."""
+    return abs(value) if isinstance(value, int) else _size_of(value)
 
 
-def _size(value: object) -> int:
+def _size_of(value: object) -> int:
     if isinstance(value, (str, bytes, range)):
         return len(value)
     if isinstance(value, int):
@@ -157,19 +159,19 @@ def _size(value: object) -> int:
     if isinstance(value, dict):
         value = value.items()
     if isinstance(value, (list, tuple, MappingView)) and isinstance(value, Iterable):
-        return 1 + sum(_size(item) + 1 for item in value)
+        return 1 + sum(_size_of(item) + 1 for item in value)
     return 1
 
 
-def _spend(characters: int) -> None:
-    spent = _spent.get()
-    spent.steps += 1
-    spent.characters += characters
-    if spent.steps > limits.TEMPLATE_STEPS:
+def _count_step(characters: int) -> None:
+    usage = _usage.get()
+    usage.steps += 1
+    usage.characters += characters
+    if usage.steps > limits.TEMPLATE_STEPS:
         raise PastLimit(f"it runs past the limit of {limits.TEMPLATE_STEPS:,} steps")
-    _afford(spent.characters)
+    _check_size(usage.characters)
 
 
-def _afford(characters: int) -> None:
+def _check_size(characters: int) -> None:
     if characters > limits.TEMPLATE_CHARACTERS:
         raise PastLimit(f"it makes more than the limit of {limits.TEMPLATE_CHARACTERS:,} characters")

@@ -1,4 +1,4 @@
-"""Templates in recipes. They render in jinja2's sandbox, so a recipe can run nothing."""
+"""Recipe templates. They render in jinja2's sandbox, so a recipe cannot run code."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,15 +10,15 @@ from composer.quoting import FILTERS
 from composer.spec.toml_text import is_shipped
 from composer.spec.versions import Numbers, dotted
 
-# What a template's own expressions can raise. Python refuses to compile over 20 nested loops.
-_FAULTS = (
+# Errors that a template's expressions can raise. SyntaxError comes from over 20 nested loops.
+_RENDER_ERRORS = (
     *(ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError),
     *(MemoryError, RecursionError, SyntaxError),
 )
 
 
 class VersionParts(NamedTuple):
-    """A version as a template sees it. A part that is not known is `none`."""
+    """A version as a template sees it. An unknown part is `none`."""
 
     major: int | None
     minor: int | None
@@ -46,15 +46,15 @@ class Template:
         from jinja2 import TemplateError
 
         try:
-            return _compiled(self.text, is_shipped(self.origin))(values)
-        except (TemplateError, *_FAULTS) as error:
+            return _compile_template(self.text, is_shipped(self.origin))(values)
+        except (TemplateError, *_RENDER_ERRORS) as error:
             hint = f"correct it; the template can use {', '.join(sorted(values))}"
             raise InvalidInput(f"{self.origin} cannot be rendered: {error}", hint) from error
 
 
 @lru_cache(maxsize=1024)
-def _compiled(text: str, is_ours: bool) -> Callable[[dict[str, object]], str]:
-    """Working out one fix renders the same few templates for every component and repository."""
+def _compile_template(text: str, is_trusted: bool) -> Callable[[dict[str, object]], str]:
+    """Compile a template once: an install hint renders the same few for every component and repository."""
     from jinja2 import StrictUndefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -63,7 +63,7 @@ def _compiled(text: str, is_ours: bool) -> Callable[[dict[str, object]], str]:
         "keep_trailing_newline": True,
         "trim_blocks": True,
     }
-    if not is_ours:
+    if not is_trusted:
         from composer.spec.template_limits import compile_limited
 
         return compile_limited(text, FILTERS, options)

@@ -1,7 +1,7 @@
-"""Versions and constraints on them.
+"""Versions and version constraints.
 
-A bound stands for every version that starts with it, so `12.4`, `==12.4` and `<=12.4` all admit
-12.4.127. PEP 440 rejects that version for the last two, which is never what a CUDA user means.
+Versions match by prefix, so `12.4`, `==12.4` and `<=12.4` all admit 12.4.127. PEP 440 rejects that
+version for the last two, which is never what a CUDA user means.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 Numbers = tuple[int, ...]
 
 _DOTTED = r"[0-9]{1,18}(?:\.[0-9]{1,18})*"
-# An epoch, and the decoy that Debian puts first when a version has to sort above an older one.
-_DISTRO_LEAD = re.compile(r"(?:[0-9]+:)?(?:.*\+(?:~|really))?v?")
+# An epoch, and the fake version that Debian puts before `+really` or `+~` to sort above an older one.
+_DISTRO_PREFIX = re.compile(r"(?:[0-9]+:)?(?:.*\+(?:~|really))?v?")
 _CLAUSE = re.compile(rf"(==|!=|>=|<=|~=|>|<|=|)\s*({_DOTTED})(?:\.\*)?")
 
 
@@ -22,24 +22,24 @@ def dotted(numbers: Numbers) -> str:
 
 
 def parse_version(text: str) -> Numbers:
-    """The upstream numbers in a package's version, or () where it has none."""
-    found = re.match(f"{_DISTRO_LEAD.pattern}({_DOTTED})", text.strip())
+    """Return the upstream numbers of a package version, or () if it has none."""
+    found = re.match(f"{_DISTRO_PREFIX.pattern}({_DOTTED})", text.strip())
     return tuple(map(int, found[1].split("."))) if found else ()
 
 
-def _key(numbers: Numbers) -> Numbers:
+def _sort_key(numbers: Numbers) -> Numbers:
     while numbers and numbers[-1] == 0:
         numbers = numbers[:-1]
     return numbers
 
 
-def _after(numbers: Numbers) -> Numbers:
+def _next_prefix(numbers: Numbers) -> Numbers:
     return (*numbers[:-1], numbers[-1] + 1)
 
 
 @dataclass(frozen=True)
 class Constraint:
-    """The versions from `low` up to but not including `high`, less those under an `excluded` prefix."""
+    """A range from `low` up to but excluding `high`, without the versions under an `excluded` prefix."""
 
     low: Numbers = ()
     high: Numbers = ()
@@ -48,24 +48,24 @@ class Constraint:
 
     @staticmethod
     def parse(text: str) -> Constraint:
-        """Raises ValueError where `text` is not a constraint."""
+        """Parse a constraint such as ">=9.8, <10". Raise ValueError if `text` is not one."""
         result = ANY
         for clause in () if text.strip() == "*" else text.split(","):
             found = _CLAUSE.fullmatch(clause.strip())
             if not found:
                 raise ValueError(text)
-            result &= _clause(found[1], parse_version(found[2]))
+            result &= _clause_constraint(found[1], parse_version(found[2]))
         return Constraint(result.low, result.high, result.excluded, text.strip())
 
     @staticmethod
     def under(prefix: Numbers) -> Constraint:
-        return Constraint(prefix, _after(prefix)) if prefix else ANY
+        return Constraint(prefix, _next_prefix(prefix)) if prefix else ANY
 
     def __and__(self, other: Constraint) -> Constraint:
         highs = [high for high in (self.high, other.high) if high]
         return Constraint(
-            max(self.low, other.low, key=lambda low: (_key(low), len(low))),
-            min(highs, key=lambda high: (_key(high), -len(high)), default=()),
+            max(self.low, other.low, key=lambda low: (_sort_key(low), len(low))),
+            min(highs, key=lambda high: (_sort_key(high), -len(high)), default=()),
             tuple(dict.fromkeys(self.excluded + other.excluded)),
         )
 
@@ -74,41 +74,43 @@ class Constraint:
 
     @property
     def prefix(self) -> Numbers:
-        """What every admitted version starts with, where that is all this constraint says."""
-        return self.low if self.low and self.high == _after(self.low) and not self.excluded else ()
+        """Return the prefix if this constraint is exactly a prefix match, or else ()."""
+        return self.low if self.low and self.high == _next_prefix(self.low) and not self.excluded else ()
 
     @property
     def is_empty(self) -> bool:
         lowest = self.low
-        for gap in sorted(self.excluded, key=_key):
-            if _key(gap) <= _key(lowest) < _key(_after(gap)):
-                lowest = _after(gap)
-        return bool(self.high) and _key(lowest) >= _key(self.high)
+        for gap in sorted(self.excluded, key=_sort_key):
+            if _sort_key(gap) <= _sort_key(lowest) < _sort_key(_next_prefix(gap)):
+                lowest = _next_prefix(gap)
+        return bool(self.high) and _sort_key(lowest) >= _sort_key(self.high)
 
     def admits(self, version: Numbers) -> bool:
-        """An unknown version, (), is admitted only by `*`."""
+        """Return True if `version` satisfies the constraint. Only `*` admits an unknown version, ()."""
         if not version:
             return self == ANY
         if any(Constraint.under(gap).admits(version) for gap in self.excluded):
             return False
-        return _key(self.low) <= _key(version) and (not self.high or _key(version) < _key(self.high))
+        return _sort_key(self.low) <= _sort_key(version) and (
+            not self.high or _sort_key(version) < _sort_key(self.high)
+        )
 
     def touches(self, prefix: Numbers) -> bool:
-        """Whether some version that starts with `prefix` is admitted."""
+        """Return True if some admitted version starts with `prefix`."""
         return not (self & Constraint.under(prefix)).is_empty
 
     def is_within(self, prefix: Numbers) -> bool:
-        """Whether every admitted version starts with `prefix`."""
+        """Return True if every admitted version starts with `prefix`."""
         return (self & Constraint(excluded=(prefix,))).is_empty
 
     def widened(self, parts: int) -> Constraint:
-        """The same constraint, caring only for a version's first `parts` numbers."""
-        high = self.high if len(_key(self.high)) <= parts else _after(self.high[:parts])
+        """Return the constraint widened to consider only a version's first `parts` numbers."""
+        high = self.high if len(_sort_key(self.high)) <= parts else _next_prefix(self.high[:parts])
         excluded = tuple(gap for gap in self.excluded if len(gap) <= parts)
         return Constraint(self.low[:parts], high[:parts], excluded)
 
     def specifier(self, *, wildcard: bool = True) -> str:
-        """As pip spells it. Without `wildcard`, as a range, which conda takes too."""
+        """Return the constraint in pip's syntax. Without `wildcard`, use a range, which conda accepts too."""
         if self.prefix and wildcard:
             return f"=={dotted(self.prefix)}.*"
         bounds = [sign + dotted(bound) for sign, bound in ((">=", self.low), ("<", self.high)) if bound]
@@ -118,19 +120,19 @@ class Constraint:
 ANY = Constraint()
 
 
-def _clause(operator: str, bound: Numbers) -> Constraint:
+def _clause_constraint(operator: str, bound: Numbers) -> Constraint:
     match operator:
         case ">=":
             return Constraint(low=bound)
         case ">":
-            return Constraint(low=_after(bound))
+            return Constraint(low=_next_prefix(bound))
         case "<":
             return Constraint(high=bound)
         case "<=":
-            return Constraint(high=_after(bound))
+            return Constraint(high=_next_prefix(bound))
         case "!=":
             return Constraint(excluded=(bound,))
         case "~=":
-            return Constraint(bound, _after(bound[:-1] or bound))
+            return Constraint(bound, _next_prefix(bound[:-1] or bound))
         case _:
             return Constraint.under(bound)

@@ -1,4 +1,4 @@
-"""A profile's [components]: from what it says, in any spelling, to one request for each component."""
+"""A profile's [components], parsed from any spelling into one request per component."""
 
 from __future__ import annotations
 
@@ -23,16 +23,16 @@ class Request:
     version: Constraint = ANY
     source: str = ""
     level: Level | None = None
-    """None where the profile's `outputs` apply."""
+    """None to use the profile's `outputs`."""
     optional: bool = False
     group: str = ""
-    """The group that the profile named, where it did not name this component itself."""
+    """The group that the profile named, if it did not name this component directly."""
     cuda: Constraint = ANY
     """The version that the profile gave that group."""
 
 
 class Meaning(NamedTuple):
-    """A component, and what else its package's name says."""
+    """A parsed name: the component, and whatever else a package name implies."""
 
     component: str
     cuda: Numbers = ()
@@ -44,7 +44,7 @@ class Meaning(NamedTuple):
 
 
 class Wish(NamedTuple):
-    """A request as one file words it."""
+    """A request as written in one file, before its name is resolved."""
 
     request: Request
     file: Path
@@ -56,15 +56,15 @@ class Wish(NamedTuple):
 
 
 def read_wishes(profile: Table, settings: Collection[str]) -> list[Wish]:
-    """`settings` are the keys that belong above the table."""
+    """Read [components]. `settings` are the top-level keys, which are an error inside that table."""
     if type(profile.values.get("components")) in (list, str):
-        return [Wish(_listed(profile, text), profile.file) for text in profile.strings("components")]
+        return [Wish(_list_request(profile, text), profile.file) for text in profile.strings("components")]
     table = profile.table("components")
     for name in table:
         if spelled(name, settings):
             hint = "move the line above [components]: in TOML, a key belongs to the table over it"
             raise table.invalid(name, "is a profile setting, not a component", hint)
-    return [Wish(_keyed(table, name), profile.file) for name in table]
+    return [Wish(_table_request(table, name), profile.file) for name in table]
 
 
 def read_level(table: Table) -> Level | None:
@@ -75,7 +75,7 @@ def read_level(table: Table) -> Level | None:
     return max(Level[name] for name in table.choices("outputs", OUTPUTS, "an output"))
 
 
-def _listed(profile: Table, text: str) -> Request:
+def _list_request(profile: Table, text: str) -> Request:
     name, rest = re.split(r"(?=[\s<>=!~,:]|\Z)", text.strip(), maxsplit=1)
     if not name or re.search(r"[a-zA-Z]", rest):
         hint = 'give each its own quotes, as in ["nvcc", "cudnn>=9"]; for more, use a [components] table'
@@ -84,7 +84,7 @@ def _listed(profile: Table, text: str) -> Request:
     return Request(name, Table({name: version}, profile.file, "components.").constraint(name))
 
 
-def _keyed(components: Table, name: str) -> Request:
+def _table_request(components: Table, name: str) -> Request:
     if not isinstance(components.values[name], dict):
         return Request(name, components.constraint(name))
     table = components.table(name).only("version", "source", "outputs", "optional")
@@ -93,67 +93,67 @@ def _keyed(components: Table, name: str) -> Request:
 
 
 def settle(
-    wishes: Sequence[Wish], directories: Sequence[Path], cuda: Constraint, level: Level
+    raw_requests: Sequence[Wish], directories: Sequence[Path], cuda: Constraint, level: Level
 ) -> tuple[tuple[Request, ...], Constraint]:
-    """The requests, where a later file's replaces an earlier one's, and `cuda` as their names narrow it."""
-    kept: dict[str, list[tuple[Wish, Meaning]]] = {}
-    for wish, meaning in zip(wishes, _meanings(wishes, directories), strict=True):
-        same = kept.get(meaning.component, [])
-        if not same or same[0][0].file != wish.file:
-            same = kept[meaning.component] = []
-        elif replace(same[0][0].request, component=wish.request.component) != wish.request:
-            problem = f"asks for {meaning.component} otherwise than '{same[0][0].request.component}' does"
-            raise wish.invalid(problem, "keep one of the two")
-        same.append((wish, meaning))
-    for wish, meaning in (pair for pairs in kept.values() for pair in pairs):
-        _check_nothing_is_lost(wish, meaning, level)
-        cuda = _narrowed(cuda, wish, meaning)
-    return tuple(replace(pairs[0][0].request, component=name) for name, pairs in kept.items()), cuda
+    """Return one request per component, where a later file wins, and `cuda` narrowed by package names."""
+    by_component: dict[str, list[tuple[Wish, Meaning]]] = {}
+    for raw, parsed in zip(raw_requests, _parse_names(raw_requests, directories), strict=True):
+        earlier = by_component.get(parsed.component, [])
+        if not earlier or earlier[0][0].file != raw.file:
+            earlier = by_component[parsed.component] = []
+        elif replace(earlier[0][0].request, component=raw.request.component) != raw.request:
+            problem = f"asks for {parsed.component} otherwise than '{earlier[0][0].request.component}' does"
+            raise raw.invalid(problem, "keep one of the two")
+        earlier.append((raw, parsed))
+    for raw, parsed in (pair for pairs in by_component.values() for pair in pairs):
+        _check_implied_version_and_output(raw, parsed, level)
+        cuda = _narrow_cuda(cuda, raw, parsed)
+    return tuple(replace(pairs[0][0].request, component=name) for name, pairs in by_component.items()), cuda
 
 
-def _meanings(wishes: Sequence[Wish], directories: Sequence[Path]) -> Iterator[Meaning]:
-    # Recipes are read only for a name that no file has, which keeps a usual profile quick to load.
-    names = {name for directory in (*directories, shipped.RECIPES) for name in _stems(directory)}
+def _parse_names(raw_requests: Sequence[Wish], directories: Sequence[Path]) -> Iterator[Meaning]:
+    # Load the catalogue only for a name with no recipe file, so that a typical profile loads quickly.
+    names = {name for directory in (*directories, shipped.RECIPES) for name in _recipe_file_stems(directory)}
     catalogue = None
-    for wish in wishes:
-        if wish.request.component in names:
-            yield Meaning(wish.request.component)
+    for raw in raw_requests:
+        if raw.request.component in names:
+            yield Meaning(raw.request.component)
             continue
         from composer.spec.catalogue import load_catalogue
 
         catalogue = catalogue or load_catalogue(directories)
         try:
-            yield catalogue.meaning(wish.request.component)
+            yield catalogue.meaning(raw.request.component)
         except InvalidInput as error:
-            raise wish.invalid(error.message, error.hint) from None
+            raise raw.invalid(error.message, error.hint) from None
 
 
-def _stems(directory: Path) -> list[str]:
+def _recipe_file_stems(directory: Path) -> list[str]:
     try:
         return [name.removesuffix(".toml") for name in os.listdir(directory) if name.endswith(".toml")]
     except OSError:
-        return []  # the catalogue says what is wrong with it
+        return []  # loading the catalogue reports the error
 
 
-def _check_nothing_is_lost(wish: Wish, meaning: Meaning, level: Level) -> None:
-    name, version = meaning.component, wish.request.version
-    if meaning.number and not version.is_within(meaning.number):
-        number = dotted(meaning.number)
+def _check_implied_version_and_output(raw: Wish, parsed: Meaning, level: Level) -> None:
+    name, version = parsed.component, raw.request.version
+    if parsed.number and not version.is_within(parsed.number):
+        number = dotted(parsed.number)
         hint = f'write {name} = "{number}" if it is, or {name} = "{version}" if not'
-        raise wish.invalid(f"has a {number} in it that may or may not be {name}'s version", hint)
-    if meaning.level > (level := wish.request.level or level):
-        problem = f"is a package of {meaning.level.name} files, while the outputs stop at {level.name}"
-        raise wish.invalid(problem, f'write {name}, with outputs = ["{meaning.level.name}"] if you want them')
+        raise raw.invalid(f"has a {number} in it that may or may not be {name}'s version", hint)
+    if parsed.level > (level := raw.request.level or level):
+        problem = f"is a package of {parsed.level.name} files, while the outputs stop at {level.name}"
+        raise raw.invalid(problem, f'write {name}, with outputs = ["{parsed.level.name}"] if you want them')
 
 
-def _narrowed(cuda: Constraint, wish: Wish, meaning: Meaning) -> Constraint:
-    if not meaning.cuda or cuda.is_within(meaning.cuda):
+def _narrow_cuda(cuda: Constraint, raw: Wish, parsed: Meaning) -> Constraint:
+    if not parsed.cuda or cuda.is_within(parsed.cuda):
         return cuda
-    release = dotted(meaning.cuda)
-    hint = f'write {meaning.component}, and choose the release in one place, as in cuda = "{release}"'
-    if not cuda.touches(meaning.cuda):
-        raise wish.invalid(f"is for CUDA {release}, while the rest asks for CUDA {cuda}", hint)
-    if wish.request.optional:
-        raise wish.invalid(f"is for CUDA {release}, but an optional component cannot choose the CUDA", hint)
-    both = cuda & Constraint.under(meaning.cuda)
+    release = dotted(parsed.cuda)
+    hint = f'write {parsed.component}, and choose the release in one place, as in cuda = "{release}"'
+    if not cuda.touches(parsed.cuda):
+        raise raw.invalid(f"is for CUDA {release}, while the rest asks for CUDA {cuda}", hint)
+    if raw.request.optional:
+        raise raw.invalid(f"is for CUDA {release}, but an optional component cannot choose the CUDA", hint)
+    both = cuda & Constraint.under(parsed.cuda)
     return Constraint.parse(str(both))
