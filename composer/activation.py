@@ -6,13 +6,13 @@ Both keep the same `_COMPOSER_*` state variables, so either can undo what the ot
 import os
 from collections.abc import Iterable, Mapping
 
-from composer.plan.model import Change
+from composer.plan.model import EnvChange
 
 _KEPT_WHEN_PURE = ("HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "TZ", "TMPDIR")
 _PURE_PATH = "/usr/bin:/bin"
 
 
-def activated(environ: Mapping[str, str], changes: Iterable[Change]) -> dict[str, str]:
+def activated(environ: Mapping[str, str], changes: Iterable[EnvChange]) -> dict[str, str]:
     """Return a copy of `environ` with any active prefix undone and `changes` applied."""
     result = deactivated(environ)
     for name, value, prepend, append, separator in changes:
@@ -49,7 +49,7 @@ def deactivated(environ: Mapping[str, str]) -> dict[str, str]:
     return result
 
 
-def purified(environ: Mapping[str, str]) -> dict[str, str]:
+def pure_environment(environ: Mapping[str, str]) -> dict[str, str]:
     """Return only the user's identity and locale, with a default PATH: nothing that affects a build."""
     kept = {
         name: value for name, value in environ.items() if name in _KEPT_WHEN_PURE or name.startswith("LC_")

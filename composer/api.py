@@ -84,7 +84,9 @@ def build(profile: str | os.PathLike[str], prefix: str | os.PathLike[str] | None
 
     try:
         loaded = load_profile(os.fspath(profile))
-        plan = pipeline.build(loaded, None if prefix is None else Path(os.path.expanduser(prefix))).plan
+        plan = pipeline.build_prefix(
+            loaded, None if prefix is None else Path(os.path.expanduser(prefix))
+        ).plan
     except OSError as error:
         raise ComposerError(
             f"cannot build {profile}: {error}", "check that path and its permissions"

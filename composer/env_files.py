@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from composer.activation import activated
 from composer.errors import ComposerError
-from composer.plan.model import Change
+from composer.plan.model import EnvChange
 
 
-def dotenv(environ: Mapping[str, str], changes: Sequence[Change]) -> Iterator[str]:
+def dotenv_lines(environ: Mapping[str, str], changes: Sequence[EnvChange]) -> Iterator[str]:
     after = activated(environ, changes)
     for change in changes:
         yield f"{change.name}={_dotenv_value(change.name, after[change.name])}"
 
 
-def github(environ: Mapping[str, str], changes: Sequence[Change]) -> Iterator[str]:
+def github_env_lines(environ: Mapping[str, str], changes: Sequence[EnvChange]) -> Iterator[str]:
     """Yield lines for $GITHUB_ENV, including the state variables, so a later step can switch prefixes."""
     after = activated(environ, changes)
     changed_names = {change.name for change in changes}
@@ -33,7 +33,7 @@ def _dotenv_value(name: str, value: str) -> str:
     if not re.search(r"['\\]", value):
         return f"'{value}'"
     if re.search("[$`]", value):
-        message = f"{name} has $ or ` beside ' or \\, which readers of dotenv files take in different ways"
+        message = f"{name} has $ or ` together with ' or \\, which dotenv parsers interpret differently"
         raise ComposerError(message, "use `composer run`, or `composer env --json`")
     return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
 
@@ -47,4 +47,4 @@ def _github_line(name: str, value: str) -> str:
     return f"{name}<<{end}\n{value}\n{end}"
 
 
-FORMATS = {"dotenv": dotenv, "github": github}
+ENV_FILE_FORMATS = {"dotenv": dotenv_lines, "github": github_env_lines}

@@ -24,7 +24,7 @@ class InvalidInput(ComposerError):
     exit_code = 2
 
 
-class CannotPrint(OSError):
+class StdoutError(OSError):
     """A failure to write to standard output, so not even a JSON error can go there."""
 
 

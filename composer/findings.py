@@ -16,7 +16,7 @@ class Finding:
     hint: str = ""
 
 
-def abridge(names: Sequence[str], limit: int = 3) -> str:
+def abbreviate_list(names: Sequence[str], limit: int = 3) -> str:
     """Join the first `limit` names, and say how many were left out."""
     shown = ", ".join(names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"

@@ -9,26 +9,28 @@ from composer.plan.model import Component, Explanation
 
 
 class Edge(NamedTuple):
-    user: str
-    needed: str
+    dependent: str
+    dependency: str
     kind: str
     """The output of the dependent component that has the dependency: `runtime`, `dev` or `static`."""
 
 
 @dataclass(frozen=True)
-class Picture:
+class DependencyGraph:
     name: str
     labels: Mapping[str, str]
     roots: tuple[str, ...]
     edges: tuple[Edge, ...]
 
     @staticmethod
-    def of(name: str, components: tuple[Component, ...], why: Mapping[str, Explanation]) -> "Picture":
+    def from_components(
+        name: str, components: tuple[Component, ...], why: Mapping[str, Explanation]
+    ) -> "DependencyGraph":
         kinds: dict[tuple[str, str], str] = {}
         for user, explanation in why.items():
             for need in sorted(explanation.needs, key=lambda need: need.output != "runtime"):
                 kinds.setdefault((user, need.component), need.output)
-        return Picture(
+        return DependencyGraph(
             name=name,
             labels={
                 component.name: f"{component.name} {component.version or ''}".strip()
@@ -39,12 +41,12 @@ class Picture:
         )
 
 
-def as_tree(graph: Picture) -> Iterator[str]:
+def format_tree(graph: DependencyGraph) -> Iterator[str]:
     expanded: set[str] = set()
 
     def branches(children: list[tuple[str, str]], indent: str) -> Iterator[str]:
         for index, (name, kind) in enumerate(children, start=1):
-            dependencies = [(edge.needed, edge.kind) for edge in graph.edges if edge.user == name]
+            dependencies = [(edge.dependency, edge.kind) for edge in graph.edges if edge.dependent == name]
             is_repeat = name in expanded and bool(dependencies)
             expanded.add(name)
             fork, rail = ("`-- ", "    ") if index == len(children) else ("|-- ", "|   ")
@@ -56,7 +58,7 @@ def as_tree(graph: Picture) -> Iterator[str]:
     yield from branches([(root, "") for root in graph.roots], "")
 
 
-def as_dot(graph: Picture) -> Iterator[str]:
+def format_dot(graph: DependencyGraph) -> Iterator[str]:
     yield f"digraph {json.dumps(graph.name, ensure_ascii=False)} {{"
     yield '  graph [rankdir=LR, bgcolor=white, fontname="Helvetica", fontsize=10, nodesep=0.25,'
     yield '    label="\\nsolid: needed to run    dashed: needed to build    shaded: named by the profile"];'
@@ -66,15 +68,15 @@ def as_dot(graph: Picture) -> Iterator[str]:
         yield f'  "{name}" [label="{label}"{shade}];'
     for edge in graph.edges:
         style = "" if edge.kind == "runtime" else ' [style=dashed, color="#3d6fb4"]'
-        yield f'  "{edge.user}" -> "{edge.needed}"{style};'
+        yield f'  "{edge.dependent}" -> "{edge.dependency}"{style};'
     yield "}"
 
 
-def as_mermaid(graph: Picture) -> Iterator[str]:
+def format_mermaid(graph: DependencyGraph) -> Iterator[str]:
     # Numbered, because a component's name may be one of Mermaid's keywords.
     nodes = {name: f"n{index}" for index, name in enumerate(graph.labels)}
     yield "flowchart LR"
     yield from (f'  {nodes[name]}["{label}"]' for name, label in graph.labels.items())
     for edge in graph.edges:
         arrow = "-->" if edge.kind == "runtime" else f"-. {edge.kind} .->"
-        yield f"  {nodes[edge.user]} {arrow} {nodes[edge.needed]}"
+        yield f"  {nodes[edge.dependent]} {arrow} {nodes[edge.dependency]}"

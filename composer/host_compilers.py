@@ -11,7 +11,11 @@ from composer.spec.versions import Numbers, dotted
 
 _COMPILER_NAME = re.compile(r"(?:[\w.]+(?:-\w+)*-)?(?:g|clang)\+\+(?:-?[0-9.]+)?")
 # Where distros keep compilers that are not on PATH: Enterprise Linux, Gentoo and Debian.
-_ELSEWHERE = ("opt/rh/gcc-toolset-*/root/usr/bin", "usr/*-linux-gnu/gcc-bin/*", "usr/lib/llvm*/bin")
+_OFF_PATH_DIRECTORIES = (
+    "opt/rh/gcc-toolset-*/root/usr/bin",
+    "usr/*-linux-gnu/gcc-bin/*",
+    "usr/lib/llvm*/bin",
+)
 _VERSION_MACROS = {
     "clang": ("__clang_major__", "__clang_minor__", "__clang_patchlevel__"),
     "gcc": ("__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__"),
@@ -27,13 +31,13 @@ class Compiler(NamedTuple):
         return f"{self.path} ({self.family} {dotted(self.version)})"
 
 
-def identify(path: str) -> Compiler | None:
+def identify_compiler(path: str) -> Compiler | None:
     """Return a compiler's family and version, or None if it is neither gcc nor clang.
 
     Like nvcc, this asks the preprocessor, because the name may be a symlink to anything.
     """
     defined = dict(
-        re.findall(r"#define (\w+) ([0-9]+)\n", inputs.output(path, "-E", "-dM", "-x", "c++", "-"))
+        re.findall(r"#define (\w+) ([0-9]+)\n", inputs.command_output(path, "-E", "-dM", "-x", "c++", "-"))
     )
     for family, macros in _VERSION_MACROS.items():  # clang defines gcc's macros too
         if macros[0] in defined:
@@ -41,11 +45,11 @@ def identify(path: str) -> Compiler | None:
     return None
 
 
-def installed() -> Iterator[Compiler]:
+def installed_compilers() -> Iterator[Compiler]:
     """Yield each installed g++ and clang++ once, leaving out cross compilers."""
-    off_path = [path for pattern in _ELSEWHERE for path in inputs.glob("/", f"{pattern}/*++*")]
+    off_path = [path for pattern in _OFF_PATH_DIRECTORIES for path in inputs.glob("/", f"{pattern}/*++*")]
     seen = set()
-    for _, siblings in groupby((*inputs.on_path("*++*"), *off_path), key=lambda path: path.parent):
+    for _, siblings in groupby((*inputs.glob_on_path("*++*"), *off_path), key=lambda path: path.parent):
         for file in sorted(siblings, key=lambda path: (len(path.name), path.name)):
             path, name = str(file), file.name
             if not _COMPILER_NAME.fullmatch(name):
@@ -54,8 +58,8 @@ def installed() -> Iterator[Compiler]:
                 name.startswith(f"{os.uname().machine}-") and "linux" in name
             )
             # ccache and similar wrappers are a single file linked under every compiler's name.
-            real = inputs.real(path)
+            real = inputs.realpath(path)
             identity = real if re.search(r"\+\+|clang", os.path.basename(real)) else path
-            if is_native and identity not in seen and (compiler := identify(path)):
+            if is_native and identity not in seen and (compiler := identify_compiler(path)):
                 seen.add(identity)
                 yield compiler

@@ -17,7 +17,7 @@ SCRIPTS = {
     **dict.fromkeys(("csh", "tcsh"), CSH_SCRIPT),
 }
 MODULEFILE = "share/composer/modulefile"
-ALWAYS_THERE = ("bin", "lib", "share/composer")
+REQUIRED_DIRECTORIES = ("bin", "lib", "share/composer")
 ROOT_RECORD = "etc/composer-root.json"
 
 

@@ -10,7 +10,7 @@ class Event(NamedTuple):
     done: int
     total: int
     """In bytes; 0 if the size is unknown."""
-    is_over: bool = False
+    is_finished: bool = False
 
 
 Reporter = Callable[[Event], None]

@@ -1,8 +1,10 @@
 import fcntl
 import os
+from functools import cache
 
 import pytest
 
+from composer.spec.catalogue import load_catalogue
 from tests.support import real
 
 _REAL_FIXTURES = {
@@ -56,6 +58,20 @@ def scratch(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("COMPOSER_CACHE", str(tmp_path / "composer-cache"))
     monkeypatch.setenv("COMPOSER_STORE", str(tmp_path / "composer-store"))
+
+
+_shipped_catalogue = cache(load_catalogue)
+
+
+@pytest.fixture
+def recipes_read_once(monkeypatch):
+    """Read the shipped recipes once, for tests that run composer many times."""
+
+    def load(directories=()):
+        return load_catalogue(directories) if directories else _shipped_catalogue()
+
+    monkeypatch.setattr("composer.resolve.stocktaking.load_catalogue", load)
+    monkeypatch.setattr("composer.discover.recipe_check.load_catalogue", load)
 
 
 @pytest.fixture(scope="session")

@@ -74,11 +74,11 @@ def test_each_format_builds_and_any_damage_to_it_is_refused_or_harmless(kind):
             models.write_files(".", {copy: data})
             archive = Archive(copy, format_of(file.name))
             try:
-                assert archive.label is None or archive.members is not None
+                assert archive.metadata is None or archive.members is not None
             except BadArchive:
                 continue
             # The cut lost only a pad, or the file is no longer taken for a package.
-            assert len(data) >= len(sound) - 1 or archive.label is None
+            assert len(data) >= len(sound) - 1 or archive.metadata is None
 
 
 def test_only_the_chosen_archives_are_unpacked():
@@ -124,7 +124,7 @@ def test_of_two_revisions_the_newer_is_used_and_another_machines_is_passed_over(
 def test_a_tarball_is_known_by_its_name_or_its_top_directory(name, label):
     file = packaging.tarball("dl", name, {"lib/x": ""}, top="libcublas-linux-x86_64-12.8.4.1-archive")
     archive = Archive(file, format_of(name))
-    assert " ".join(archive.label[1:4]) == label
+    assert " ".join(archive.metadata[1:4]) == label
     assert list(archive.members) == ["lib/x"]
 
 
@@ -278,7 +278,7 @@ def test_a_truncated_archive_is_named_and_does_not_stop_the_others():
 def test_the_cache_spares_a_second_reading_and_may_be_corrupt_or_unwritable(monkeypatch):
     file = MAKERS["redist"]()
     expected = Archive(file, format_of(file.name)).members
-    unreadable = format_of(file.name)._replace(items=None)
+    unreadable = format_of(file.name)._replace(read_members=None)
     assert Archive(file, unreadable).members == expected
     (note,) = listings()
     for text in (note.read_text().replace("libnccl", "libevil"), "", "[1]", "{}", "7"):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from composer.plan.views.bazelrc import quote_rc
-from composer.plan.views.expectations import expectations
+from composer.plan.views.expectations import bazel_rules
 from composer.spec.catalogue import load_catalogue
 from tests.support import cuda, models
 from tests.support.bazel import trees, variables
@@ -41,7 +41,7 @@ def findings(text, source, code):
 
 
 def test_the_data_names_real_components():
-    assert expectations().wants.keys() <= load_catalogue().recipes.keys()
+    assert bazel_rules().components.keys() <= load_catalogue().recipes.keys()
 
 
 @pytest.mark.parametrize("mode", ["symlink", "hardlink", "copy"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.spec.level import Level
+from composer.spec.level import Output
 from tests.support import layouts, models
 from tests.support.commands import build, composer, listing, write_profile
 from tests.support.layouts import TRIPLET, cudnn, inventory, library, offered, origin, toolkit
@@ -37,12 +37,12 @@ def test_versions_copied_over_each_other_are_never_mixed(seed):
     candidates = inventory("cuda").candidates("cudnn")
     assert sorted(each.version_text for each in candidates) == sorted(versions)
     for each in candidates:
-        found = {Path(member.real).read_bytes() for member in each.files(Level.static)}
+        found = {Path(member.real).read_bytes() for member in each.files(Output.static)}
         if each.version_text == versions[-1]:
             assert found == contents[each.version_text]
         else:
             assert found == {data for data in contents[each.version_text] if data.startswith(b"\x7fELF")}
-            assert each.levels == [Level.runtime]
+            assert each.levels == [Output.runtime]
 
 
 def test_the_version_whose_headers_were_overwritten_gives_only_its_runtime():
@@ -93,5 +93,5 @@ def test_nvshmem_for_two_cudas_under_one_usr():
     candidates = inventory(models.tree("usr", files)).candidates("nvshmem")
     assert [each.cuda for each in candidates] == [(13,), (12,)]
     for each in candidates:
-        assert Level.dev in each.levels
-        assert {Path(member.real).read_bytes()[-2:] for member in each.members} == {b"%d" % each.cuda}
+        assert Output.dev in each.levels
+        assert {Path(member.real).read_bytes()[-2:] for member in each.all_files} == {b"%d" % each.cuda}

@@ -13,7 +13,7 @@ import pytest
 
 from composer import drafting, pipeline
 from composer.errors import ComposerError
-from composer.plan import cached
+from composer.plan import cached, planner
 from composer.spec.profile import load_profile
 from tests.support import cuda, models, packaging
 from tests.support.commands import COMPOSER, composer, composer_json, run, write_profile
@@ -31,8 +31,8 @@ def profile():
 @pytest.fixture
 def drafts(monkeypatch):
     """An item for each time that a plan was made and not recalled."""
-    made, make = [], drafting.make_draft
-    monkeypatch.setattr(drafting, "make_draft", lambda *given: made.append(1) or make(*given))
+    made, make = [], planner.make_plan
+    monkeypatch.setattr(drafting, "make_plan", lambda *given: made.append(1) or make(*given))
     return made
 
 
@@ -44,7 +44,7 @@ def build(profile, *options):
 def outcome(profile, prefix="prefix"):
     """All that a dry run gives."""
     try:
-        plan = pipeline.build(load_profile(profile), Path(prefix), dry_run=True).plan
+        plan = pipeline.build_prefix(load_profile(profile), Path(prefix), dry_run=True).plan
     except ComposerError as error:
         return error.message, error.hint
     return plan, plan.findings
@@ -81,13 +81,13 @@ def test_other_files_among_downloads_may_change_at_any_time(drafts, monkeypatch)
     files = {f"nvidia/nccl/{path}": data for path, data in cuda.files("nccl", "2.30.7", 13).items()}
     packaging.wheel_file(".", "nvidia-nccl-cu13", "2.30.7", files)
     logs = models.write_files(".", {"build.log": "", "runs/train.log": ""})
-    make = drafting.make_draft
+    make = planner.make_plan
 
     def append():
         for log in logs:
             log.write_text(log.read_text() + "x")
 
-    monkeypatch.setattr(drafting, "make_draft", lambda *given: append() or make(*given))
+    monkeypatch.setattr(drafting, "make_plan", lambda *given: append() or make(*given))
     monkeypatch.setenv("COMPOSER_CACHE", os.path.abspath(".cache"))
     profile = write_profile('outputs = ["runtime"]\ncomponents = ["nccl"]', ".")
     # The first build adds the store, the prefix and the lock to the source, and the second the cache.
@@ -123,7 +123,7 @@ def test_a_draft_for_the_stand_in_gives_what_one_for_the_real_path_does(text, pr
     text = 'env = { X = "${prefix}/x", Y = { append = "-I${prefix}", separator = " " } }\n' + text
     profile = write_profile(text, cuda.compiler("site", "13.0.88"))
     moved, _ = outcome(profile, prefix)
-    monkeypatch.setattr(drafting, "is_plain", lambda _: False)
+    monkeypatch.setattr(drafting, "needs_no_quoting", lambda _: False)
     direct, _ = outcome(profile, prefix)
     assert moved.environment == direct.environment
     assert without_tree_digests(moved) == without_tree_digests(direct)
@@ -198,7 +198,7 @@ def test_whatever_changes_the_result_is_that_of_an_empty_cache(seed, monkeypatch
 
 def run_or_refuse(profile):
     try:
-        pipeline.build(load_profile(profile), Path("prefix"))
+        pipeline.build_prefix(load_profile(profile), Path("prefix"))
     except ComposerError:
         cuda.compiler("site", "13.0.88")
 
@@ -260,13 +260,13 @@ def test_old_plans_make_room(profile):
 
 
 def test_a_package_that_changes_while_it_is_read_stops_the_build(profile, monkeypatch):
-    make = drafting.make_draft
+    make = planner.make_plan
 
     def make_after_an_upgrade(*given):
         cuda.install("site", 13, cudart="13.2.9")
         return make(*given)
 
-    monkeypatch.setattr(drafting, "make_draft", make_after_an_upgrade)
+    monkeypatch.setattr(drafting, "make_plan", make_after_an_upgrade)
     assert "changed while the build was reading it" in composer("build", profile, status=1).stderr
     assert not Path("profile.prefix").exists()
 

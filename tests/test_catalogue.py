@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from composer.resolve.unclaimed import unclaimed
-from composer.spec.level import Level
+from composer.resolve.unclaimed import find_unclaimed
+from composer.spec.level import Output
 from composer.spec.templates import VersionParts
 from tests.support import cuda, debian, real
 from tests.support.commands import (
@@ -38,7 +38,7 @@ def debian_toolkit():
     return debian.toolkit_root()
 
 
-def suggested(component, repository, release, level=Level.dev):
+def suggested(component, repository, release, level=Output.dev):
     parts = VersionParts.of(release)
     template = catalogue().recipes[component].packages[repository].install[level]
     return template.render(cuda=parts, release=parts, version=VersionParts.of(()))
@@ -50,7 +50,7 @@ def suggested(component, repository, release, level=Level.dev):
 )
 def test_no_real_file_is_unclaimed_without_a_reason(name, request):
     found = inventory(request.getfixturevalue(name))
-    assert [(each.package.name, each.path) for each in unclaimed(found) if not each.reason] == []
+    assert [(each.package.name, each.path) for each in find_unclaimed(found) if not each.reason] == []
 
 
 @pytest.mark.real
@@ -70,9 +70,9 @@ def test_every_real_cuda_package_with_files_has_a_recipe(name, request):
 def test_an_unclaimed_file_is_reported_with_any_reason():
     extra = {"lib/plugins/libnew.so": "", "lib/libcuda.so.1": "", "share/notes.txt": ""}
     found = inventory(cuda.install(cuda.install("site", 13, cublas="13.1"), 13, nccl="2.28", extra=extra))
-    reasons = {os.path.basename(each.path): bool(each.reason) for each in unclaimed(found, ["nccl"])}
+    reasons = {os.path.basename(each.path): bool(each.reason) for each in find_unclaimed(found, ["nccl"])}
     assert reasons == {"libnew.so": False, "libcuda.so.1": True}
-    assert unclaimed(found, ["cublas"]) == []
+    assert find_unclaimed(found, ["cublas"]) == []
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from composer import machine
 from composer.cli.main import main
 from composer.diagnose.check import sources
-from composer.diagnose.check.subject import Subject
+from composer.diagnose.check.subject import CheckedPrefix
 from composer.diagnose.load_faults import load_faults
 from composer.elf.loader import Loader
 from composer.layout import MANIFEST
@@ -25,7 +25,6 @@ from tests.support import models
 from tests.support.commands import PROJECT, build, composer, in_prefix, snapshot, write_profile
 from tests.support.ldso import LD_SO
 from tests.support.models import Link, library
-from tests.support.quick import recipes_read_once  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("recipes_read_once")
 
@@ -299,7 +298,7 @@ def test_a_prefix_that_others_can_read_and_not_follow_gets_a_note(monkeypatch):
             os.chmod(directory, 0o755)
         assert check() == {}
         os.chmod("site", 0o750)
-        assert f"open {Path('site').resolve()} to them" in check()["targets-private"]["hint"]
+        assert f"access to {Path('site').resolve()}, or" in check()["targets-private"]["hint"]
         os.chmod("prefix", 0o750)
         assert check() == {}
         os.chmod("site", 0o700)
@@ -312,11 +311,11 @@ def test_a_target_that_this_user_may_not_read_is_not_called_gone(monkeypatch):
     with tempfile.TemporaryDirectory() as shared:
         monkeypatch.chdir(shared)
         prefix = build(NCCL, install())
-        subject = Subject(manifest.load(prefix), prefix, deep=False)
+        subject = CheckedPrefix(manifest.load(prefix), prefix, deep=False)
         os.chmod("site", 0)
         try:
             os.setresuid(user or 65534, user or 65534, user)  # root may read anything
-            (finding,) = sources.findings(subject)
+            (finding,) = sources.source_findings(subject)
         finally:
             os.setresuid(user, user, user)
             os.chmod("site", 0o700)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from composer.roots import ld_cache, write
-from composer.sources.relations import of_deb, rpm_needs
+from composer.sources.relations import deb_relations, rpm_needs
 from tests.support import cuda, models, packaging, real, roots
 from tests.support.commands import composer, composer_json, listing, run, snapshot, write_profile
 from tests.support.roots import LIB
@@ -124,7 +124,7 @@ def test_nothing_is_lost_and_a_failure_leaves_no_root(monkeypatch):
         raise KeyboardInterrupt
 
     before = snapshot("root"), sorted(os.listdir())
-    monkeypatch.setattr(write, "_copy", interrupt)
+    monkeypatch.setattr(write, "_copy_file", interrupt)
     for name in ("root", "new"):
         composer("chroot", path, "-o", name, status=130)
     monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result((4096, 4096, 9, 1, 1, 0, 0, 0, 0, 255)))
@@ -234,7 +234,7 @@ def test_into_adds_only_the_prefix_and_can_be_repeated():
     assert os.getcwd() not in repr(contents(Path("staging")))
     Path("staging/var/opt/cuda/mine").touch()
     assert "mine" in composer("chroot", path, "--into", "staging", status=1).stderr
-    assert "lead nowhere" in composer("chroot", path, "--into", "new", "--mode", "symlink", status=1).stderr
+    assert "be dangling" in composer("chroot", path, "--into", "new", "--mode", "symlink", status=1).stderr
     assert not Path("new").exists()
 
 
@@ -276,7 +276,7 @@ def test_bad_usage(options):
 
 
 def test_dependencies_are_read_without_their_versions():
-    relations = of_deb(
+    relations = deb_relations(
         {"Depends": "a (>= 1:2) | b:any, c(<< 3)", "Pre-Depends": "d", "Provides": "e (= 1), f"}
     )
     assert relations[:2] == ((("d",), ("a", "b"), ("c",)), ("e", "f"))
@@ -290,7 +290,9 @@ def test_the_real_loader_finds_every_name_in_the_cache():
     names = {f"lib{''.join(chance.choices('ab-_.129Z', k=chance.randint(1, 5)))}.so" for _ in range(80)}
     system = roots.system("dpkg", {})
     models.write_files(system, {"elsewhere/one": models.library("")})
-    models.write_files(system, {"etc/ld.so.cache": ld_cache.dump(dict.fromkeys(names, "/elsewhere/one"))})
+    models.write_files(
+        system, {"etc/ld.so.cache": ld_cache.dump_ld_cache(dict.fromkeys(names, "/elsewhere/one"))}
+    )
     script = "for name; do LD_PRELOAD=$name /bin/sh -c :; done"
     said = roots.enter(system, "/bin/sh", "-c", script, "sh", *names, "libabsent.so").stderr.splitlines()
     assert len(said) == 1

@@ -8,13 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from composer.plan.consumers.meson import add_native_file
+from composer.plan.consumers.meson import add_meson_native_file
 from composer.plan.consumers.pkg_config import quote_pc
 from composer.plan.entries import Entries
 from composer.quoting import quote_cmake
 from tests.support import cuda
 from tests.support.commands import build, in_prefix, run, tool
-from tests.support.quick import recipes_read_once  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("recipes_read_once")
 
@@ -73,7 +72,7 @@ def test_each_tool_reads_the_files_of_a_prefix_with_an_awkward_path():
 @pytest.mark.parametrize("path", ["/a'''b", "/a'\\b", "/a\rb"])
 def test_a_path_that_meson_cannot_spell_gets_a_note_and_no_file(path):
     entries = Entries()
-    assert [each.code for each in add_native_file(entries, Path(path))] == ["meson-file-not-made"]
+    assert [each.code for each in add_meson_native_file(entries, Path(path))] == ["meson-file-not-made"]
     assert not entries.by_path
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.store.unpack import remove
+from composer.write.swap import remove_tree
 from tests.support import models, packaging, real
 from tests.support.commands import composer_json, in_prefix, listing, write_profile
 from tests.support.models import Link
@@ -86,7 +86,7 @@ def arch(cudnn):
 def _tidy():
     yield
     for directory in ("packages", "root", "composer-store"):
-        remove(Path(directory))
+        remove_tree(Path(directory))
 
 
 def compose(name, *sources):

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from composer.cli.main import main
 from composer.elf import host
-from composer.resolve.places import usual_place
+from composer.resolve.places import standard_place
 from composer.sources.kinds import open_source
 from composer.spec.profile import SourceSpec
 from tests.support import cuda, fuzzing, models, packaging, real
@@ -105,7 +105,7 @@ def test_a_status_file_that_is_cut_short_loses_its_last_entry(sources):
     root = sources.copy("dpkg")
     with open(root / "var/lib/dpkg/status", "a") as status:
         status.write("Package: libcudnn8\nStatus: install ok installed\nVersion: 8.")
-    assert complaints(root).endswith(f"entry libcudnn8 of {root}/var/lib/dpkg/status: it is cut short")
+    assert complaints(root).endswith(f"entry libcudnn8 of {root}/var/lib/dpkg/status: it is truncated")
 
 
 def test_a_file_that_another_package_took_over_is_no_damage(sources):
@@ -127,7 +127,7 @@ def test_damaged_digests_are_named_and_cost_no_file(kind, glob, how, sources):
     file.write_bytes(DAMAGE[how](file.read_bytes()))
     (package,) = (each for each in contents(root).packages if "nccl" in each.name)
     assert {"usr/include/nccl.h", "usr/lib/libnccl.so.2"} <= {each.path for each in package.files}
-    assert [str(file) in flaw.message for flaw in package.flaws] == [True]
+    assert [str(file) in flaw.message for flaw in package.findings] == [True]
 
 
 @pytest.mark.parametrize(
@@ -246,7 +246,7 @@ def odd_path(chance):
 
 
 def test_no_path_has_a_place_outside_the_prefix():
-    places = {usual_place(odd_path(chance)) for chance in fuzzing.rounds("places", 5000)} - {None}
+    places = {standard_place(odd_path(chance)) for chance in fuzzing.rounds("places", 5000)} - {None}
     assert len(places) > 500
     assert [place for place in places if {"", ".", ".."} & set(place.split("/"))] == []
 

@@ -18,7 +18,7 @@ JITLINK = "libnvJitLink.so.12"
 
 @pytest.fixture(autouse=True)
 def no_other_toolkit(monkeypatch):
-    monkeypatch.setattr(compilers, "USUAL_ROOTS", (str(Path("cuda").absolute()),))
+    monkeypatch.setattr(compilers, "DEFAULT_ROOTS", (str(Path("cuda").absolute()),))
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     # On a machine with a GPU, no modelled driver would go with the kernel module.
     monkeypatch.setattr("composer.diagnose.driver.optional_text", lambda _: "")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from composer import machine
-from composer.diagnose.device import Answer
+from composer.diagnose.device import DeviceQuery
 from composer.diagnose.doctor.drivers import driver_findings
 from composer.diagnose.driver import find_driver
 from composer.diagnose.driver_files import is_stub
@@ -26,7 +26,7 @@ def found_in(files, library_path=""):
 
 
 def said(found, release=(), cuda=()):
-    findings = driver_findings(found, Answer("no GPU", cuda=cuda), release)
+    findings = driver_findings(found, DeviceQuery("no GPU", cuda=cuda), release)
     return {each.code: each for each in findings if each.severity != "note"}
 
 
@@ -88,7 +88,7 @@ def test_nixos_has_no_ldconfig_and_its_links_stay_in_the_root(monkeypatch):
 def test_an_empty_mount_point_is_passed_over_for_a_good_copy():
     found = found_in(drivers.installed(LIB, "418.56", "") | drivers.installed("usr/lib64", "580.65.06"))
     assert found.driver.path == "/usr/lib64/libcuda.so.1"
-    assert [(each.path, each.kind) for each in found.passed_over] == [(f"/{LIB}/libcuda.so.1", "empty")]
+    assert [(each.path, each.kind) for each in found.rejected] == [(f"/{LIB}/libcuda.so.1", "empty")]
     assert "(an empty file) before the driver" in said(found)["driver-hidden"].message
 
 
@@ -107,11 +107,11 @@ def test_whatever_lies_in_the_way_the_first_real_driver_is_found():
         order = chance.sample(list(decoys), chance.randint(1, len(decoys)))
         found = find_driver(root, ":".join(f"/{kind}" for kind in order))
         assert [each.path for each in found.drivers] == ["/real/libcuda.so.1"] * ("real" in order)
-        assert {each.path: each.kind for each in found.passed_over} == {
+        assert {each.path: each.kind for each in found.rejected} == {
             f"/{kind}/libcuda.so.1": kind for kind in order if kind != "real"
         }
         taken = next((kind for kind in order if kind not in ("foreign", "dangling")), None)
-        assert (found.obstacle.kind if found.obstacle else "real" if found.on_search_path else None) == taken
+        assert (found.blocker.kind if found.blocker else "real" if found.on_search_path else None) == taken
 
 
 @pytest.mark.parametrize(("compat", "codes"), [("575.57.08", {"compat-older"}), ("590.48.01", set())])

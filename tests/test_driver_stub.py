@@ -6,10 +6,9 @@ import re
 import pytest
 
 from composer.directories import cache_directory
-from composer.plan.consumers.stubs import assembler
+from composer.plan.consumers.stubs import stub_assembly
 from tests.support import cuda, models
 from tests.support.commands import PROJECT, build, composer, composer_json, listing, run, tool, write_profile
-from tests.support.quick import recipes_read_once  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("recipes_read_once")
 
@@ -43,7 +42,7 @@ def test_it_is_always_the_same(site):
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64", "ppc64le"])
 def test_its_source_assembles_for_each_type_of_machine(machine):
     command = (tool("clang++"), f"--target={machine}-linux-gnu", "-x", "assembler", "-c", "-o", "stub.o", "-")
-    run(*command, input=assembler(["cuInit", "cuMemcpy"], 34, machine))
+    run(*command, input=stub_assembly(["cuInit", "cuMemcpy"], 34, machine))
     assert re.findall(r"FUNC +GLOBAL .* (\w+)\n", run("readelf", "-sW", "stub.o").stdout) == [
         "cuInit",
         "cuMemcpy",

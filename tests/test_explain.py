@@ -30,7 +30,7 @@ def test_why_gives_the_chain_and_what_became_of_the_others(profile):
         "cublas 13.2.0.9 from main (nvidia-cublas)",
         "  train -> cudnn:dev -> cudnn:runtime -> cublas:runtime",
         "  needed by cudnn",
-        "It won over",
+        "Other candidates:",
         "  13.3.0.5 in spare: it would do, but main comes first among the sources",
         "  12.6.4.1 in twelve: it is for CUDA 12, not 13",
     ]

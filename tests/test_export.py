@@ -39,21 +39,21 @@ def random_entries(seed):
         Path(f"file{number}").write_bytes(content)
         entries[path] = chance.choice(
             [
-                model.data(content, owner, executable=number % 2),
-                model.file(f"file{number}", len(content), owner),
-                model.link("y" * chance.choice([1, 100, 101, 300]), owner),
-                model.directory(0o1777),
+                model.data_entry(content, owner, executable=number % 2),
+                model.file_entry(f"file{number}", len(content), owner),
+                model.link_entry("y" * chance.choice([1, 100, 101, 300]), owner),
+                model.directory_entry(0o1777),
             ]
         )
         while path := os.path.dirname(path):
-            entries[path] = model.directory()
+            entries[path] = model.directory_entry()
     return dict(sorted(entries.items()))
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_gnu_tar_unpacks_exactly_the_entries_from_a_stream_of_the_promised_length(seed):
     entries = random_entries(seed)
-    assert Path("x.tar").write_bytes(b"".join(tar.stream(entries, 7))) == tar.length(entries, 7)
+    assert Path("x.tar").write_bytes(b"".join(tar.tar_stream(entries, 7))) == tar.tar_size(entries, 7)
     Path("out").mkdir()
     run("tar", "-xpf", "x.tar", "-C", "out", errors="replace")
     # Not rglob, which in some Pythons trips over a link whose target is too long to follow.
@@ -71,9 +71,9 @@ def test_gnu_tar_unpacks_exactly_the_entries_from_a_stream_of_the_promised_lengt
 
 @pytest.mark.parametrize("seed", range(20))
 def test_layers_hold_each_file_once_and_add_up_to_the_root(seed, monkeypatch):
-    monkeypatch.setattr(layers, "LARGE", 2000)
+    monkeypatch.setattr(layers, "LARGE_COMPONENT_SIZE", 2000)
     entries = random_entries(seed)
-    split = layers.split(entries, "/opt/cuda", {"nvcc"})
+    split = layers.split_layers(entries, "/opt/cuda", {"nvcc"})
     assert {path: entry for layer in split for path, entry in layer.entries.items()} == entries
     files = [path for layer in split for path, entry in layer.entries.items() if entry.kind != "directory"]
     assert len(files) == len(set(files))
@@ -83,7 +83,7 @@ def test_layers_hold_each_file_once_and_add_up_to_the_root(seed, monkeypatch):
 
 
 def test_a_file_over_eight_gigabytes_has_its_size_in_the_header():
-    Path("x.tar").write_bytes(tar.header("big", model.file("", 9 << 30, model.SKELETON), 0))
+    Path("x.tar").write_bytes(tar.tar_header("big", model.file_entry("", 9 << 30, model.SKELETON), 0))
     with tarfile.open("x.tar", "r|") as archive:
         assert archive.next().size == 9 << 30
 
@@ -92,7 +92,7 @@ def test_a_file_over_eight_gigabytes_has_its_size_in_the_header():
 def test_a_file_that_is_no_longer_the_planned_size_is_an_error(size):
     Path("file").write_bytes(b"four")
     with pytest.raises(ComposerError, match="changed during the export"):
-        list(tar.content(model.file("file", size, model.SKELETON)))
+        list(tar.entry_chunks(model.file_entry("file", size, model.SKELETON)))
 
 
 @pytest.mark.real
@@ -153,7 +153,7 @@ def test_the_profile_sets_the_images_variables_and_command(profile):
     ],
 )
 def test_an_image_has_a_full_name(given, profile_name, expected):
-    assert configuration.reference(given, profile_name) == expected
+    assert configuration.image_reference(given, profile_name) == expected
 
 
 @pytest.mark.parametrize(

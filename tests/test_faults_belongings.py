@@ -11,7 +11,7 @@ from composer.errors import ComposerError
 from composer.roots import write
 from composer.spec.profile import SourceSpec
 from composer.write import foreign, manifest
-from composer.write.apart import check_apart
+from composer.write.apart import check_no_overlap
 from tests.support import cuda, faults, models, real
 from tests.support.commands import composer, snapshot, write_profile
 from tests.support.faults import attempt, contents, litter
@@ -113,11 +113,11 @@ def test_it_is_kept_even_if_the_build_is_killed_after_the_swap(site):
 
 def test_what_is_put_into_a_roots_prefix_during_the_copying_stops_it(site, monkeypatch):
     composer("chroot", "first.toml", "--into", "root")
-    before, copy = contents("root"), write._copy
+    before, copy = contents("root"), write._copy_file
     monkeypatch.setattr(
-        write, "_copy", lambda *each: (models.tree("root/opt/cuda", {"x": ""}), copy(*each))[1]
+        write, "_copy_file", lambda *each: (models.tree("root/opt/cuda", {"x": ""}), copy(*each))[1]
     )
-    assert "someone put there: x" in composer("chroot", "second.toml", "--into", "root", status=1).stderr
+    assert "changed files: x" in composer("chroot", "second.toml", "--into", "root", status=1).stderr
     assert contents("root") == before | {"opt/cuda/x": b""}
 
 
@@ -166,4 +166,4 @@ def test_a_source_inside_the_prefix_is_refused(site):
         assert "lies inside the prefix" in said
     assert snapshot("prefix") == before
     with pytest.raises(ComposerError, match="the source inner lies inside"):
-        check_apart(manifest.load(Path("prefix")), [SourceSpec(inner, "inner", "wheels")])
+        check_no_overlap(manifest.load(Path("prefix")), [SourceSpec(inner, "inner", "wheels")])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.write.swap import tidy_file
+from composer.write.swap import remove_partial_file
 from tests.support import faults, models, packaging, roots
 from tests.support.commands import COMPOSER, composer, run, snapshot, tool, write_profile
 from tests.support.faults import attempt, contents, interrupt, kill, like_nfs, litter, no_space, sweep
@@ -138,7 +138,7 @@ def test_half_a_lock_can_be_tidied_without_writing_one():
     _, first, _ = faults.two_profiles("work")
     attempt("lock", first, at=lambda event, _: event == "opened", fault=kill, status=-signal.SIGKILL)
     assert litter("work")
-    tidy_file(first.with_suffix(".lock"))
+    remove_partial_file(first.with_suffix(".lock"))
     assert sorted(os.listdir("work")) == ["first.toml", "second.toml"]
 
 

@@ -43,9 +43,7 @@ def test_a_program_whose_loader_is_gone_runs_through_its_wrapper():
     with pytest.raises(FileNotFoundError):
         run(source)
     profile = write_profile('components = ["ptxas"]', "site")
-    assert (
-        "the loader that ptxas asks for is not there" in composer("build", profile, "-o", "it's here").stderr
-    )
+    assert "the dynamic loader of ptxas is missing" in composer("build", profile, "-o", "it's here").stderr
     assert run("it's here/bin/ptxas", "a b", "").stdout.splitlines()[1:3] == ["a b", ""]
     assert source.read_bytes() == patched
 

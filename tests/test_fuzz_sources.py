@@ -11,10 +11,10 @@ import pytest
 from click.testing import CliRunner
 
 from composer.cli.main import main
-from composer.discover.survey import survey
+from composer.discover.survey import scan_inventory
 from composer.elf import host
 from composer.elf.archives import archive_machine
-from composer.elf.dialect import read_dialect
+from composer.elf.dialect import read_loader_config
 from composer.elf.facts import read_elf
 from composer.elf.loader import Loader
 from composer.elf.symbols import imported_names, read_symbols
@@ -53,7 +53,7 @@ def is_refused(path, catalogue):
     for package in source.contents.packages:
         with suppress(ValueError):
             package.read_relations()
-    found = survey(Inventory([source], catalogue), ["nccl"])
+    found = scan_inventory(Inventory([source], catalogue), ["nccl"])
     os.fsencode(" ".join(name for each in found.components for name in each.packages))  # as it is printed
     return bool(found.findings)
 
@@ -183,5 +183,5 @@ def test_the_loader_and_its_cache():
         outcomes.add(len(libraries.findings))
         if number % 10 == 0:
             Path("ld.so").write_bytes(mutated(loader, chance))
-            assert read_dialect("ld.so").lib
+            assert read_loader_config("ld.so").lib
     assert outcomes == {0, 1}

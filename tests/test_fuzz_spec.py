@@ -21,7 +21,7 @@ from composer.spec.recipe_file import read_recipe
 from composer.spec.repositories import load_repositories
 from composer.spec.rules import load_rules
 from composer.spec.templates import Template, VersionParts
-from composer.spec.toml_text import read_values
+from composer.spec.toml_text import read_toml
 from composer.spec.versions import Constraint
 from tests.support.commands import PROJECT
 from tests.test_messy_profiles import CLEAN
@@ -115,7 +115,7 @@ def test_mending_never_changes_valid_toml():
         except ValueError:
             continue
         Path("a.toml").write_text(text)
-        assert read_values(Path("a.toml")) == expected, text
+        assert read_toml(Path("a.toml")) == expected, text
         valid += 1
     assert valid > ROUNDS
 
@@ -143,7 +143,7 @@ def test_a_glob_matches_alike_by_either_means():
             continue
         for text in ("".join(rng.choices("aab/-", k=rng.randint(0, 5))) for _ in range(10)):
             found = re.fullmatch(globs.translate(glob), text)
-            taken = globs._walker(glob).match(text)
+            taken = globs._linear_matcher(glob).match(text)
             expected = found and [each for each in found.groups() if each is not None]
             assert (taken and [each for _, each in taken]) == expected, (glob, text)
             assert (text in globs.Globs((glob,))) == bool(found)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.host_compilers import identify
+from composer.host_compilers import identify_compiler
 from tests.support import cuda, models, real
 from tests.support.commands import (
     PROJECT,
@@ -36,7 +36,7 @@ def toolkit(release, config):
 @pytest.fixture
 def older():
     """A gcc that is older than the default one."""
-    if identify(tool("gcc")).version[0] <= 11:
+    if identify_compiler(tool("gcc")).version[0] <= 11:
         unavailable("the default gcc is as old as g++-11")
     return tool("g++-11")
 
@@ -91,7 +91,7 @@ def test_the_profiles_compiler_wins_and_must_exist():
     path, said = outcome(f'host-compiler = "g++"\n{NVCC}', site)
     assert (path, list(said)) == (tool("g++"), ["host-compiler-unfit"])
     assert (
-        "g++-5, which is not there"
+        "g++-5, which was not found"
         in composer("build", write_profile(f'host-compiler = "g++-5"\n{NVCC}', site), status=1).stderr
     )
 
@@ -150,6 +150,6 @@ def test_each_compiler_is_offered_once_by_a_name_that_finds_it(monkeypatch):
     links = dict.fromkeys(("a/clang++", "a/clang++-18", "b/clang++"), models.Link("clang"))
     top = models.tree("llvm", files | links)
     monkeypatch.setenv("PATH", f"{top}/a:{top}/b")
-    monkeypatch.setattr("composer.host_compilers._ELSEWHERE", ())
+    monkeypatch.setattr("composer.host_compilers._OFF_PATH_DIRECTORIES", ())
     profile = write_profile('host-compiler = "g++-99"\ncomponents = ["nvcc"]', site)
     assert composer("build", profile, status=1).stderr.endswith(f"that is here: clang++, {top}/b/clang++\n")

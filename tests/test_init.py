@@ -10,7 +10,6 @@ import tomli
 from composer.discover import first_profile
 from tests.support import cuda, models
 from tests.support.commands import PROGRAMS, build, chosen, composer, fix_of, in_prefix, listing
-from tests.support.quick import recipes_read_once  # noqa: F401
 from tests.support.traces import libraries_loaded
 
 pytestmark = pytest.mark.usefixtures("recipes_read_once")

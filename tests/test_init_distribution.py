@@ -7,7 +7,6 @@ import pytest
 
 from tests.support import cuda, models, real
 from tests.support.commands import fix_of, listing
-from tests.support.quick import recipes_read_once  # noqa: F401
 from tests.test_init import init
 
 pytestmark = pytest.mark.usefixtures("recipes_read_once")

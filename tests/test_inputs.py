@@ -165,4 +165,4 @@ def test_a_file_that_changed_within_a_tick_of_the_reading_is_not_trusted():
     time.sleep(0.03)
     with recording() as settled:
         inputs.stat("file")
-    assert (fresh.is_reliable, settled.is_reliable) == (False, True)
+    assert (fresh.is_cacheable, settled.is_cacheable) == (False, True)

@@ -8,7 +8,7 @@ import pytest
 from composer import drafting
 from composer.cli.arguments import open_profile
 from composer.export.purl import package_url
-from composer.export.records import debian_licences, record_of
+from composer.export.records import debian_licences, package_metadata
 from composer.roots.licences import licence_files
 from tests.support import models, packaging, real, roots
 from tests.support.commands import COMPOSER, composer_json, run, write_profile
@@ -40,7 +40,7 @@ def found(source):
     texts = {
         path.removeprefix("share/licenses/nccl/"): Path(each).read_text() for path, each in files.items()
     }
-    return texts, record_of(resolution.choices["nccl"].packages[0])
+    return texts, package_metadata(resolution.choices["nccl"].packages[0])
 
 
 @pytest.mark.parametrize("is_installed", [True, False])

@@ -16,7 +16,7 @@ from composer.spec import globs
 from composer.spec.catalogue import load_catalogue
 from composer.spec.document import Table, read_document
 from composer.spec.globs import Globs, Rename
-from composer.spec.lock import is_ours, read_lock
+from composer.spec.lock import is_composer_lock, read_lock
 from composer.spec.profile import load_profile
 from composer.spec.templates import Template
 from tests.support.commands import PROJECT, composer, write_profile
@@ -52,12 +52,12 @@ def test_no_shipped_glob_needs_the_slow_matcher(monkeypatch):
     monkeypatch.setattr("composer.spec.document.translate", checked.append)
     load_catalogue([Path("recipes")])
     assert len(checked) > 500
-    assert list(filter(globs._is_tangled, checked)) == []
+    assert list(filter(globs._is_slow_as_regex, checked)) == []
 
 
 def test_file_size():
-    assert load_profile(write_profile(NVCC.ljust(limits.FILE_BYTES, "#"))).requests
-    profile = write_profile(NVCC.ljust(limits.FILE_BYTES + 1, "#"))
+    assert load_profile(write_profile(NVCC.ljust(limits.MAX_FILE_BYTES, "#"))).requests
+    profile = write_profile(NVCC.ljust(limits.MAX_FILE_BYTES + 1, "#"))
     assert "over the limit of 1,000,000 bytes" in composer("build", profile, status=2).stderr
 
 
@@ -75,7 +75,7 @@ def test_a_file_without_end_is_not_read(make):
     assert "is a pipe or a device" in composer("build", write_profile(NVCC), status=2).stderr
     with pytest.raises(InvalidInput, match="is a pipe or a device"):
         read_lock(Path("profile.lock"))
-    assert not is_ours(Path("profile.lock"))
+    assert not is_composer_lock(Path("profile.lock"))
 
 
 @pytest.mark.parametrize(
@@ -88,14 +88,14 @@ def test_a_file_without_end_is_not_read(make):
     ],
 )
 def test_nesting(nested):
-    assert "a" in document(nested(limits.NESTING))
-    for depth in (limits.NESTING + 1, 20_000):
+    assert "a" in document(nested(limits.MAX_NESTING))
+    for depth in (limits.MAX_NESTING + 1, 20_000):
         with pytest.raises(InvalidInput, match="past the limit of 32 levels"):
             document(nested(depth))
 
 
 def test_the_length_of_a_word():
-    assert "a" in document("a = " + "9" * limits.WORD_CHARACTERS)
+    assert "a" in document("a = " + "9" * limits.MAX_WORD_LENGTH)
     # Python refuses to print so large a number.
     for text in ("format = 0x" + "f" * 5000, f'components = ["{"x" * 201}"]'):
         with pytest.raises(InvalidInput, match="over the limit of 200 characters"):
@@ -104,20 +104,20 @@ def test_the_length_of_a_word():
 
 def test_the_depth_of_extends():
     write_profile(NVCC, path="0.toml")
-    for number in range(1, limits.EXTENDS_DEPTH + 2):
+    for number in range(1, limits.MAX_EXTENDS_DEPTH + 2):
         write_profile(f'extends = "{number - 1}.toml"', path=f"{number}.toml")
-    assert load_profile(f"{limits.EXTENDS_DEPTH}.toml").requests
+    assert load_profile(f"{limits.MAX_EXTENDS_DEPTH}.toml").requests
     with pytest.raises(InvalidInput, match=r"extends goes past the limit of 32 profiles above 33\.toml"):
-        load_profile(f"{limits.EXTENDS_DEPTH + 1}.toml")
+        load_profile(f"{limits.MAX_EXTENDS_DEPTH + 1}.toml")
 
 
 @pytest.mark.parametrize(
     ("read", "text"), [(Table.globs, "a"), (Table.regex, "(a)"), (Table.constraint, "1")]
 )
 def test_the_length_of_a_pattern(read, text):
-    assert read(document(f"key = '{text.ljust(limits.PATTERN_CHARACTERS)}'"), "key")
+    assert read(document(f"key = '{text.ljust(limits.MAX_PATTERN_LENGTH)}'"), "key")
     with pytest.raises(InvalidInput, match="key is over the limit of 1,000 characters"):
-        read(document(f"key = '{text.ljust(limits.PATTERN_CHARACTERS + 1)}'"), "key")
+        read(document(f"key = '{text.ljust(limits.MAX_PATTERN_LENGTH + 1)}'"), "key")
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_a_glob_that_a_regular_expression_would_never_finish(glob):
     "regex", ["(a+)+b", r"(\d+\.?)+x", r"(?:\w*\s*)*(x)", "((a+))*b", "(b|[a)]{1,}){2,}c"]
 )
 def test_a_repeated_repeat_is_refused(regex):
-    with pytest.raises(InvalidInput, match="key repeats a repeat"):
+    with pytest.raises(InvalidInput, match="key has nested quantifiers"):
         document(f"key = '{regex}'").regex("key")
 
 
@@ -169,7 +169,7 @@ LOOP = "{% for i in range(99999) %}"
         "{{ '%*d' % (10**12, 1) }}",
         "{{ '{:999999999999}'.format(1) }}",
         "{{ ('x' * 400000).replace('x', 'y' * 400000) }}",
-        "{{ 1 }}" + " " * limits.TEMPLATE_LENGTH,
+        "{{ 1 }}" + " " * limits.MAX_TEMPLATE_LENGTH,
     ],
     ids=lambda text: text[-40:].strip(),
 )
@@ -204,18 +204,18 @@ def test_counting_changes_no_result(text, result):
 
 def test_the_steps_of_a_template():
     loop = "{%% for i in range(%d) %%}{%% endfor %%}"
-    assert rendered(loop % (limits.TEMPLATE_STEPS - 10)) == ""
+    assert rendered(loop % (limits.MAX_TEMPLATE_STEPS - 10)) == ""
     with pytest.raises(InvalidInput, match="limit of 100,000 steps"):
-        rendered(loop % limits.TEMPLATE_STEPS)
+        rendered(loop % limits.MAX_TEMPLATE_STEPS)
 
 
 def differing(pairs):
     """Models of links, which only let two components have different candidates."""
-    return [SimpleNamespace(chooser=one, subject=other, holds=int.__ne__) for one, other in pairs]
+    return [SimpleNamespace(trigger=one, target=other, holds=int.__ne__) for one, other in pairs]
 
 
 def test_resolver_steps(monkeypatch):
-    monkeypatch.setattr(limits, "RESOLVER_STEPS", 2000)
+    monkeypatch.setattr(limits, "MAX_RESOLVER_STEPS", 2000)
     assert search(dict.fromkeys("abcde", range(4)), differing(permutations("abcde", 2))) is None
     names = "abcdefghijklmnop"
     with pytest.raises(ComposerError, match="within 2,000 steps"):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.elf.dialect import read_dialect
+from composer.elf.dialect import read_loader_config
 from composer.elf.loader import Loader
 from composer.elf.symbols import read_symbols
 from composer.errors import InvalidInput
@@ -122,7 +122,7 @@ def test_generated_roots_with_a_cache_and_default_directories_agree(parts):
     run(tool("gcc"), "-static", PROGRAMS / "enter_root.c", "-o", "enter")
     if run("./enter", "/", "/", "/bin/true", status=None).returncode:
         unavailable("this user can neither chroot nor make a user namespace")
-    default = read_dialect(os.path.realpath(LD_SO)).defaults[-1].lstrip("/")
+    default = read_loader_config(os.path.realpath(LD_SO)).defaults[-1].lstrip("/")
     rules = Counter()
     for seed in range(60):
         root = Path(str(seed)).resolve()
@@ -145,15 +145,15 @@ def test_generated_roots_with_a_cache_and_default_directories_agree(parts):
 def test_the_default_directories_are_those_that_the_loader_reports():
     said = run(LD_SO, "--help").stdout
     listed = [line.split()[0] for line in said.splitlines() if line.endswith("(system search path)")]
-    assert list(read_dialect(os.path.realpath(LD_SO)).defaults) == listed
+    assert list(read_loader_config(os.path.realpath(LD_SO)).defaults) == listed
 
 
 def test_lib_expands_and_a_preloaded_library_wins():
-    lib = read_dialect(os.path.realpath(LD_SO)).lib
+    lib = read_loader_config(os.path.realpath(LD_SO)).lib
     files = {f"x/{lib}/libone.so": library("libone.so"), "other.so": library("libone.so")}
     top = models.tree(".", files | {"program": models.program(needs=(library("libone.so"),))})
     for variables in ({"LD_LIBRARY_PATH": f"{top}/x/$LIB"}, {"LD_PRELOAD": f"{top}/other.so"}):
-        answer = modelled(Loader.of(variables).load(f"{top}/program"))
+        answer = modelled(Loader.from_environ(variables).load(f"{top}/program"))
         assert answer == traced(top / "program", **variables)
         assert answer.loaded[0].startswith(str(top))
 
@@ -183,7 +183,7 @@ def test_what_is_not_a_binary_is_refused_with_the_reason():
     reasons = {"empty": "is empty", "text": "not an ELF", "cut": "damaged", "directory": "is a directory"}
     for name, reason in (reasons | {"pipe": "not a regular file", "absent": "does not exist"}).items():
         with pytest.raises(InvalidInput, match=reason):
-            Loader.of({}).load(name)
+            Loader.from_environ({}).load(name)
 
 
 def test_a_damaged_symbol_table_never_raises():

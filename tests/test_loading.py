@@ -78,7 +78,7 @@ def test_another_toolkit_on_the_host_does_not_cover_for_a_cuda_library(monkeypat
     cudart = models.tree("host", {"libcudart.so.13": library("libcudart.so.13")}) / "libcudart.so.13"
     monkeypatch.setattr("composer.elf.host.read_cache", lambda _: {cudart.name: [str(cudart)]})
     refusal = composer("build", write_profile(NCCL, environment(needs=(cudart.read_bytes(),))), status=1)
-    assert "put a cudart" in refusal.stderr
+    assert "add a cudart" in refusal.stderr
 
 
 def test_the_hosts_opencl_loader_will_do_though_cuda_has_one_too(monkeypatch):

@@ -99,7 +99,7 @@ def test_a_newly_installed_optional_component_waits_for_an_update():
     profile = write_profile('components = ["toolkit"]', cuda.compiler("site", "13.0.88"))
     composer("build", profile)
     cuda.install("site", 13, nvrtc="13.0.88", nccl="2.30.7")
-    assert "lock leaves out what is now there of nvrtc" in composer("build", profile, "--locked").stderr
+    assert "lock leaves out newly available files of nvrtc" in composer("build", profile, "--locked").stderr
     write_profile('[components]\ntoolkit = "*"\nnccl = { optional = true }', "site")
     assert {"nccl", "nvrtc"} & set(chosen(profile)) == {"nccl"}
     composer("lock", profile, "--update")

@@ -83,7 +83,7 @@ def test_an_nvcc_that_fails_is_absent_and_no_other_stands_in(script, reason, mon
 def test_which_nvcc_is_asked(monkeypatch):
     roots = {"usual": "11.8.1", "path": "12.0.1", "home": "12.1.1", "cxx": "12.2.1"}
     models.tree(".", {f"{root}/bin/nvcc": drivers.nvcc(version) for root, version in roots.items()})
-    monkeypatch.setattr(toolkit, "USUAL_ROOTS", (str(Path("usual").absolute()),))
+    monkeypatch.setattr(toolkit, "DEFAULT_ROOTS", (str(Path("usual").absolute()),))
     environ, versions = {}, []
     for name, value in [
         ("PATH", "x"),

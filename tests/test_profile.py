@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.profile import load_profile
 from tests.support import models
 from tests.support.commands import composer, write_profile
@@ -13,7 +13,7 @@ NVCC = '\n[components]\nnvcc = "*"\n'
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("", "[components] names nothing"),
+        ("", "[components] is empty"),
         ("[components", "is not valid TOML"),
         ("name = \u201cit\u2019s\u201d", "curly quotes"),
         ("```toml" + NVCC + "```", "Markdown fence"),
@@ -57,7 +57,7 @@ def test_paths_are_relative_to_the_file_that_names_them(monkeypatch):
     assert {each.component: str(each.version) for each in profile.requests} == {"nccl": "2", "nvcc": "*"}
     assert (profile.name, profile.level, profile.default_prefix) == (
         "p",
-        Level.static,
+        Output.static,
         Path.cwd() / "mine/p.prefix",
     )
 

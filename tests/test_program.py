@@ -161,7 +161,7 @@ def test_a_wheel_is_judged_by_its_members_even_where_they_were_renamed():
 def test_a_bad_wheel_is_refused():
     with pytest.raises(InvalidInput, match="lies outside"):
         examine(wheel({"../x.so": library("")}))
-    with pytest.raises(InvalidInput, match="not a sound wheel"):
+    with pytest.raises(InvalidInput, match="not a valid wheel"):
         examine(models.write_files(".", {"bad.whl": "text"})[0])
 
 

@@ -10,7 +10,6 @@ from composer.errors import InvalidInput
 from composer.spec import recipe_file
 from tests.support import cuda, models
 from tests.support.commands import PROJECT, composer, composer_json, write_profile
-from tests.support.quick import recipes_read_once  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("recipes_read_once")
 
@@ -185,5 +184,5 @@ def test_the_manual_has_every_key_and_repository():
     repositories = re.findall(
         r"^\[([\w-]+)\]", (shipped.DATA / "repositories.toml").read_text(), re.MULTILINE
     )
-    keys = (*recipe_file._KEYS, *recipe_file._DIRECTORIES, *recipe_file._RELATIONS, *repositories)
+    keys = (*recipe_file._KEYS, *recipe_file._FILE_KEY_DIRECTORIES, *recipe_file._RELATIONS, *repositories)
     assert [key for key in keys if not re.search(rf"`\[*{key}[\]`.]", manual)] == []

@@ -10,18 +10,19 @@ from pathlib import Path
 
 import pytest
 
-from composer.lock.record import record
-from composer.plan.planner import describe
+from composer.lock.record import make_lock
+from composer.plan.planner import describe_resolution
 from composer.resolve.candidate import Candidate
 from composer.resolve.inventory import Inventory
 from composer.resolve.refusal import Unsatisfiable
 from composer.resolve.resolution import Choice
 from composer.resolve.resolver import resolve
-from composer.sources.model import Contents, Source
+from composer.sources.model import Source, SourceContents
 from composer.spec.catalogue import load_catalogue
-from composer.spec.profile import Profile, Request
+from composer.spec.profile import Profile
 from composer.spec.targets import FrameworkSpec
 from composer.spec.versions import ANY, Constraint
+from composer.spec.wishes import Request
 from tests.support import cuda, models, real
 from tests.support.commands import COMPOSER, chosen, composer, composer_json, fix_of, run, write_profile
 
@@ -104,7 +105,7 @@ def test_every_independent_cause_is_given_with_one_command():
         "  crt     13.0   found 13.5.79 in venv",
         "  cudart  13.0   found 13.5.76 in venv",
         "  cccl           not found",
-        "cudnn would need these too, which are not there or do not fit: cublas, nvrtc",
+        "cudnn also needs (missing or incompatible): cublas, nvrtc",
     ]
     assert fix_of(said).replace("'", "").split() == [
         *(os.path.abspath("venv/bin/pip"), "install", "nvidia-cudnn-cu13==9.24.*", "nvidia-nccl-cu13>=2.30"),
@@ -184,7 +185,7 @@ class Shelf(Inventory):
     """Candidates made up directly, with no files behind them."""
 
     def __init__(self, catalogue, rng):
-        super().__init__([Source(str(n), "tree", Path(), Contents(())) for n in range(3)], catalogue)
+        super().__init__([Source(str(n), "tree", Path(), SourceContents(())) for n in range(3)], catalogue)
         releases = [(12, 3), (12, 9), (13, 0)]
         own = {"cudnn": [(9, 8, 0), (9, 10, 0), (9, 12, 0)], "nccl": [(2, 27, 7)], "cccl": [(3, 0, 1)]}
         own |= {"cusparse": [(12, 5, 10)]}
@@ -225,7 +226,7 @@ def brute_force(shelf, wanted, is_jax):
 def test_it_finds_the_best_set_whenever_brute_force_finds_any(seed, monkeypatch):
     catalogue, rng, outcomes = load_catalogue(), random.Random(seed), []
     monkeypatch.setattr("composer.resolve.resolution.Choice.files", ["any"])
-    monkeypatch.setattr(sys.modules["composer.resolve.resolver"], "remarks", lambda *_: ())
+    monkeypatch.setattr(sys.modules["composer.resolve.resolver"], "resolution_findings", lambda *_: ())
     for _ in range(50):
         shelf, is_jax = Shelf(catalogue, rng), rng.random() < 0.4
         names = [name for name in ("nvcc", "cudnn", "cusparse", "nccl") if rng.random() < 0.7] or ["nvcc"]
@@ -254,7 +255,7 @@ def test_it_finds_the_best_set_whenever_brute_force_finds_any(seed, monkeypatch)
             assert ranks[0] == min(ranks)
         else:
             assert conflicts
-            assert all(why is not None and each.reasons for each in conflicts for _, why in each.rejected)
+            assert all(why is not None and each.causes for each in conflicts for _, why in each.rejected)
     assert 8 < sum(outcomes) < 48, "the seeds must give both kinds of case"
 
 
@@ -270,9 +271,9 @@ def test_a_set_resolves_to_itself_under_its_own_lock(seed, monkeypatch):
         profile = Profile(Path("p.toml"), "p", requests, frameworks=frameworks)
         with contextlib.suppress(Unsatisfiable):
             first = resolve(profile, shelf)
-            second = resolve(profile, shelf, record(first, {}))
+            second = resolve(profile, shelf, make_lock(first, {}))
             assert (second.choices, second.findings) == (first.choices, first.findings)
-            assert describe(second) == describe(first)
+            assert describe_resolution(second) == describe_resolution(first)
             skipped += "optional-skipped" in (each.code for each in first.findings)
     assert skipped, "the seeds must leave some optional component out"
 
@@ -309,4 +310,4 @@ def test_the_way_to_see_why_an_optional_component_was_left_out_keeps_its_version
     cuda.install("site", 13, nccl="2.30.7", nvrtc="13.0.88")
     text = 'outputs = ["runtime"]\n[components]\nnvrtc = "*"\nnccl = { version = "2.27", optional = true }'
     said = composer("list", write_profile(text, "site"))
-    assert fix_of(said) == "to see why, take optional = true off nccl"
+    assert fix_of(said) == "to see why, remove optional = true from nccl"

@@ -198,7 +198,7 @@ def test_a_framework_constrains_cuda_and_cudnn(shelves, frameworks, nvcc, cudnn)
         ('frameworks = ["tensorflow==2.15"]\ncuda = "13"', 1, "tensorflow==2.15 needs CUDA >=12.2,<13"),
         ('frameworks = ["tensorflow==2.15", "jax==0.11"]', 1, "no cudnn can be"),
         ('frameworks = ["jax[cuda12]"]\ncuda = "13"', 1, "jax[cuda12] needs CUDA >=12.1,<13\n"),
-        ('frameworks = ["jax[cuda13]==0.4.28"]', 2, "knows builds of it for CUDA 12"),
+        ('frameworks = ["jax[cuda13]==0.4.28"]', 2, "known builds are for CUDA 12"),
         ('frameworks = ["tensorflow==1.15"]', 2, "the tables start at 2.4"),
         ('frameworks = ["pytorch"]', 2, "did you mean 'torch'"),
         ('frameworks = ["jax=="]', 2, "is not a requirement"),
@@ -285,4 +285,4 @@ def test_where_one_part_of_the_compiler_is_too_old_the_fix_upgrades_them_all(tex
     assert f"cuda-version={new}" in error["command"] or error["command"].count(f"=={new}.*") == 4
 
     pinned = write_profile(f'{text}\ncomponents.nvcc = "{old}"', "site")
-    assert "give up one of those" in composer("list", pinned, status=1).stderr
+    assert "drop one of those requirements" in composer("list", pinned, status=1).stderr

@@ -7,14 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from composer.discover.survey import survey
+from composer.discover.survey import scan_inventory
 from composer.resolve.inventory import Inventory
 from composer.sources.kinds import open_source
 from composer.spec.catalogue import load_catalogue
 from composer.spec.profile import SourceSpec
 from tests.support import cuda, layouts, models, real
 from tests.support.commands import chosen, composer, composer_json, snapshot, write_profile
-from tests.support.quick import recipes_read_once  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("recipes_read_once")
 
@@ -104,7 +103,7 @@ def test_of_what_a_source_passed_over_only_what_a_recipe_names_is_shown():
     source = open_source(SourceSpec(models.wheel("site", "six", "1.0", {"six.py": ""}), "site"))
     skipped = tuple((package, "it is for i386") for package in source.contents.packages)
     source = replace(source, contents=replace(source.contents, packages=(), passed_over=skipped))
-    passed_over = survey(Inventory([source], load_catalogue())).passed_over
+    passed_over = scan_inventory(Inventory([source], load_catalogue())).passed_over
     assert [(each.name, each.version, each.reason) for each in passed_over] == [
         ("nccl", "2.30.7", "nvidia-nccl-cu13: it is for i386")
     ]

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from composer import drafting, pipeline
+from composer.plan import planner
 from composer.spec.profile import load_profile
 from composer.store import layout
 from tests.support import models, packaging
@@ -122,15 +123,15 @@ def test_gc_removes_what_a_killed_build_left_and_nothing_of_the_users():
 
 
 def test_gc_waits_for_a_build_that_has_unpacked_and_not_yet_registered(monkeypatch):
-    plan_it, started = drafting.make_draft, []
+    plan_it, started = planner.make_plan, []
 
     def plan_beside_a_gc(*arguments, **options):
         started.append(start("gc", "--json"))
         assert started[0].stderr.readline() == "waiting for a build to finish\n"
         return plan_it(*arguments, **options)
 
-    monkeypatch.setattr(drafting, "make_draft", plan_beside_a_gc)
-    pipeline.build(load_profile(str(write_profile(NCCL, wheel("2.1")))), Path("prefix"))
+    monkeypatch.setattr(drafting, "make_plan", plan_beside_a_gc)
+    pipeline.build_prefix(load_profile(str(write_profile(NCCL, wheel("2.1")))), Path("prefix"))
     assert json.loads(started[0].communicate()[0])["freed"] == []
     assert Path("prefix/lib/libnccl.so.2").exists()
 
@@ -138,8 +139,8 @@ def test_gc_waits_for_a_build_that_has_unpacked_and_not_yet_registered(monkeypat
 def test_a_build_waits_for_another_that_is_unpacking_and_does_not_unpack_again():
     build(NCCL, wheel("2.1"))
     (entry,) = (STORE / "packages").iterdir()
-    unfinished = entry.rename(layout.aside(entry, "partial"))
-    with layout.locked(layout.aside(entry, "lock"), ""):
+    unfinished = entry.rename(layout.hidden_sibling(entry, "partial"))
+    with layout.store_lock(layout.hidden_sibling(entry, "lock"), ""):
         second = start("build", "profile.toml", "-o", "second")
         assert second.stderr.readline().startswith("waiting for another build to unpack")
         unfinished.rename(entry)

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from composer.resolve.stocktaking import usual_sources
+from composer.resolve.stocktaking import open_default_sources
 from composer.sources import rpm_database
 from composer.sources.kinds import open_source
-from composer.sources.rpm_header import NAME, Header
+from composer.sources.rpm_header import NAME, RpmHeader
 from composer.spec.profile import SourceSpec
 from tests.support import cuda, models, packaging, real
 from tests.support.commands import build, chosen, composer, composer_json, run, snapshot, tool, write_profile
@@ -192,7 +192,7 @@ def test_a_transaction_that_is_still_in_the_write_ahead_log_is_seen(rpm_root):
 def test_an_older_back_end_is_read_by_rpm_from_a_copy(rpm_root, monkeypatch):
     """Debian's rpm reads Berkeley DB and cannot write it, so Berkeley DB's own tool moves the header."""
     root, directory = rpm_root, rpm_root / "var/lib/rpm"
-    (blob,) = rpm_database.blobs(directory / "rpmdb.sqlite")
+    (blob,) = rpm_database.read_sqlite_headers(directory / "rpmdb.sqlite")
     for file in directory.glob("rpmdb.sqlite*"):
         file.unlink()
     zero, one = (number.to_bytes(4, sys.byteorder).hex() for number in (0, 1))
@@ -210,7 +210,7 @@ def test_an_older_back_end_is_read_by_rpm_from_a_copy(rpm_root, monkeypatch):
 
 def test_a_damaged_rpm_database_is_an_error_and_a_damaged_header_never_a_crash(rpm_root):
     database = rpm_root / "var/lib/rpm/rpmdb.sqlite"
-    (blob,) = rpm_database.blobs(database)
+    (blob,) = rpm_database.read_sqlite_headers(database)
     chance, refused = random.Random(1), 0
     for _ in range(1000):
         broken = bytearray(blob)
@@ -218,7 +218,7 @@ def test_a_damaged_rpm_database_is_an_error_and_a_damaged_header_never_a_crash(r
             broken[chance.randrange(len(blob) // 3)] = chance.randrange(256)
         refused += 1
         with suppress(ValueError):
-            header = Header(bytes(broken))
+            header = RpmHeader(bytes(broken))
             header.text(NAME), header.version, list(header.installed_files())
             refused -= 1
     assert 0 < refused < 1000
@@ -256,5 +256,5 @@ def test_an_empty_dpkg_database_does_not_hide_the_real_one(rpm_root):
 
 def test_a_usual_place_that_cannot_be_read_is_reported(monkeypatch):
     monkeypatch.setenv("CUDA_HOME", str(models.tree("root", {"var/lib/rpm/rpmdb.sqlite": "not SQLite" * 99})))
-    source = next(source for source in usual_sources() if source.name == "root")
+    source = next(source for source in open_default_sources() if source.name == "root")
     assert [finding.code for finding in source.contents.findings] == ["source-unreadable"]

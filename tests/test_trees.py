@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from composer import machine
-from composer.sources.root import Root
-from composer.sources.trees.walk import DEEP, walk
+from composer.sources.root import Sysroot
+from composer.sources.trees.walk import MAX_DEPTH, walk
 from tests.support import layouts, models
 from tests.support.commands import (
     PROJECT,
@@ -86,7 +86,7 @@ def test_one_redist_archive_gives_even_the_files_that_no_glob_names():
     (archive,) = layouts.redist({"cudnn": ("9.10.2.21_cuda12", files)}).iterdir()
     (candidate,) = inventory(archive).candidates("cudnn")
     assert (candidate.version_text, candidate.cuda) == ("9.10.2.21", (12,))
-    assert "include/new_in_this_release.h" in {member.place for member in candidate.members}
+    assert "include/new_in_this_release.h" in {member.place for member in candidate.all_files}
 
 
 def test_an_archive_that_no_recipe_names_is_read_as_a_plain_tree():
@@ -185,7 +185,7 @@ def test_jetson_and_sbsa_targets_are_not_mixed(monkeypatch):
     )
     monkeypatch.setattr(machine, "host", lambda: arm)
     targets = {
-        each.version_text: {member.real.split("/targets/")[1].split("/")[0] for member in each.members}
+        each.version_text: {member.real.split("/targets/")[1].split("/")[0] for member in each.all_files}
         for each in inventory(source).candidates("cudart")
     }
     assert targets == {"12.8.50": {"sbsa-linux"}, "12.6.50": {"aarch64-linux"}}
@@ -230,7 +230,7 @@ def test_loops_of_links_end_and_hide_nothing():
     loops = {"include/include": ".", "include/up": "..", "include/root": "/", "include/self": "self"}
     loops |= {"include/a/b": "../b", "include/b/a": "../a", "include/alias": "cub"}
     files = {path: Link(target) for path, target in loops.items()} | {"include/cub/cub.cuh": ""}
-    found = [file.path for file in walk(Root(models.tree("x", files)), {"include": DEEP})]
+    found = [file.path for file in walk(Sysroot(models.tree("x", files)), {"include": MAX_DEPTH})]
     assert found == ["include/alias/cub.cuh", "include/cub/cub.cuh"]
 
 

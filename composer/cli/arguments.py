@@ -11,18 +11,17 @@ from typing import TYPE_CHECKING
 import click
 
 from composer.cli import output
-from composer.cli.main import WANTS_JSON
+from composer.cli.main import JSON_META_KEY
 from composer.errors import InvalidInput
 from composer.plan.model import ChosenSet, Plan
 from composer.write import manifest
-from composer.write.manifest import open_prefix as open_prefix
 
 if TYPE_CHECKING:
     from composer.spec.profile import Profile, SourceSpec
 
 
 def _remember_json(context: click.Context, _: click.Parameter, as_json: bool) -> bool:
-    context.meta[WANTS_JSON] = as_json
+    context.meta[JSON_META_KEY] = as_json
     return as_json
 
 
@@ -61,24 +60,26 @@ def open_profile(reference: str, sources: Sequence[str] = ()) -> Profile:
     )
 
 
-def open_set(target: str, sources: Sequence[str] = ()) -> ChosenSet:
+def load_chosen_set(target: str, sources: Sequence[str] = ()) -> ChosenSet:
     """Return the components of a prefix, or those that a profile resolves to. Nothing is written."""
     loaded = open_target(target, sources)
     if isinstance(loaded, Plan):
         return loaded
     from composer.drafting import resolve_profile
-    from composer.plan.planner import describe
+    from composer.plan.planner import describe_resolution
 
     resolution = resolve_profile(loaded, files=False)
     output.findings(resolution.findings)
-    return describe(resolution)
+    return describe_resolution(resolution)
 
 
 def open_target(target: str, sources: Sequence[str] = ()) -> Plan | Profile:
     """Load a profile, or the plan that a prefix was built from."""
-    if manifest.finds_prefix(Path(target)):
+    if manifest.is_prefix_after_restore(Path(target)):
         if sources:
-            raise InvalidInput(f"{target} is a prefix, whose sources are settled", "leave out --source")
+            raise InvalidInput(
+                f"{target} is a prefix, so its sources cannot be changed", "leave out --source"
+            )
         return manifest.load(Path(target))
     return open_as_profile(target, sources)
 

@@ -18,7 +18,7 @@ from composer.quoting import quote_csh, quote_fish
 @click.argument("profile")
 @click.option("-o", "--output", "directory", metavar="DIR", help="The prefix. By default STEM.prefix.")
 @source_option
-@click.option("--mode", type=click.Choice(MODES), help="By default symlink, or as the prefix already is.")
+@click.option("--mode", type=click.Choice(MODES), help="By default the prefix's mode, or else symlink.")
 @click.option("--locked", is_flag=True, help="Fail on any difference from STEM.lock.")
 @click.option("--dry-run", is_flag=True, help="Check everything and write nothing.")
 @json_option
@@ -35,7 +35,7 @@ def build(
     from composer import pipeline
 
     prefix = Path(os.path.expanduser(directory)) if directory else None
-    plan, changed = pipeline.build(
+    plan, changed = pipeline.build_prefix(
         open_profile(profile, sources), prefix, mode, locked=locked, dry_run=dry_run, write_lock=not sources
     )
     output.findings(plan.findings)
@@ -56,7 +56,7 @@ def build(
         return
     output.component_table(plan.components)
     details = (f"CUDA {plan.cuda}, " if plan.cuda else "") + f"{len(plan.entries)} entries"
-    label = f"{output.nearby(plan.prefix)} ({details})"
+    label = f"{output.short_path(plan.prefix)} ({details})"
     if dry_run:
         output.result(f"\nWould build {label}. Nothing was written.")
     else:
@@ -67,7 +67,7 @@ def build(
 def _activation_command(prefix: Path) -> str:
     """Return the command that activates the prefix in the user's login shell."""
     script = SCRIPTS.get(os.path.basename(os.environ.get("SHELL", "")), ENV_SCRIPT)
-    path = output.nearby(prefix / script)
+    path = output.short_path(prefix / script)
     if script == ENV_SCRIPT:
         return f". {shlex.quote(path)}"
     quote = quote_fish if script == FISH_SCRIPT else quote_csh

@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 
 from composer.cli import output
-from composer.cli.arguments import json_option, open_prefix
+from composer.cli.arguments import json_option
+from composer.write.manifest import open_prefix
 
 
 @click.command()

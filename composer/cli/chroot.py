@@ -10,14 +10,14 @@ import click
 
 from composer.cli import output
 from composer.cli.arguments import json_option, open_profile, source_option
-from composer.cli.progress import size_text
+from composer.cli.progress import format_size
 from composer.layout import ENV_SCRIPT
 from composer.plan.model import Plan
 
 
 @click.command()
 @click.argument("profile")
-@click.option("-o", "--output", "directory", metavar="DIR", help="Make a whole root there.")
+@click.option("-o", "--output", "directory", metavar="DIR", help="Make a complete root in DIR.")
 @click.option(
     "--into", metavar="DIR", help="Add only the prefix to another tool's root or staging directory."
 )
@@ -63,7 +63,7 @@ def chroot(
         )
         return
     _print_size_table(result.prefix, [(*owner, size) for owner, size in sizes.items()])
-    where, size = output.nearby(path), size_text(sum(sizes.values()))
+    where, size = output.short_path(path), format_size(sum(sizes.values()))
     if root:
         output.result(f"\nMade {where} ({size}). To use it:")
         output.result(f"  composer run {shlex.quote(where)} --sandbox -- COMMAND")
@@ -80,5 +80,5 @@ def _print_size_table(prefix: Plan, sizes: Sequence[tuple[str, str, int]]) -> No
         rows.append(("system packages", f"{len(packages)} of them", sum(packages)))
     rows += [("composer's own files", "", size) for kind, _, size in sizes if kind == "skeleton"]
     output.table(
-        ("part", "version", "size"), [(name, version, size_text(size)) for name, version, size in rows]
+        ("part", "version", "size"), [(name, version, format_size(size)) for name, version, size in rows]
     )

@@ -46,7 +46,7 @@ _TYPE_BY_METAVAR = {
 }
 
 
-def with_completion(command: click.Command) -> click.Command:
+def add_completion(command: click.Command) -> click.Command:
     """Add completion to a command's parameters, chosen by metavar so that new commands get it for free."""
     for parameter in command.params:
         if parameter.type is click.STRING:

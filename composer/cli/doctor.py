@@ -9,10 +9,11 @@ import click
 
 from composer.activation import activated
 from composer.cli import output
-from composer.cli.arguments import json_option, open_prefix
+from composer.cli.arguments import json_option
 from composer.errors import ComposerError, InvalidInput
 from composer.plan.model import Plan
 from composer.spec.profile import load_profile
+from composer.write.manifest import open_prefix
 
 
 @click.command()
@@ -43,8 +44,8 @@ def doctor(prefix: str | None, program: str | None, forbid: tuple[str, ...], as_
         examined = examine_program(program, forbid, environ, catalogue)
         facts, lines, findings = {"program": examined.as_json()}, [*examined.lines, ""], examined.findings
     else:
-        diagnosis = report.examine(environ, plan, catalogue)
-        facts, lines, findings = diagnosis.facts, list(text.lines(diagnosis.facts)), diagnosis.findings
+        diagnosis = report.examine_environment(environ, plan, catalogue)
+        facts, lines, findings = diagnosis.facts, list(text.report_lines(diagnosis.facts)), diagnosis.findings
     if as_json:
         output.result_json(facts | {"findings": [asdict(finding) for finding in findings]})
     else:

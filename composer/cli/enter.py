@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from composer.activation import activated, purified
+from composer.activation import activated, pure_environment
 from composer.cli import output
 from composer.cli.arguments import json_option, open_as_profile
-from composer.env_files import FORMATS
+from composer.env_files import ENV_FILE_FORMATS
 from composer.errors import ComposerError
 from composer.layout import CSH_SCRIPT, SCRIPTS, is_root
 from composer.plan.model import Plan
@@ -30,8 +30,8 @@ class CannotRun(ComposerError):
 @click.command()
 @click.argument("target")
 @click.option("--pure", is_flag=True, help="Start from an almost empty environment.")
-@click.option("--sandbox", is_flag=True, help="See only the profile's closure and this directory.")
-@click.option("--gpu", is_flag=True, help="With --sandbox, let in the host's driver and devices.")
+@click.option("--sandbox", is_flag=True, help="Expose only the profile's root and this directory.")
+@click.option("--gpu", is_flag=True, help="With --sandbox, expose the host's driver and devices.")
 @click.option("--driver", metavar="DIR", help="With --gpu, take the driver's libraries from DIR.")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def run(
@@ -48,12 +48,14 @@ def run(
     if command and not command[0]:
         raise click.UsageError("the command is empty")
     if sandbox:
-        from composer.cli.sandbox import sandboxed
+        from composer.cli.sandbox import sandbox_argv
 
-        argv, environ = sandboxed(target, command, gpu, driver), {}
+        argv, environ = sandbox_argv(target, command, gpu, driver), {}
     else:
         argv = list(command) or [os.environ.get("SHELL") or "/bin/sh"]
-        environ = activated(purified(os.environ) if pure else os.environ, _ensure_prefix(target).environment)
+        environ = activated(
+            pure_environment(os.environ) if pure else os.environ, _ensure_prefix(target).environment
+        )
     # Python ignores these signals, and the command would inherit that across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -65,20 +67,22 @@ def run(
 
 @click.command()
 @click.argument("target")
-@click.option("--shell", type=click.Choice([*SCRIPTS, *FORMATS]), default="sh", help="The syntax to print.")
+@click.option(
+    "--shell", type=click.Choice([*SCRIPTS, *ENV_FILE_FORMATS]), default="sh", help="The syntax to print."
+)
 @json_option
 def env(target: str, shell: str, as_json: bool) -> None:
     """Print the environment of a prefix or a profile, for eval or for a file.
 
-    dotenv and github hold whole values, made from the current environment.
+    The dotenv and github formats print final values, computed from the current environment.
     """
     plan = _ensure_prefix(target)
     if as_json:
         environ = activated(os.environ, plan.environment)
         variables = {change.name: environ[change.name] for change in plan.environment}
         output.result_json({"prefix": str(plan.prefix), "variables": variables})
-    elif shell in FORMATS:
-        output.result("\n".join(FORMATS[shell](os.environ, plan.environment)))
+    elif shell in ENV_FILE_FORMATS:
+        output.result("\n".join(ENV_FILE_FORMATS[shell](os.environ, plan.environment)))
     else:
         output.result(_activation_script(plan, SCRIPTS[shell]))
 
@@ -95,12 +99,12 @@ def _activation_script(plan: Plan, name: str) -> str:
 
 def _ensure_prefix(target: str) -> Plan:
     """Return the plan of a prefix. For a profile, build its prefix first."""
-    if manifest.finds_prefix(Path(target)):
+    if manifest.is_prefix_after_restore(Path(target)):
         return manifest.open_prefix(target, in_place=True, entries=False)
     from composer import pipeline
 
-    plan, changed = pipeline.build(open_as_profile(target))
+    plan, changed = pipeline.build_prefix(open_as_profile(target))
     if changed:
         output.findings(plan.findings)
-        output.remark("note", f"built {output.nearby(plan.prefix)}")
+        output.diagnostic("note", f"built {output.short_path(plan.prefix)}")
     return plan

@@ -10,16 +10,17 @@ import click
 
 from composer import graphs
 from composer.cli import output
-from composer.cli.arguments import json_option, open_prefix, open_set, source_option
+from composer.cli.arguments import json_option, load_chosen_set, source_option
 from composer.errors import ComposerError, InvalidInput, suggest
 from composer.plan.model import Plan
-from composer.spec.names import spelled
+from composer.spec.names import match_name
+from composer.write.manifest import open_prefix
 
 _RENDERERS = {
-    "tree": graphs.as_tree,
-    "dot": graphs.as_dot,
-    "mermaid": graphs.as_mermaid,
-    "svg": graphs.as_dot,
+    "tree": graphs.format_tree,
+    "dot": graphs.format_dot,
+    "mermaid": graphs.format_mermaid,
+    "svg": graphs.format_dot,
 }
 _FORMAT_BY_SUFFIX = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid"}
 _UNSUPPORTED_SUFFIXES = (".png", ".pdf", ".jpg", ".jpeg", ".gif", ".webp")
@@ -31,9 +32,9 @@ _UNSUPPORTED_SUFFIXES = (".png", ".pdf", ".jpg", ".jpeg", ".gif", ".webp")
 @source_option
 @json_option
 def why(target: str, name: str, sources: tuple[str, ...], as_json: bool) -> None:
-    """Say why the component NAME is in a prefix or a profile's set, and why this candidate won."""
-    chosen = open_set(target, sources)
-    name = spelled(name, chosen.explanations) or name
+    """Explain why a prefix or a profile includes the component NAME, and why this candidate was chosen."""
+    chosen = load_chosen_set(target, sources)
+    name = match_name(name, chosen.explanations) or name
     component = next((member for member in chosen.components if member.name == name), None)
     if component is None:
         raise ComposerError(f"{target} has no component {name}", suggest(name, chosen.explanations))
@@ -55,7 +56,7 @@ def why(target: str, name: str, sources: tuple[str, ...], as_json: bool) -> None
     output.result(f"  {' -> '.join([chosen.name, *explanation.chain])}")
     if users:
         output.result(f"  needed by {', '.join(users)}")
-    output.result("It won over" if explanation.rivals else "It is the only candidate.")
+    output.result("Other candidates:" if explanation.rivals else "It is the only candidate.")
     for rival in explanation.rivals:
         output.result(f"  {rival.version} in {rival.source}: {rival.reason}")
 
@@ -86,17 +87,17 @@ def which(prefix: str, file: str, as_json: bool) -> None:
 @click.command()
 @click.argument("target")
 @click.option(
-    "--format", "form", type=click.Choice(list(_RENDERERS)), help="By default tree, or as -o's name says."
+    "--format", "form", type=click.Choice(list(_RENDERERS)), help="By default from -o's suffix, or tree."
 )
 @click.option("-o", "--output", "file", metavar="FILE", help="Write to a file.")
 @source_option
 @json_option
 def graph(target: str, form: str | None, file: str | None, sources: tuple[str, ...], as_json: bool) -> None:
-    """Draw what needs what, in a prefix or a profile's set."""
-    chosen = open_set(target, sources)
-    picture = graphs.Picture.of(chosen.name, chosen.components, chosen.explanations)
+    """Draw the dependency graph of a prefix or a profile."""
+    chosen = load_chosen_set(target, sources)
+    picture = graphs.DependencyGraph.from_components(chosen.name, chosen.components, chosen.explanations)
     if as_json:
-        edges = [{"from": edge.user, "to": edge.needed, "kind": edge.kind} for edge in picture.edges]
+        edges = [{"from": edge.dependent, "to": edge.dependency, "kind": edge.kind} for edge in picture.edges]
         document = {"components": list(map(vars, chosen.components)), "roots": picture.roots, "edges": edges}
         text = json.dumps(document, indent=2)
     else:

@@ -6,9 +6,9 @@ import click
 
 from composer.cli import output
 from composer.cli.arguments import json_option, open_profile, source_option
-from composer.cli.progress import size_text
+from composer.cli.progress import format_size
 from composer.errors import InvalidInput
-from composer.findings import abridge
+from composer.findings import abbreviate_list
 
 
 @click.command()
@@ -29,7 +29,7 @@ def export(
 ) -> None:
     """Pack the root that `chroot` makes from PROFILE, or describe it.
 
-    The same packages give the same bytes. Every time in the file is SOURCE_DATE_EPOCH, or else 0.
+    The same packages give the same bytes. Every timestamp in the file is SOURCE_DATE_EPOCH, or else 0.
     """
     from composer.export import clock, configuration, destination
     from composer.export.exporter import export_root
@@ -37,9 +37,9 @@ def export(
 
     if tag is not None and file_format != "oci":
         raise InvalidInput(f"--tag names an image, and --format {file_format} makes none", "leave out --tag")
-    time, target = clock.source_date(), destination.target_path(file)
+    time, target = clock.source_date_epoch(), destination.export_path(file)
     loaded = open_profile(profile, sources)
-    reference = configuration.reference(tag, loaded.name)
+    reference = configuration.image_reference(tag, loaded.name)
     with plan_root(loaded) as root:
         size, image, findings = export_root(root, file_format, target, reference, time)
     output.findings(findings)
@@ -57,11 +57,15 @@ def export(
         return
     if image:
         rows = [
-            (layer.digest[:19], size_text(layer.size), abridge(layer.components, 6) or f"({layer.kind})")
+            (
+                layer.digest[:19],
+                format_size(layer.size),
+                abbreviate_list(layer.components, 6) or f"({layer.kind})",
+            )
             for layer in image.layers
         ]
         output.table(("layer", "size", "holds"), rows)
     else:
         output.component_table(root.components)
     image_note = f", the image {image.reference}" if image else ""
-    output.result(f"\nWrote {output.nearby(target)} ({size_text(size)}){image_note}.")
+    output.result(f"\nWrote {output.short_path(target)} ({format_size(size)}){image_note}.")

@@ -5,32 +5,35 @@ from pathlib import Path
 import click
 
 from composer.cli import output
-from composer.cli.arguments import json_option, open_prefix, open_profile, open_target
+from composer.cli.arguments import json_option, open_profile, open_target
 from composer.layout import LOCK
-from composer.lock.differences import Difference, differences
+from composer.lock.differences import Difference, compare_locks
 from composer.plan.model import Plan
-from composer.spec.lock import Lock, is_ours, read_lock
+from composer.spec.lock import Lock, is_composer_lock, read_lock
+from composer.write.manifest import open_prefix
 
 
 @click.command()
 @click.argument("profile")
-@click.option("--update", is_flag=True, help="Choose afresh, as if there were no lock.")
+@click.option("--update", is_flag=True, help="Resolve again, ignoring the existing lock.")
 @json_option
 def lock(profile: str, update: bool, as_json: bool) -> None:
-    """Write STEM.lock beside PROFILE, keeping what the lock has while that still holds."""
+    """Write STEM.lock beside PROFILE, keeping the locked versions that are still valid."""
     from composer.lock.locking import lock_profile
 
     loaded = open_profile(profile)
     old, new, findings = lock_profile(loaded, update=update)
     output.findings(findings)
-    changes = differences(old or Lock({}, {}), new)
+    changes = compare_locks(old or Lock({}, {}), new)
     path = loaded.path.with_suffix(".lock")
     if as_json:
         output.result_json({"lock": str(path), "changed": old != new, "changes": _changes_json(changes)})
         return
     for change in changes:
         output.result(str(change))
-    output.result(f"{output.nearby(path)} is up to date." if old == new else f"Wrote {output.nearby(path)}.")
+    output.result(
+        f"{output.short_path(path)} is up to date." if old == new else f"Wrote {output.short_path(path)}."
+    )
 
 
 @click.command()
@@ -39,7 +42,7 @@ def lock(profile: str, update: bool, as_json: bool) -> None:
 @json_option
 def diff(first: str, second: str, as_json: bool) -> None:
     """Compare two locks, prefixes or profiles, component by component."""
-    changes = differences(_load_as_lock(first), _load_as_lock(second))
+    changes = compare_locks(_load_as_lock(first), _load_as_lock(second))
     if as_json:
         output.result_json({"changes": _changes_json(changes)})
     else:
@@ -50,24 +53,24 @@ def diff(first: str, second: str, as_json: bool) -> None:
 @click.argument("prefix")
 @json_option
 def rollback(prefix: str, as_json: bool) -> None:
-    """Return PREFIX to its previous build. Doing it again goes forward."""
+    """Return PREFIX to its previous build. A second rollback undoes the first."""
     from composer import pipeline
 
     current = open_prefix(prefix, in_place=True)
     before = read_lock(current.prefix / LOCK)
-    plan, _ = pipeline.rollback(current.prefix)
-    changes = differences(before, read_lock(plan.prefix / LOCK))
+    plan, _ = pipeline.roll_back_prefix(current.prefix)
+    changes = compare_locks(before, read_lock(plan.prefix / LOCK))
     output.findings(plan.findings)
     if as_json:
         output.result_json({"prefix": str(plan.prefix), "changes": _changes_json(changes)})
     else:
-        output.result("\n".join([*map(str, changes), f"Rolled {output.nearby(plan.prefix)} back."]))
+        output.result("\n".join([*map(str, changes), f"Rolled {output.short_path(plan.prefix)} back."]))
 
 
 def _load_as_lock(target: str) -> Lock:
     """Return the lock for a lock file, a prefix or a profile, without writing one."""
     path = Path(target)
-    is_lock = (path.suffix != ".toml" or is_ours(path)) if path.is_file() else path.suffix == ".lock"
+    is_lock = (path.suffix != ".toml" or is_composer_lock(path)) if path.is_file() else path.suffix == ".lock"
     if is_lock and not path.is_dir():
         return read_lock(path)
     loaded = open_target(target)

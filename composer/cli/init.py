@@ -9,7 +9,7 @@ import click
 
 from composer.cli import output
 from composer.cli.arguments import json_option, source_specs
-from composer.cli.scan import where_option
+from composer.cli.scan import search_source_option
 
 
 @click.command()
@@ -20,17 +20,17 @@ from composer.cli.scan import where_option
     metavar="PROGRAM|DISTRIBUTION",
     help="Ask only for what an ELF file, or an installed Python distribution, needs.",
 )
-@where_option
+@search_source_option
 @json_option
 def init(file: str, subject: str | None, sources: tuple[str, ...], as_json: bool) -> None:
-    """Write a first profile, by default profile.toml, that builds on this machine.
+    """Write a starter profile, by default profile.toml, that builds on this machine.
 
     It never overwrites a file.
     """
-    from composer.discover.first_profile import write_first_profile
+    from composer.discover.first_profile import write_starter_profile
 
     path = Path(os.path.abspath(os.path.expanduser(file)))
-    plan = write_first_profile(path, subject, source_specs(sources))
+    plan = write_starter_profile(path, subject, source_specs(sources))
     output.findings(plan.findings)
     if as_json:
         output.result_json(
@@ -42,5 +42,5 @@ def init(file: str, subject: str | None, sources: tuple[str, ...], as_json: bool
         )
         return
     output.component_table(plan.components)
-    output.result(f"\nWrote {output.nearby(path)}. To make the prefix:")
-    output.result(f"  composer build {shlex.quote(output.nearby(path))}")
+    output.result(f"\nWrote {output.short_path(path)}. To make the prefix:")
+    output.result(f"  composer build {shlex.quote(output.short_path(path))}")

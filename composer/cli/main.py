@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from composer.errors import CannotPrint, ComposerError
+from composer.errors import ComposerError, StdoutError
 
 # A command's module is imported only to run it: `run` and `--help` must start about as fast as click does.
 COMMANDS = {
@@ -18,8 +18,8 @@ COMMANDS = {
     "env": ("enter", "Print the environment of a prefix or a profile."),
     "export": ("export", "Pack a root as a tar or an image, or write its SBOM."),
     "gc": ("gc", "Free the unpacked archives that no prefix uses."),
-    "graph": ("explain", "Draw what needs what."),
-    "init": ("init", "Write a first profile."),
+    "graph": ("explain", "Draw the dependency graph."),
+    "init": ("init", "Write a starter profile."),
     "list": ("show", "List the components of a prefix or a profile."),
     "lock": ("history", "Write or update a profile's lock."),
     "probe": ("probe", "Tell a build script whether CUDA is usable."),
@@ -31,7 +31,7 @@ COMMANDS = {
     "why": ("explain", "Say why a component was chosen."),
 }
 INTERRUPTED = 130
-WANTS_JSON = "composer.json"
+JSON_META_KEY = "composer.json"
 """The key in click's `Context.meta` that records whether --json was given."""
 
 _OS_HINTS = {
@@ -49,13 +49,13 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        from composer.cli.completion import with_completion
+        from composer.cli.completion import add_completion
 
         module, summary = COMMANDS[cmd_name]
         defined = vars(import_module(f"composer.cli.{module}")).values()
         command = next(item for item in defined if isinstance(item, click.Command) and item.name == cmd_name)
         command.short_help = summary
-        return with_completion(command)
+        return add_completion(command)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -64,7 +64,7 @@ class _LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (BrokenPipeError, CannotPrint):
+        except (BrokenPipeError, StdoutError):
             raise  # click exits quietly on the first, and __main__ reports the second
         except KeyboardInterrupt:
             click.echo("\ninterrupted", err=True)
@@ -75,8 +75,8 @@ class _LazyGroup(click.Group):
             failure = error
         from composer.cli import output
 
-        output.remark("error", failure.message, failure.hint)
-        if ctx.meta.get(WANTS_JSON):
+        output.diagnostic("error", failure.message, failure.hint)
+        if ctx.meta.get(JSON_META_KEY):
             output.result_json(
                 {"error": {"message": failure.message, "hint": failure.hint, **failure.details()}}
             )

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from composer.errors import CannotPrint
-from composer.findings import Finding, abridge
+from composer.errors import StdoutError
+from composer.findings import Finding, abbreviate_list
 from composer.plan.model import Component
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", "fix": "green"}
@@ -21,14 +21,14 @@ def result(text: str) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise CannotPrint(*error.args) from error
+        raise StdoutError(*error.args) from error
 
 
 def result_json(document: object) -> None:
     result(json.dumps(document, indent=2))
 
 
-def remark(label: str, message: str, hint: str = "") -> None:
+def diagnostic(label: str, message: str, hint: str = "") -> None:
     """Print a labelled message, and its hint if any, to standard error."""
     for tag, text in ((label, message), ("fix", hint)):
         if text:
@@ -37,7 +37,7 @@ def remark(label: str, message: str, hint: str = "") -> None:
 
 def findings(found: Iterable[Finding]) -> None:
     for finding in found:
-        remark(finding.severity, finding.message, finding.hint)
+        diagnostic(finding.severity, finding.message, finding.hint)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -49,13 +49,19 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def component_table(components: Iterable[Component]) -> None:
     rows = [
-        (item.name, item.version or "?", ",".join(item.outputs), item.source, abridge(item.packages, 2))
+        (
+            item.name,
+            item.version or "?",
+            ",".join(item.outputs),
+            item.source,
+            abbreviate_list(item.packages, 2),
+        )
         for item in components
     ]
     table(("component", "version", "outputs", "source", "packages"), rows)
 
 
-def nearby(path: Path) -> str:
+def short_path(path: Path) -> str:
     """Return `path` as the user would type it: relative if it is under the current directory."""
     try:
         cwd = Path.cwd()

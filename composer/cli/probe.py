@@ -6,8 +6,9 @@ import click
 
 from composer.activation import activated
 from composer.cli import output
-from composer.cli.arguments import json_option, open_prefix
+from composer.cli.arguments import json_option
 from composer.errors import InvalidInput
+from composer.write.manifest import open_prefix
 
 _HINTS = {
     "toolkit": "run `composer build toolkit`, and give the prefix or source its env.sh",
@@ -39,26 +40,26 @@ def probe(
 ) -> None:
     """Say whether there is a toolkit that works, a real driver and a usable device.
 
-    It asks in the environment of PREFIX, or else in the current one.
+    It checks the environment of PREFIX, or else the current one.
     COMPOSER_NO_CUDA=1 makes all three absent.
     """
     from composer.diagnose import device, probe
 
     if syntax and as_json:
-        raise InvalidInput("--format and --json both say what to print", "give one of them")
+        raise InvalidInput("--format and --json cannot be used together", "give one of them")
     plan = None if prefix is None else open_prefix(prefix, in_place=True)
     environ = activated(os.environ, plan.environment) if plan else os.environ
-    probed = probe.probe(environ, plan.prefix if plan else None, seconds or device.SECONDS)
+    probed = probe.probe(environ, plan.prefix if plan else None, seconds or device.DRIVER_TIMEOUT)
     if as_json:
-        output.result_json(probed.answers)
+        output.result_json(probed.results)
     elif syntax:
         output.result("\n".join((probe.cargo_lines if syntax == "cargo" else probe.cmake_lines)(probed)))
     else:
-        for name, answer in probed.answers.items():
+        for name, answer in probed.results.items():
             output.result(f"{name:8} {'yes' if answer['available'] else 'no':4} {answer['reason']}")
-    unmet = [name for name in _HINTS if name in required and not probed.answers[name]["available"]]
+    unmet = [name for name in _HINTS if name in required and not probed.results[name]["available"]]
     for name in unmet:
-        hint = f"unset {probe.SWITCH}" if probe.is_switched_off(environ) else _HINTS[name]
-        output.remark("error", f"a {name} is required: {probed.answers[name]['reason']}", hint)
+        hint = f"unset {probe.DISABLE_VARIABLE}" if probe.is_cuda_disabled(environ) else _HINTS[name]
+        output.diagnostic("error", f"a {name} is required: {probed.results[name]['reason']}", hint)
     if unmet:
         raise click.exceptions.Exit(1)

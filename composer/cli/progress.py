@@ -17,20 +17,20 @@ class _ProgressPrinter:
         self._shown = ""
 
     def __call__(self, event: Event) -> None:
-        size = f" ({size_text(event.total)})" if event.total else ""
+        size = f" ({format_size(event.total)})" if event.total else ""
         line = f"{event.task}{size}"
         if not sys.stderr.isatty():
-            if not event.is_over and line != self._shown:
+            if not event.is_finished and line != self._shown:
                 click.echo(line, err=True)
-        elif event.is_over:
+        elif event.is_finished:
             click.echo(f"\r{line}\x1b[K", err=True)
         else:
             line += f" {100 * event.done // event.total}%" if event.total else ""
             if line != self._shown:
                 click.echo(f"\r{line}\x1b[K", err=True, nl=False)
-        self._shown = "" if event.is_over else line
+        self._shown = "" if event.is_finished else line
 
 
-def size_text(size: int) -> str:
+def format_size(size: int) -> str:
     scale, unit = next((pair for pair in ((10**9, "GB"), (10**6, "MB")) if size >= pair[0]), (10**3, "kB"))
     return f"{size / scale:.1f} {unit}"

@@ -10,19 +10,19 @@ import click
 from composer import shipped
 from composer.cli import output
 from composer.cli.arguments import json_option, open_profile, source_specs
-from composer.cli.scan import show_survey, survey_json, where_option
-from composer.findings import abridge
+from composer.cli.scan import print_scan, scan_json, search_source_option
+from composer.findings import abbreviate_list
 from composer.spec.profile import Profile
 from composer.spec.recipe import Recipe
 
 if TYPE_CHECKING:
-    from composer.resolve.unclaimed import Unclaimed
+    from composer.resolve.unclaimed import UnclaimedFile
 
 
 @click.command()
 @click.argument("references", metavar="[NAME|FILE|DIR]...", nargs=-1)
 @click.option("--profile", metavar="PROFILE", help="Use this profile's recipes and sources.")
-@where_option
+@search_source_option
 @json_option
 def recipes(
     references: tuple[str, ...], profile: str | None, sources: tuple[str, ...], as_json: bool
@@ -32,32 +32,34 @@ def recipes(
     A header, library or program of a matched package that no output claims is reported.
     """
     from composer.discover import recipe_check
-    from composer.discover.survey import survey
+    from composer.discover.survey import scan_inventory
     from composer.resolve.inventory import Inventory
-    from composer.resolve.stocktaking import take_inventory
-    from composer.resolve.unclaimed import unclaimed
+    from composer.resolve.stocktaking import load_inventory
+    from composer.resolve.unclaimed import find_unclaimed
 
     empty_profile = Profile(Path(), "recipes", sources=source_specs(sources) or None)
     loaded = empty_profile if profile is None else open_profile(profile, sources)
-    catalogue, selected = recipe_check.select(references, loaded.recipe_directories)
+    catalogue, selected = recipe_check.select_recipes(references, loaded.recipe_directories)
     findings = [finding for recipe in selected for finding in recipe_check.check_templates(recipe, catalogue)]
-    inventory = Inventory(take_inventory(loaded).sources, catalogue)
+    inventory = Inventory(load_inventory(loaded).sources, catalogue)
     names = [recipe.name for recipe in selected]
-    leftovers = unclaimed(inventory, names if references else None)
-    result = survey(inventory, names)
-    result = result._replace(findings=[*findings, *recipe_check.unexplained(leftovers), *inventory.findings])
+    leftovers = find_unclaimed(inventory, names if references else None)
+    result = scan_inventory(inventory, names)
+    result = result._replace(
+        findings=[*findings, *recipe_check.unclaimed_file_warnings(leftovers), *inventory.findings]
+    )
     if as_json:
         files = [
             {**file._asdict(), "source": file.source.name, "package": file.package.name} for file in leftovers
         ]
         output.result_json(
-            {"recipes": list(map(_recipe_json, selected)), **survey_json(result), "unclaimed": files}
+            {"recipes": list(map(_recipe_json, selected)), **scan_json(result), "unclaimed": files}
         )
     elif references:
         for recipe in selected:
             _print_recipe(recipe)
         if not all(recipe.is_group for recipe in selected):
-            show_survey(result)
+            print_scan(result)
         _print_ignored_files(leftovers)
     else:
         installed = {component.name for component in result.components}
@@ -70,7 +72,7 @@ def recipes(
 
 
 def _recipe_origin(recipe: Recipe) -> str:
-    return "shipped" if recipe.path.parent == shipped.RECIPES else output.nearby(recipe.path.absolute())
+    return "shipped" if recipe.path.parent == shipped.RECIPES else output.short_path(recipe.path.absolute())
 
 
 def _recipe_json(recipe: Recipe) -> dict[str, Any]:
@@ -111,7 +113,7 @@ def _print_recipe(recipe: Recipe) -> None:
     output.result("")
 
 
-def _print_ignored_files(leftovers: Sequence["Unclaimed"]) -> None:
+def _print_ignored_files(leftovers: Sequence["UnclaimedFile"]) -> None:
     by_reason: dict[tuple[str, str], list[str]] = defaultdict(list)
     for file in leftovers:
         if file.reason:
@@ -119,4 +121,4 @@ def _print_ignored_files(leftovers: Sequence["Unclaimed"]) -> None:
     if by_reason:
         output.result("\nLeft out on purpose:")
     for (package, reason), paths in by_reason.items():
-        output.result(f"  {abridge(paths, 2)} ({package}): {reason}")
+        output.result(f"  {abbreviate_list(paths, 2)} ({package}): {reason}")

@@ -20,17 +20,17 @@ class NotInSandbox(ComposerError):
     exit_code = 127
 
 
-def sandboxed(target: str, command: Sequence[str], use_gpu: bool, driver: str | None) -> list[str]:
+def sandbox_argv(target: str, command: Sequence[str], use_gpu: bool, driver: str | None) -> list[str]:
     """Return the bubblewrap command line that runs `command`, or a shell, in the target's root."""
-    program, workdir = sandbox.bubblewrap(), Path.cwd()
+    program, workdir = sandbox.find_bubblewrap(), Path.cwd()
     libraries = None if driver is None else Path(os.path.expanduser(driver))
     gpu = find_gpu(os.environ, libraries) if use_gpu else None
     output.findings(gpu.findings if gpu else ())
     root, lock_options = (Path(target).resolve(), []) if is_root(Path(target)) else _acquire_root(target)
-    variables = sandbox.environment(root, os.environ, gpu)
-    argv = list(command) or ["bash" if sandbox.finds(root, workdir, "bash", variables, gpu) else "sh"]
-    options = sandbox.options(root, workdir, variables, gpu, roots_directory())
-    if not sandbox.finds(root, workdir, argv[0], variables, gpu):
+    variables = sandbox.sandbox_environment(root, os.environ, gpu)
+    argv = list(command) or ["bash" if sandbox.has_program(root, workdir, "bash", variables, gpu) else "sh"]
+    options = sandbox.bubblewrap_options(root, workdir, variables, gpu, roots_directory())
+    if not sandbox.has_program(root, workdir, argv[0], variables, gpu):
         hint = "name its package in [chroot] packages, or the file in [chroot] programs"
         raise NotInSandbox(f"cannot run {argv[0]}: the sandbox has no such program", hint)
     return [program, *lock_options, *options, "--", *argv]
@@ -45,11 +45,9 @@ def _acquire_root(target: str) -> tuple[Path, list[str]]:
     loaded = open_target(target)
     profile = _load_prefix_profile(loaded) if isinstance(loaded, Plan) else loaded
     # Archives are kept in the store, or each run would unpack them again.
-    with access.writing() as store, plan_root(profile, store.keep) as root:
+    with access.open_store() as store, plan_root(profile, store.unpack_to_store) as root:
         if isinstance(loaded, Plan) and _component_keys(loaded) != _component_keys(root.prefix):
-            message = (
-                f"{profile.label} no longer gives what {target} holds, and a sandbox is made from the profile"
-            )
+            message = f"{profile.label} no longer matches {target}, and a sandbox is made from the profile"
             raise ComposerError(message, "build the prefix again, or give the profile as TARGET")
         path, lock_fd, is_new = cached_root(root)
     output.findings(root.findings if is_new else ())

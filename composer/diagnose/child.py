@@ -11,16 +11,16 @@ from typing import NamedTuple
 _MAX_OUTPUT_BYTES = 8 << 20
 
 
-class Attempt(NamedTuple):
+class RunResult(NamedTuple):
     problem: str
     """How it failed, as a phrase to follow the program's name. Empty if it exited with 0."""
     output: str
     """Standard output and standard error together."""
 
 
-def attempt(
+def run_with_timeout(
     command: Sequence[str], environ: Mapping[str, str], seconds: float, directory: str | None = None
-) -> Attempt:
+) -> RunResult:
     # A pipe would keep us waiting for any daemon that the child leaves behind.
     with tempfile.TemporaryFile() as log:
         try:
@@ -34,10 +34,10 @@ def attempt(
                 start_new_session=True,
             )
         except OSError as error:
-            return Attempt(f"cannot be started ({error.strerror})", "")
+            return RunResult(f"cannot be started ({error.strerror})", "")
         problem = _wait_or_kill(process, seconds)
         log.seek(0)
-        return Attempt(problem, os.fsdecode(log.read(_MAX_OUTPUT_BYTES)))
+        return RunResult(problem, os.fsdecode(log.read(_MAX_OUTPUT_BYTES)))
 
 
 def _wait_or_kill(process: "subprocess.Popen[bytes]", seconds: float) -> str:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from composer.diagnose.child import attempt
-from composer.diagnose.driver import Discovery
+from composer.diagnose.child import run_with_timeout
+from composer.diagnose.driver import DriverSearch
 from composer.spec.driver import driver_facts
 from composer.spec.versions import Numbers
 
-SECONDS = 30
+DRIVER_TIMEOUT = 30
 """The default timeout. Without persistence mode, eight GPUs can take well over ten seconds to start."""
 
 _CUDA_ERROR_NO_DEVICE = 100
@@ -25,7 +25,7 @@ class Device(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answer:
+class DeviceQuery:
     reason: str
     devices: tuple[Device, ...] = ()
     cuda: Numbers = ()
@@ -34,28 +34,32 @@ class Answer:
     """Whether the driver failed, as opposed to there being no driver or no GPU."""
 
 
-def ask(discovery: Discovery, environ: Mapping[str, str], seconds: float = SECONDS) -> Answer:
+def query_devices(
+    discovery: DriverSearch, environ: Mapping[str, str], seconds: float = DRIVER_TIMEOUT
+) -> DeviceQuery:
     """Return the devices that a program started with `environ` would see."""
     if discovery.driver is None:
-        return Answer("there is no driver to ask")
-    if discovery.obstacle:
-        return Answer(f"programs do not reach the driver: they find {discovery.obstacle} first")
+        return DeviceQuery("there is no driver to ask")
+    if discovery.blocker:
+        return DeviceQuery(f"programs do not reach the driver: they find {discovery.blocker} first")
     library = discovery.driver.path
     with tempfile.TemporaryDirectory(prefix="composer-") as scratch:
         file = Path(scratch, "answer.json")
         script = str(Path(__file__).with_name("ask_driver.py"))
-        result = attempt([sys.executable, "-IS", script, library, str(file)], environ, seconds)
+        result = run_with_timeout([sys.executable, "-IS", script, library, str(file)], environ, seconds)
         if result.problem or not file.exists():
-            return Answer(f"the driver {library} {result.problem or 'ended the process'}", is_fault=True)
+            return DeviceQuery(f"the driver {library} {result.problem or 'ended the process'}", is_fault=True)
         return _parse_driver_reply(json.loads(file.read_text()), library, environ)
 
 
-def _parse_driver_reply(reply: dict[str, Any], library: str, environ: Mapping[str, str]) -> Answer:
+def _parse_driver_reply(reply: dict[str, Any], library: str, environ: Mapping[str, str]) -> DeviceQuery:
     cuda = (reply["cuda"] // 1000, reply["cuda"] % 1000 // 10) if reply.get("cuda") else ()
     if "unloadable" in reply:
-        return Answer(f"the driver {library} cannot be used: {reply['unloadable']}", cuda=cuda, is_fault=True)
+        return DeviceQuery(
+            f"the driver {library} cannot be used: {reply['unloadable']}", cuda=cuda, is_fault=True
+        )
     if devices := tuple(Device(*fields) for fields in reply.get("devices", ())):
-        return Answer(
+        return DeviceQuery(
             ", ".join(f"{device.name} ({device.architecture})" for device in devices), devices, cuda
         )
     status = reply.get("status", _CUDA_ERROR_NO_DEVICE)
@@ -64,4 +68,4 @@ def _parse_driver_reply(reply: dict[str, Any], library: str, environ: Mapping[st
         reason += f" (error {status} from {reply['function']})"
     if "CUDA_VISIBLE_DEVICES" in environ:
         reason += f"; CUDA_VISIBLE_DEVICES is '{environ['CUDA_VISIBLE_DEVICES']}'"
-    return Answer(reason, cuda=cuda, is_fault=status != _CUDA_ERROR_NO_DEVICE)
+    return DeviceQuery(reason, cuda=cuda, is_fault=status != _CUDA_ERROR_NO_DEVICE)

@@ -13,16 +13,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from composer.diagnose.driver_files import is_compat, library_version, named_version, objection
+from composer.diagnose.driver_files import (
+    is_compat_driver,
+    library_version,
+    unusable_reason,
+    version_from_name,
+)
 from composer.elf.facts import read_elf
 from composer.elf.host import read_cache
 from composer.elf.loader import Loader
-from composer.sources.root import Root
+from composer.sources.root import Sysroot
 from composer.sources.system import library_directories, optional_text
 from composer.spec.driver import driver_facts
 
 
-class PassedOver(NamedTuple):
+class RejectedFile(NamedTuple):
     path: str
     kind: str
     """`stub`, `empty`, `foreign`, `dangling`, `damaged` or `unreadable`."""
@@ -44,11 +49,11 @@ class Driver:
 
 
 @dataclass(frozen=True)
-class Discovery:
+class DriverSearch:
     drivers: tuple[Driver, ...]
     """The drivers in the loader's search order, then those outside its search path."""
-    passed_over: tuple[PassedOver, ...]
-    obstacle: PassedOver | None
+    rejected: tuple[RejectedFile, ...]
+    blocker: RejectedFile | None
     """The file that the loader picks as the driver, or stops at, if it is not a usable driver."""
     on_search_path: bool
     """Whether a program with no search path of its own loads `driver`. On NixOS none does."""
@@ -73,16 +78,16 @@ class Discovery:
         )
 
 
-def find_driver(root: Path | str = "/", library_path: str = "", cwd: str = "/") -> Discovery:
+def find_driver(root: Path | str = "/", library_path: str = "", cwd: str = "/") -> DriverSearch:
     """Search `root` for the driver's libraries, programs and device nodes.
 
     `library_path` is a value of LD_LIBRARY_PATH, whose relative entries start at `cwd`.
     """
-    facts, sysroot = driver_facts(), Root(Path(root), confined=True)
+    facts, sysroot = driver_facts(), Sysroot(Path(root), confined=True)
     need = Loader(root, library_path=library_path, cwd=cwd).find(facts.library)
     reached = need.found or need.blocker
     first = [posixpath.join(cwd, reached.path)] if reached else []
-    results: dict[str, Driver | PassedOver] = {}
+    results: dict[str, Driver | RejectedFile] = {}
     for path in (*first, *_driver_candidates(sysroot, library_path, cwd)):
         real = sysroot.resolve(path)
         if (real or path) not in results:
@@ -91,10 +96,10 @@ def find_driver(root: Path | str = "/", library_path: str = "", cwd: str = "/") 
     module = sysroot.resolve(facts.module)
     module_version = facts.version.search(optional_text(Path(module))) if module else None
     nodes = (path for pattern in facts.devices for path in _glob_in_root(sysroot, pattern))
-    return Discovery(
+    return DriverSearch(
         drivers=tuple(result for result in results.values() if isinstance(result, Driver)),
-        passed_over=tuple(result for result in results.values() if isinstance(result, PassedOver)),
-        obstacle=loaded if isinstance(loaded, PassedOver) else None,
+        rejected=tuple(result for result in results.values() if isinstance(result, RejectedFile)),
+        blocker=loaded if isinstance(loaded, RejectedFile) else None,
         on_search_path=isinstance(loaded, Driver),
         module_version=module_version[1] if module_version else "",
         programs=_driver_programs(sysroot),
@@ -102,21 +107,21 @@ def find_driver(root: Path | str = "/", library_path: str = "", cwd: str = "/") 
     )
 
 
-def driver_in(environ: Mapping[str, str]) -> Discovery:
+def find_driver_for(environ: Mapping[str, str]) -> DriverSearch:
     """Find the driver as a program started here with `environ` would."""
     return find_driver("/", environ.get("LD_LIBRARY_PATH", ""), os.getcwd())
 
 
-def search_entries(library_path: str) -> list[str]:
+def split_library_path(library_path: str) -> list[str]:
     """Split LD_LIBRARY_PATH as the loader does. An empty entry means the current directory."""
     return re.split("[:;]", library_path) if library_path else []
 
 
-def _driver_candidates(sysroot: Root, library_path: str, cwd: str) -> Iterator[str]:
+def _driver_candidates(sysroot: Sysroot, library_path: str, cwd: str) -> Iterator[str]:
     facts = driver_facts()
     cache = sysroot.resolve("etc/ld.so.cache")
     cached = read_cache(Path(cache)).get(facts.library, []) if cache else []
-    directories = [posixpath.join(cwd, entry) for entry in search_entries(library_path)]
+    directories = [posixpath.join(cwd, entry) for entry in split_library_path(library_path)]
     directories += map(posixpath.dirname, cached)
     for pattern in (*library_directories(), *facts.directories):
         directories += _glob_in_root(sysroot, pattern)
@@ -128,9 +133,9 @@ def _driver_candidates(sysroot: Root, library_path: str, cwd: str) -> Iterator[s
             yield posixpath.join(directory, name)
 
 
-def _classify_candidate(sysroot: Root, path: str, real: str | None) -> Driver | PassedOver:
-    if problem := objection(real):
-        return PassedOver(path, *problem)
+def _classify_candidate(sysroot: Sysroot, path: str, real: str | None) -> Driver | RejectedFile:
+    if problem := unusable_reason(real):
+        return RejectedFile(path, *problem)
     assert real is not None
     version = library_version(real)
     libraries = _driver_libraries(
@@ -138,28 +143,28 @@ def _classify_candidate(sysroot: Root, path: str, real: str | None) -> Driver | 
     )
     # Some programs open the unversioned name.
     aliases = dict.fromkeys((driver_facts().library, driver_facts().library.rpartition(".")[0]), real)
-    return Driver(path, real, version, is_compat(real), libraries | aliases)
+    return Driver(path, real, version, is_compat_driver(real), libraries | aliases)
 
 
-def _driver_libraries(sysroot: Root, directories: tuple[str, ...], version: str) -> dict[str, str]:
+def _driver_libraries(sysroot: Sysroot, directories: tuple[str, ...], version: str) -> dict[str, str]:
     facts = driver_facts()
     libraries: dict[str, str] = {}
     for directory in dict.fromkeys(directories):
         for name in _listdir(sysroot, directory):
-            is_named = name in facts.libraries or (version and named_version(name) == version)
+            is_named = name in facts.libraries or (version and version_from_name(name) == version)
             real = (
                 sysroot.resolve(f"{directory}/{name}")
                 if is_named and name not in facts.not_libraries
                 else None
             )
             # An upgrade can leave the old version's files behind.
-            is_stale = real and version and named_version(real) not in ("", version)
-            if real and not is_stale and not objection(real) and (elf := read_elf(real)):
+            is_stale = real and version and version_from_name(real) not in ("", version)
+            if real and not is_stale and not unusable_reason(real) and (elf := read_elf(real)):
                 libraries = dict.fromkeys((name, elf.soname or name), real) | libraries
     return dict(sorted(libraries.items()))
 
 
-def _driver_programs(sysroot: Root) -> dict[str, str]:
+def _driver_programs(sysroot: Sysroot) -> dict[str, str]:
     programs: dict[str, str] = {}
     for name in driver_facts().programs:
         for directory in driver_facts().program_directories:
@@ -169,7 +174,7 @@ def _driver_programs(sysroot: Root) -> dict[str, str]:
     return programs
 
 
-def _glob_in_root(sysroot: Root, pattern: str) -> list[str]:
+def _glob_in_root(sysroot: Sysroot, pattern: str) -> list[str]:
     """Expand a glob inside the root. The glob module would follow an absolute link out of it."""
     paths = [""]
     for part in pattern.split("/"):
@@ -177,7 +182,7 @@ def _glob_in_root(sysroot: Root, pattern: str) -> list[str]:
     return paths
 
 
-def _listdir(sysroot: Root, directory: str) -> list[str]:
+def _listdir(sysroot: Sysroot, directory: str) -> list[str]:
     with suppress(OSError):
         if real := sysroot.resolve(directory):
             return sorted(os.listdir(real))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from composer.diagnose.driver_files import is_stub
-from composer.elf.process import Loaded, Need, Process
-from composer.findings import Finding, abridge
+from composer.elf.process import LoadedFile, Need, Process
+from composer.findings import Finding, abbreviate_list
 from composer.spec.catalogue import Catalogue
 
 
@@ -17,21 +17,21 @@ class FileFinding(Finding):
     package: str = ""
 
 
-class Fault(NamedTuple):
+class LoadFault(NamedTuple):
     code: str
-    file: Loaded
+    file: LoadedFile
     problem: str
     """A phrase to follow the file's name in a sentence."""
     need: Need | None = None
     """The library at fault, if any."""
 
 
-def is_linked(file: Loaded) -> bool:
+def is_linked(file: LoadedFile) -> bool:
     """Return True if the file is reached through NEEDED entries alone, with no dlopen."""
-    return not any(ancestor.cause and ancestor.cause.opened for ancestor in file.chain)
+    return not any(ancestor.cause and ancestor.cause.is_dlopen for ancestor in file.chain)
 
 
-def load_faults(process: Process) -> Iterator[Fault]:
+def load_faults(process: Process) -> Iterator[LoadFault]:
     """Yield the faults of the main file and the libraries it links.
 
     Libraries opened later with dlopen are left out, since they cannot stop it from loading.
@@ -41,9 +41,9 @@ def load_faults(process: Process) -> Iterator[Fault]:
             f"names the interpreter {process.missing_interpreter}, which is missing, "
             'so starting it gives "No such file or directory"'
         )
-        yield Fault("interpreter-missing", process.main, problem)
+        yield LoadFault("interpreter-missing", process.main, problem)
     files = [file for file in process.files if is_linked(file)]
-    needs = [need for file in files for need in file.needs if not need.opened]
+    needs = [need for file in files for need in file.needs if not need.is_dlopen]
     faults = [fault for need in needs if (fault := _need_fault(need))]
     yield from faults
     # A library fault leaves symbols undefined, and is the better explanation. But it cannot explain a symbol
@@ -54,23 +54,23 @@ def load_faults(process: Process) -> Iterator[Fault]:
         yield from _symbol_faults(process, file, explained if faults else None)
 
 
-def _need_fault(need: Need) -> Fault | None:
+def _need_fault(need: Need) -> LoadFault | None:
     subject = f"needs {need.name}"
     if need.blocker:
         problem = f"{subject}, and the search stops at {need.blocker.path}, which {need.blocker.reason}"
-        return Fault("library-unusable", need.user, problem, need)
+        return LoadFault("library-unusable", need.user, problem, need)
     if not need.found:
         skipped = "".join(f"; {file.path} {file.reason}" for file in need.skipped[:3])
-        return Fault("library-missing", need.user, f"{subject}, which is not found{skipped}", need)
+        return LoadFault("library-missing", need.user, f"{subject}, which is not found{skipped}", need)
     if need.found.cause is need and is_stub(need.found.real):
-        return Fault("stub-loaded", need.user, f"{subject}, and gets the stub {_provider(need)}", need)
-    if need.lacking_versions:
-        problem = f"{subject} with {need.lacking_versions[-1]}, and {_provider(need)} is too old"
-        return Fault("library-too-old", need.user, problem, need)
+        return LoadFault("stub-loaded", need.user, f"{subject}, and gets the stub {_provider(need)}", need)
+    if need.missing_versions:
+        problem = f"{subject} with {need.missing_versions[-1]}, and {_provider(need)} is too old"
+        return LoadFault("library-too-old", need.user, problem, need)
     return None
 
 
-def _symbol_faults(process: Process, file: Loaded, explained: set[str] | None) -> Iterator[Fault]:
+def _symbol_faults(process: Process, file: LoadedFile, explained: set[str] | None) -> Iterator[LoadFault]:
     """Yield faults for undefined symbols. Given `explained`, only for versioned ones outside that set."""
     # An extension module takes Python's own symbols from the interpreter.
     symbols = [symbol for symbol in process.undefined(file) if not symbol.name.startswith(("Py", "_Py"))]
@@ -80,9 +80,11 @@ def _symbol_faults(process: Process, file: Loaded, explained: set[str] | None) -
         version: need for need in file.needs for version in file.facts.versions_needed.get(need.name, ())
     }
     for need in dict.fromkeys(owners.get(symbol.version) for symbol in symbols):
-        names = abridge(sorted(symbol.name for symbol in symbols if owners.get(symbol.version) is need), 2)
+        names = abbreviate_list(
+            sorted(symbol.name for symbol in symbols if owners.get(symbol.version) is need), 2
+        )
         clause = f"{_provider(need)} does not define" if need else "no library defines"
-        yield Fault("symbol-undefined", file, f"uses {names}, which {clause}", need)
+        yield LoadFault("symbol-undefined", file, f"uses {names}, which {clause}", need)
 
 
 def _provider(need: Need) -> str:
@@ -90,7 +92,7 @@ def _provider(need: Need) -> str:
     return f"{need.found.path} (by {first.rule})" if need.found and first.rule != "loaded" else need.name
 
 
-def remedy(fault: Fault, catalogue: Catalogue) -> str:
+def fault_hint(fault: LoadFault, catalogue: Catalogue) -> str:
     """Return the hint for a fault that the environment or the host caused."""
     need = fault.need
     if fault.code == "interpreter-missing":

@@ -5,21 +5,21 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from composer.diagnose.load_faults import Fault, FileFinding, is_linked, load_faults, remedy
-from composer.elf.companions import companions
+from composer.diagnose.load_faults import FileFinding, LoadFault, fault_hint, is_linked, load_faults
+from composer.elf.companions import dlopen_names
 from composer.elf.loader import Loader
-from composer.elf.process import Loaded, Need, Process
+from composer.elf.process import LoadedFile, Need, Process
 from composer.errors import InvalidInput, suggest
-from composer.findings import Finding, Severity, abridge
+from composer.findings import Finding, Severity, abbreviate_list
 from composer.spec.catalogue import Catalogue
 from composer.spec.globs import Globs
-from composer.spec.level import Level
+from composer.spec.level import Output
 
 # auditwheel renames what it bundles: libcudart-9335f6a2.so.12.
 _AUDITWHEEL_HASH = re.compile(r"(-[0-9a-f]{8})+(?=\.so)")
 
 
-def forbidden_names(forbid: Sequence[str], catalogue: Catalogue) -> dict[str, Globs]:
+def forbidden_libraries(forbid: Sequence[str], catalogue: Catalogue) -> dict[str, Globs]:
     """Map each --forbid argument to the globs that match its libraries."""
     return {target: _forbidden_globs(target, catalogue) for target in forbid}
 
@@ -35,7 +35,7 @@ def _forbidden_globs(target: str, catalogue: Catalogue) -> Globs:
             f"--forbid names '{target}', which is neither a component nor 'driver'", hint
         ) from None
     members = (catalogue.recipes[name] for name in (recipe.name, *recipe.members, *recipe.optional_members))
-    globs = (glob for member in members for glob in member.outputs[Level.runtime].files.globs)
+    globs = (glob for member in members for glob in member.outputs[Output.runtime].files.globs)
     libraries = Globs(tuple(glob for glob in globs if glob.startswith("lib/")))
     if not libraries:
         hint = "name a component that programs link, such as cudart"
@@ -43,14 +43,14 @@ def _forbidden_globs(target: str, catalogue: Catalogue) -> Globs:
     return libraries
 
 
-def unexecutable(path: str) -> Iterator[Finding]:
+def executable_findings(path: str) -> Iterator[Finding]:
     if not os.access(path, os.X_OK):
         hint = "run chmod +x on it, or move it off a file system that is mounted noexec"
-        yield FileFinding("not-executable", "error", f"{path} may not be executed", hint, (path,))
+        yield FileFinding("not-executable", "error", f"{path} is not executable", hint, (path,))
 
 
 @dataclass(frozen=True)
-class Examiner:
+class ProgramExaminer:
     loader: Loader
     catalogue: Catalogue
     forbidden: Mapping[str, Globs]
@@ -64,18 +64,18 @@ class Examiner:
     def findings(self, process: Process) -> list[Finding]:
         return [*self._forbidden_links(process), *self._faults(process), *self._missing_companions(process)]
 
-    def _dlopen_names(self, file: Loaded) -> list[str]:
+    def _dlopen_names(self, file: LoadedFile) -> list[str]:
         """Return the dlopen libraries that its recipe declares and that sit beside it.
 
         Other declared ones may not exist in this version.
         """
         name = file.facts.soname or file.name
         recipe = self.catalogue.provider(name)
-        patterns = recipe.companions(name) if recipe else None
+        patterns = recipe.dlopen_targets(name) if recipe else None
         directory = os.path.dirname(file.real)
         if not patterns or not os.access(directory, os.R_OK):
             return []
-        return companions(
+        return dlopen_names(
             patterns,
             {
                 entry: os.path.realpath(f"{directory}/{entry}")
@@ -84,13 +84,13 @@ class Examiner:
             },
         )
 
-    def _finding(self, code: str, severity: Severity, file: Loaded, message: str, hint: str) -> Finding:
+    def _finding(self, code: str, severity: Severity, file: LoadedFile, message: str, hint: str) -> Finding:
         texts = (message, hint, file.path)
         message, hint, path = (text.replace(f"{self.site}/", "") if self.site else text for text in texts)
         return FileFinding(code, severity, message, hint, (path,))
 
     def _forbidden_links(self, process: Process) -> Iterator[Finding]:
-        needs = [need for need in process.needs if not need.opened and is_linked(need.user)]
+        needs = [need for need in process.needs if not need.is_dlopen and is_linked(need.user)]
         for target, libraries in self.forbidden.items():
             # Breadth first, so that each library is shown with its shortest chain.
             matches = {need.name: need for need in needs[::-1] if _matches_globs(need, libraries)}
@@ -105,21 +105,21 @@ class Examiner:
     def _faults(self, process: Process) -> Iterator[Finding]:
         main = process.main
         # A 32-bit program runs wherever its own loader is installed.
-        has_loader = any(file.facts.description == main.facts.description for file in process.ambient)
+        has_loader = any(file.facts.description == main.facts.description for file in process.implicit_files)
         if not main.facts.is_native and not has_loader:
             message = f"{main.path} is for another type of machine ({main.facts.description})"
             severity: Severity = "note" if self.site else "error"
             yield self._finding("wrong-machine", severity, main, message, "use a build for this one")
             return
         if main.facts.is_program and not (self.site or self.has_own_loader):
-            yield from unexecutable(main.path)
+            yield from executable_findings(main.path)
         for fault in load_faults(process):
             if not (fault.code == "interpreter-missing" and self.has_own_loader):
                 yield self._fault_finding(fault, process)
 
-    def _fault_finding(self, fault: Fault, process: Process) -> Finding:
+    def _fault_finding(self, fault: LoadFault, process: Process) -> Finding:
         severity: Severity = "error"
-        hint = remedy(fault, self.catalogue)
+        hint = fault_hint(fault, self.catalogue)
         if fault.code == "symbol-undefined" and not fault.need and not process.main.facts.is_program:
             severity = "warning"  # a plugin may take it from the program that opens it
         if self.site and fault.code == "library-missing":
@@ -130,9 +130,9 @@ class Examiner:
 
     def _missing_companions(self, process: Process) -> Iterator[Finding]:
         for file in process.files:
-            if names := [need.name for need in file.needs if need.opened and not need.found]:
-                message = f"{file.path} opens {abridge(names)} with dlopen, "
-                message += "and would not find what lies beside it"
+            if names := [need.name for need in file.needs if need.is_dlopen and not need.found]:
+                message = f"{file.path} opens {abbreviate_list(names)} with dlopen, "
+                message += "but its own directory is not searched"
                 hint = (
                     f"put {os.path.dirname(file.path)} on LD_LIBRARY_PATH, or in the program's RPATH "
                     "(--disable-new-dtags): a RUNPATH does not reach a library's own dlopen"

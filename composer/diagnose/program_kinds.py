@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from composer.errors import InvalidInput
 from composer.layout import is_prefix
-from composer.plan.loading import private_directory
+from composer.plan.loading import private_library_directory
 from composer.plan.model import Entry
-from composer.sources.archives.wheel import FORMAT
+from composer.sources.archives.wheel import WHEEL_FORMAT
 from composer.write import manifest
 
 # The last line of a wrapper for a program whose interpreter is missing. Captures the loader and libc's path.
@@ -23,7 +23,7 @@ _EXEC_LOADER_LINE = re.compile(r'^exec (.+) --library-path "[^"]*"(.+) "\$@"$', 
 _ENV_COMMAND = re.compile(r"-S\s*(\w[\w.+-]*)(?:\s.*)?|([^-=][^=]*)")
 
 
-class Wrapped(NamedTuple):
+class WrappedProgram(NamedTuple):
     path: str
     environ: Mapping[str, str]
     has_own_loader: bool
@@ -36,7 +36,7 @@ class Shebang(NamedTuple):
     """The interpreter's path, or None if it is missing."""
 
 
-def shebang(script: str, environ: Mapping[str, str]) -> Shebang | None:
+def read_shebang(script: str, environ: Mapping[str, str]) -> Shebang | None:
     if not os.path.isfile(script) or not os.access(script, os.R_OK):
         return None
     with open(script, "rb") as stream:
@@ -52,7 +52,7 @@ def shebang(script: str, environ: Mapping[str, str]) -> Shebang | None:
     return Shebang(name, name)
 
 
-def behind_wrapper(path: str, environ: Mapping[str, str]) -> Wrapped | None:
+def resolve_wrapper(path: str, environ: Mapping[str, str]) -> WrappedProgram | None:
     script = Path(os.path.realpath(path))
     prefix = script.parent.parent
     entry = manifest.load(prefix).entries.get(f"bin/{script.name}") if is_prefix(prefix) else None
@@ -61,14 +61,16 @@ def behind_wrapper(path: str, environ: Mapping[str, str]) -> Wrapped | None:
     return unwrap(prefix, script.name, entry, environ)
 
 
-def unwrap(prefix: Path, name: str, wrapper: Entry, environ: Mapping[str, str]) -> Wrapped:
+def unwrap(prefix: Path, name: str, wrapper: Entry, environ: Mapping[str, str]) -> WrappedProgram:
     """Return the program that the wrapper bin/`name` runs, and the environment it runs in."""
-    directories = [str(prefix / sub) for sub in (private_directory(name), "lib") if (prefix / sub).is_dir()]
+    directories = [
+        str(prefix / sub) for sub in (private_library_directory(name), "lib") if (prefix / sub).is_dir()
+    ]
     used = directories if "LD_LIBRARY_PATH" in wrapper.value else []
     match = _EXEC_LOADER_LINE.search(wrapper.value)
     loader, glibc = shlex.split(" ".join(match.groups())) if match else ("", "")
     library_path = ":".join(filter(None, (*used, environ.get("LD_LIBRARY_PATH"), glibc)))
-    return Wrapped(
+    return WrappedProgram(
         str(prefix / wrapper.wraps), {**environ, "LD_LIBRARY_PATH": library_path}, os.path.exists(loader)
     )
 
@@ -77,7 +79,7 @@ def unpack_binaries(wheel: str, site: str) -> Iterator[str]:
     """Write a wheel's ELF files below `site`, as an installer would place them."""
     try:
         with open(wheel, "rb") as stream:
-            for item in FORMAT.items(stream, wheel):
+            for item in WHEEL_FORMAT.read_members(stream, wheel):
                 if not item.content or item.content.read(4) != b"\x7fELF":
                     continue
                 if {"", ".."} & set(item.path.split("/")):
@@ -89,4 +91,4 @@ def unpack_binaries(wheel: str, site: str) -> Iterator[str]:
                     shutil.copyfileobj(item.content, copy)
                 yield str(target)
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
-        raise InvalidInput(f"{wheel} is not a sound wheel: {error}", "build or get it again") from error
+        raise InvalidInput(f"{wheel} is not a valid wheel: {error}", "rebuild or download it") from error

@@ -5,39 +5,39 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from composer.elf.process import Loaded, Process
+from composer.elf.process import LoadedFile, Process
 
 
 @dataclass(frozen=True)
-class Branch:
+class LibraryNode:
     name: str
     path: str | None
     rule: str | None
     dlopen: bool
     hides: list[str]
-    needs: list[Branch]
+    needs: list[LibraryNode]
 
 
 @dataclass(frozen=True)
-class Tree:
+class LibraryTree:
     path: str
     interpreter: str | None
-    needs: list[Branch]
+    needs: list[LibraryNode]
 
 
-def of(process: Process, site: str = "") -> Tree:
+def build_tree(process: Process, site: str = "") -> LibraryTree:
     """Build the library tree of a process. Paths under `site`, an unpacked wheel, are made relative to it."""
 
     def display_path(path: str) -> str:
         return path.removeprefix(f"{site}/") if site else path
 
-    def branches(file: Loaded) -> list[Branch]:
+    def branches(file: LoadedFile) -> list[LibraryNode]:
         return [
-            Branch(
+            LibraryNode(
                 name=need.name,
                 path=display_path(need.found.path) if need.found else None,
                 rule=need.rule if need.found else None,
-                dlopen=need.opened,
+                dlopen=need.is_dlopen,
                 hides=[display_path(path) for path in need.hides],
                 needs=branches(need.found) if need.found and need.found.cause is need else [],
             )
@@ -45,15 +45,15 @@ def of(process: Process, site: str = "") -> Tree:
         ]
 
     main = process.main
-    return Tree(display_path(main.path), main.facts.interpreter or None, branches(main))
+    return LibraryTree(display_path(main.path), main.facts.interpreter or None, branches(main))
 
 
-def lines(tree: Tree) -> Iterator[str]:
+def tree_lines(tree: LibraryTree) -> Iterator[str]:
     yield tree.path + (f" (interpreter {tree.interpreter})" if tree.interpreter else "")
     yield from _branch_lines(tree.needs, "  ")
 
 
-def _branch_lines(branches: Sequence[Branch], indent: str) -> Iterator[str]:
+def _branch_lines(branches: Sequence[LibraryNode], indent: str) -> Iterator[str]:
     # Each library is shown once, where it is first loaded; otherwise libc would fill half the tree.
     for branch in (branch for branch in branches if branch.rule != "loaded"):
         remarks = [

@@ -9,18 +9,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from composer.diagnose.child import Attempt, attempt
+from composer.diagnose.child import RunResult, run_with_timeout
 
 ROOT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT")
-USUAL_ROOTS = ("/usr/local/cuda", "/opt/cuda")
-SECONDS = 120
+DEFAULT_ROOTS = ("/usr/local/cuda", "/opt/cuda")
+TOOL_TIMEOUT = 120
 
 
 @dataclass(frozen=True)
 class Toolkit:
     available: bool
     reason: str
-    places: tuple[str, ...] = ()
+    searched: tuple[str, ...] = ()
     """The path of nvcc, or the paths searched if none was found."""
     nvcc: str | None = None
     version: str | None = None
@@ -43,9 +43,11 @@ def find_toolkit(environ: Mapping[str, str], prefix: Path | None = None) -> Tool
     # Compile too: an nvcc with parts from different releases, or no host compiler, still prints its version.
     with tempfile.TemporaryDirectory(prefix="composer-") as scratch:
         Path(scratch, "probe.cu").write_text("__global__ void probe() {}\n")
-        result = attempt([nvcc, "-v", "-c", "probe.cu"], {**environ, "TMPDIR": scratch}, SECONDS, scratch)
+        result = run_with_timeout(
+            [nvcc, "-v", "-c", "probe.cu"], {**environ, "TMPDIR": scratch}, TOOL_TIMEOUT, scratch
+        )
     if result.problem:
-        return Toolkit(False, f"{nvcc} cannot compile: it {complaint(result)}", (nvcc,))
+        return Toolkit(False, f"{nvcc} cannot compile: it {error_summary(result)}", (nvcc,))
     settings = nvcc_settings(result.output)
     root = os.path.normpath(settings.get("TOP") or Path(nvcc).resolve().parent.parent)
     return Toolkit(
@@ -55,9 +57,9 @@ def find_toolkit(environ: Mapping[str, str], prefix: Path | None = None) -> Tool
 
 def tool_version(program: str, environ: Mapping[str, str]) -> tuple[str, str]:
     """Return (version, "") for nvcc or ptxas, or ("", problem) if it does not work."""
-    result = attempt([program, "--version"], environ, SECONDS)
+    result = run_with_timeout([program, "--version"], environ, TOOL_TIMEOUT)
     if result.problem:
-        return "", complaint(result)
+        return "", error_summary(result)
     match = re.search(r"release (\d+\.\d+)(?:, V(\d[\d.]*))?", result.output)
     return (match[2] or match[1], "") if match else ("", "prints no CUDA release for --version")
 
@@ -67,7 +69,7 @@ def nvcc_settings(output: str) -> dict[str, str]:
     return {name: value.strip() for name, value in re.findall(r"^#\$ (\w+)=(.*)", output, re.MULTILINE)}
 
 
-def complaint(result: Attempt) -> str:
+def error_summary(result: RunResult) -> str:
     """Describe how a tool failed, with the output line that most likely gives the reason."""
     lines = [line.strip() for line in result.output.splitlines() if line.strip()]
     lines = [line for line in lines if not line.startswith(("#$", "# --"))]
@@ -76,7 +78,7 @@ def complaint(result: Attempt) -> str:
     return f"{result.problem}: {line[:400]}" if line else result.problem
 
 
-def named_compiler(environ: Mapping[str, str]) -> str:
+def cudacxx_path(environ: Mapping[str, str]) -> str:
     """Return the path of the program in CUDACXX, where CMake allows a bare name and trailing options."""
     value = environ["CUDACXX"]
     program = value if os.path.exists(value) else value.partition(" -")[0]
@@ -88,13 +90,18 @@ def _nvcc_candidates(environ: Mapping[str, str], prefix: Path | None) -> tuple[t
     if prefix:
         return (f"{prefix}/bin/nvcc",), f"the prefix {prefix} has no nvcc"
     if environ.get("CUDACXX"):
-        return (named_compiler(environ),), f"CUDACXX is {environ['CUDACXX']}, which is not a file"
+        return (cudacxx_path(environ),), f"CUDACXX is {environ['CUDACXX']}, which is not a file"
     for name in ROOT_VARIABLES:
         if root := environ.get(name):
             return (os.path.abspath(f"{root}/bin/nvcc"),), f"{name} is {root}, which has no bin/nvcc"
     on_path = shutil.which("nvcc", path=environ.get("PATH", os.defpath))
-    candidates = (os.path.abspath(on_path),) if on_path else tuple(f"{root}/bin/nvcc" for root in USUAL_ROOTS)
-    return candidates, f"CUDA_HOME is not set, and there is no nvcc on PATH or in {' or '.join(USUAL_ROOTS)}"
+    candidates = (
+        (os.path.abspath(on_path),) if on_path else tuple(f"{root}/bin/nvcc" for root in DEFAULT_ROOTS)
+    )
+    return (
+        candidates,
+        f"CUDA_HOME is not set, and there is no nvcc on PATH or in {' or '.join(DEFAULT_ROOTS)}",
+    )
 
 
 def _cudart_directory(root: str, settings: Mapping[str, str]) -> str | None:

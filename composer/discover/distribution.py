@@ -8,15 +8,15 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from composer.discover.program import of_files
-from composer.discover.wants import Want
+from composer.discover.program import elf_dependencies
+from composer.discover.wants import NeededComponent
 from composer.errors import ComposerError
-from composer.resolve.claims import Match, find_matches
+from composer.resolve.claims import PackageMatch, find_matches
 from composer.resolve.identity import declared_cuda
 from composer.resolve.inventory import Inventory
 from composer.sources import wheels
 from composer.sources.model import Package
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.versions import ANY, Constraint, dotted, parse_version
 
 
@@ -25,15 +25,15 @@ class Distribution:
 
     def __init__(self, package: Package, neighbours: Mapping[str, Package]) -> None:
         self.package = package
-        self.neighbours = neighbours
+        self.installed = neighbours
         """Every package installed in the same environment, by name."""
         try:
             paths = (file.path for file in package.files if re.fullmatch(r"[^/]+-info/METADATA", file.path))
-            text = Path(package.root.listed(next(paths, "METADATA"))).read_text("utf-8", "replace")
+            text = Path(package.root.host_path(next(paths, "METADATA"))).read_text("utf-8", "replace")
         except (OSError, ValueError) as error:
             raise ComposerError(f"cannot read the metadata of {package}: {error}", "reinstall it") from error
         headers = HeaderParser().parsestr(text)
-        self.extras = [wheels.normalise(extra) for extra in headers.get_all("Provides-Extra", [])]
+        self.extras = [wheels.normalise_name(extra) for extra in headers.get_all("Provides-Extra", [])]
         self._requirements = list(filter(None, map(parse_requirement, headers.get_all("Requires-Dist", []))))
 
     def requirements(self, extra: str) -> list[Requirement]:
@@ -49,7 +49,7 @@ class Distribution:
         return [
             extra
             for extra in self.extras
-            if all(wheels.normalise(req.name) in self.neighbours for req in self.requirements(extra))
+            if all(wheels.normalise_name(req.name) in self.installed for req in self.requirements(extra))
         ]
 
     def _marker_applies(self, requirement: Requirement, extra: str) -> bool:
@@ -73,15 +73,17 @@ def parse_requirement(text: str) -> Requirement | None:
 def find_distribution(name: str, environments: Iterable[Path]) -> Distribution | None:
     for environment in environments:
         packages = {package.name: package for package in wheels.read(environment).packages}
-        if package := packages.get(wheels.normalise(name)):
+        if package := packages.get(wheels.normalise_name(name)):
             return Distribution(package, packages)
     return None
 
 
-def of_distribution(distribution: Distribution, extras: Iterable[str], inventory: Inventory) -> list[Want]:
+def distribution_dependencies(
+    distribution: Distribution, extras: Iterable[str], inventory: Inventory
+) -> list[NeededComponent]:
     """Infer dependencies from a distribution's requirements, or failing that from the libraries it links."""
     package = distribution.package
-    named_extras = sorted(map(wheels.normalise, extras))
+    named_extras = sorted(map(wheels.normalise_name, extras))
     for extra in named_extras:
         if extra not in distribution.extras:
             raise ComposerError(f"{package} has no extra '{extra}'", _extras_hint(distribution, inventory))
@@ -92,9 +94,9 @@ def of_distribution(distribution: Distribution, extras: Iterable[str], inventory
             deps += _walk_requirement(requirement, distribution, inventory, bool(named_extras), seen)
     # A build for conda or for a local toolkit requires no CUDA wheel, so inspect its libraries.
     libraries = (file.path for file in package.files if re.search(r"\.so(\.[0-9]+)*$", file.path))
-    deps = deps or of_files([package.root.listed(path) for path in libraries], inventory)
+    deps = deps or elf_dependencies([package.root.host_path(path) for path in libraries], inventory)
     if not deps:
-        message = f"{package} requires no package, and is linked with no library, that a recipe names"
+        message = f"{package} does not depend on any package or library that a recipe provides"
         raise ComposerError(message, _extras_hint(distribution, inventory))
     return deps
 
@@ -117,13 +119,13 @@ def _walk_requirement(
     inventory: Inventory,
     is_required: bool,
     seen: set[tuple[str, str]],
-) -> Iterator[Want]:
+) -> Iterator[NeededComponent]:
     """Yield the dependencies that a requirement implies, following installed dependencies.
 
     Stop at a package that a recipe names, because the recipe lists that package's dependencies.
     """
-    name = wheels.normalise(requirement.name)
-    installed = parent.neighbours.get(name)
+    name = wheels.normalise_name(requirement.name)
+    installed = parent.installed.get(name)
     package = installed or Package(name, "", "wheel", parent.package.root, tuple)
     if match := next(find_matches([package], inventory.catalogue), None):
         reason = f"{parent.package.name} needs {name}{requirement.specifier}"
@@ -131,29 +133,33 @@ def _walk_requirement(
         return
     extras = [
         extra
-        for extra in ("", *sorted(map(wheels.normalise, requirement.extras)))
+        for extra in ("", *sorted(map(wheels.normalise_name, requirement.extras)))
         if (name, extra) not in seen
     ]
     seen.update((name, extra) for extra in extras)
     if installed and extras:
-        distribution = Distribution(installed, parent.neighbours)
+        distribution = Distribution(installed, parent.installed)
         for extra in extras:
             for needed in distribution.requirements(extra):
                 yield from _walk_requirement(needed, distribution, inventory, is_required, seen)
 
 
-def _match_dependencies(match: Match, version: Constraint, reason: str, is_required: bool) -> Iterator[Want]:
+def _match_dependencies(
+    match: PackageMatch, version: Constraint, reason: str, is_required: bool
+) -> Iterator[NeededComponent]:
     """Yield a package's runtime outputs (ptxas, for nvcc's wheel), or its headers if it has none."""
-    runtime_recipes = [recipe for recipe in match.recipes if recipe.outputs[Level.runtime].files]
+    runtime_recipes = [recipe for recipe in match.recipes if recipe.outputs[Output.runtime].files]
     if match.owner in runtime_recipes:
         runtime_recipes = runtime_recipes[
             :1
         ]  # CUDA 11's runtime wheel also has libOpenCL, which is incidental
-    level = Level.runtime if runtime_recipes else Level.dev
+    level = Output.runtime if runtime_recipes else Output.dev
     cuda = next(iter(declared_cuda(match)), None)
     for recipe in runtime_recipes or match.recipes[:1]:
         shares_version = recipe is match.owner or recipe.is_release
-        yield Want(recipe.name, level, reason, version if shares_version else ANY, cuda, is_required)
+        yield NeededComponent(
+            recipe.name, level, reason, version if shares_version else ANY, cuda, is_required
+        )
 
 
 def _to_constraint(specifiers: SpecifierSet) -> Constraint:

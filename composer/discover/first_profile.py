@@ -7,34 +7,35 @@ from dataclasses import replace
 from pathlib import Path
 
 from composer import pipeline
-from composer.discover.profile_text import Line, profile_text, spelled
+from composer.discover.profile_text import ComponentLine, format_profile, portable_path
 from composer.discover.program import has_library
-from composer.discover.subject import evidence
-from composer.discover.survey import outputs, survey
-from composer.discover.wants import Want, cuda_major, merged
+from composer.discover.subject import infer_dependencies
+from composer.discover.survey import scan_inventory, usable_outputs
+from composer.discover.wants import NeededComponent, implied_cuda_major, merge_dependencies
 from composer.drafting import resolve_profile
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding
 from composer.plan.model import Plan
 from composer.resolve.inventory import Inventory
 from composer.resolve.resolution import Resolution
-from composer.resolve.stocktaking import take_inventory
-from composer.spec.level import Level
-from composer.spec.profile import Profile, Request, SourceSpec, load_profile
+from composer.resolve.stocktaking import load_inventory
+from composer.spec.level import Output
+from composer.spec.profile import Profile, SourceSpec, load_profile
 from composer.spec.versions import ANY, Constraint
+from composer.spec.wishes import Request
 
 
-def write_first_profile(path: Path, subject: str | None, sources: Sequence[SourceSpec]) -> Plan:
+def write_starter_profile(path: Path, subject: str | None, sources: Sequence[SourceSpec]) -> Plan:
     """Write a profile for a program, a distribution or the whole machine, and return what it would build."""
     _check_can_create(path)
     base = Profile(path, path.stem, sources=tuple(sources) or None)
-    inventory = take_inventory(base)
-    purpose, deps = evidence(subject, inventory)
-    major = cuda_major(deps, subject or "")
-    deps = merged(deps)
+    inventory = load_inventory(base)
+    purpose, deps = infer_dependencies(subject, inventory)
+    major = implied_cuda_major(deps, subject or "")
+    deps = merge_dependencies(deps)
     base = replace(base, cuda=Constraint.under((major,)) if major else ANY)
 
-    def draft(selection: Sequence[Want]) -> tuple[str, Plan]:
+    def draft(selection: Sequence[NeededComponent]) -> tuple[str, Plan]:
         resolution = _resolve_dependencies(base, selection)
         text = _render_text(purpose, deps, resolution, offer_more=subject is None)
         plan = _try_out(path, text)
@@ -56,77 +57,87 @@ def write_first_profile(path: Path, subject: str | None, sources: Sequence[Sourc
     return plan
 
 
-def _drop_unbuildable(base: Profile, deps: Sequence[Want]) -> list[Want]:
+def _drop_unbuildable(base: Profile, deps: Sequence[NeededComponent]) -> list[NeededComponent]:
     """Drop the optional dependencies that fail to build: a component can resolve and still not load."""
-    required = [dep for dep in deps if dep.is_firm]
+    required = [dep for dep in deps if dep.is_required]
 
-    def builds(selection: Sequence[Want]) -> bool:
+    def builds(selection: Sequence[NeededComponent]) -> bool:
         try:
-            pipeline.build(_with_requests(base, selection), dry_run=True)
+            pipeline.build_prefix(_with_requests(base, selection), dry_run=True)
         except ComposerError:
             return False
         return True
 
-    return [dep for dep in deps if dep.is_firm or builds([*required, dep])]
+    return [dep for dep in deps if dep.is_required or builds([*required, dep])]
 
 
-def _with_requests(base: Profile, deps: Sequence[Want]) -> Profile:
+def _with_requests(base: Profile, deps: Sequence[NeededComponent]) -> Profile:
     requests = (
-        Request(dep.component, dep.version, level=dep.level, optional=not dep.is_firm) for dep in deps
+        Request(dep.component, dep.version, level=dep.level, optional=not dep.is_required) for dep in deps
     )
     return replace(base, requests=tuple(requests))
 
 
-def _resolve_dependencies(base: Profile, deps: Sequence[Want]) -> Resolution:
+def _resolve_dependencies(base: Profile, deps: Sequence[NeededComponent]) -> Resolution:
     """Resolve the dependencies, and check that each chosen candidate has the required libraries."""
     try:
         resolution = resolve_profile(_with_requests(base, deps), files=False)
     except ComposerError:
-        if any(dep.is_firm for dep in deps):
+        if any(dep.is_required for dep in deps):
             raise
         # No optional component resolved: retry with them required, to get an install hint.
-        required = [replace(dep, is_firm=True) for dep in deps]
+        required = [replace(dep, is_required=True) for dep in deps]
         resolution = resolve_profile(_with_requests(base, required), files=False)
     for dep in deps:
         choice = resolution.choices.get(dep.component)
         for library in dep.libraries:
             if choice and not has_library(choice.candidate, library):
-                hint = f"install the {dep.component} that it was linked with, or name its place with --source"
+                hint = f"install the {dep.component} that it was linked with, or give its path with --source"
                 raise ComposerError(f"{dep.reason}, and {choice.candidate} has no {library}", hint)
     return resolution
 
 
-def _render_text(purpose: str, deps: Sequence[Want], resolution: Resolution, *, offer_more: bool) -> str:
+def _render_text(
+    purpose: str, deps: Sequence[NeededComponent], resolution: Resolution, *, offer_more: bool
+) -> str:
     problem = resolution.problem
     profile, inventory = problem.profile, problem.inventory
     lines, left_out = [], []
     for dep in deps:
         if request := problem.requests.get(dep.component):
             candidate = resolution.choices[dep.component].candidate
-            origin = f"now {candidate.version_text} in {spelled(candidate.source.path, profile.path.parent)}"
-            lines.append(Line(dep.component, dep.version, request.level or dep.level, dep.reason or origin))
+            origin = (
+                f"now {candidate.version_text} in {portable_path(candidate.source.path, profile.path.parent)}"
+            )
+            lines.append(
+                ComponentLine(dep.component, dep.version, request.level or dep.level, dep.reason or origin)
+            )
         else:
-            left_out.append(Line(dep.component, dep.version, dep.level, _why_omitted(dep, inventory)))
+            left_out.append(
+                ComponentLine(dep.component, dep.version, dep.level, _why_omitted(dep, inventory))
+            )
     requested = {dep.component for dep in deps}
     others = (
-        {component.name for component in survey(inventory).components} - requested if offer_more else set()
+        {component.name for component in scan_inventory(inventory).components} - requested
+        if offer_more
+        else set()
     )
     for name, recipe in inventory.catalogue.recipes.items():
         if name in others:
-            levels = max(map(outputs, inventory.candidates(name)))
-            level = min(levels[-1], Level.dev) if recipe.has_content(Level.dev) else Level.static
-            left_out.append(Line(name, ANY, level, recipe.summary or "installed"))
+            levels = max(map(usable_outputs, inventory.candidates(name)))
+            level = min(levels[-1], Output.dev) if recipe.has_content(Output.dev) else Output.static
+            left_out.append(ComponentLine(name, ANY, level, recipe.summary or "installed"))
     used = {choice.candidate.source for choice in resolution.choices.values()}
     sources = [source for source in inventory.sources if profile.sources or source in used]
-    return profile_text(profile.path, purpose, sources, next(iter(resolution.cuda), None), lines, left_out)
+    return format_profile(profile.path, purpose, sources, next(iter(resolution.cuda), None), lines, left_out)
 
 
-def _why_omitted(dep: Want, inventory: Inventory) -> str:
-    is_installed = any(map(outputs, inventory.candidates(dep.component)))
+def _why_omitted(dep: NeededComponent, inventory: Inventory) -> str:
+    is_installed = any(map(usable_outputs, inventory.candidates(dep.component)))
     return "does not fit the rest, or lacks something that it needs" if is_installed else "not installed"
 
 
-def _omission_notes(deps: Sequence[Want], resolution: Resolution) -> Iterator[Finding]:
+def _omission_notes(deps: Sequence[NeededComponent], resolution: Resolution) -> Iterator[Finding]:
     for dep in deps:
         if dep.component not in resolution.problem.requests:
             message = f"left out {dep.component}: {_why_omitted(dep, resolution.problem.inventory)}"
@@ -140,7 +151,7 @@ def _try_out(path: Path, text: str) -> Plan:
         draft.write(text.encode())
         draft.flush()
         profile = replace(load_profile(draft.name), path=path, name=path.stem)
-    return pipeline.build(profile, dry_run=True).plan
+    return pipeline.build_prefix(profile, dry_run=True).plan
 
 
 def _check_can_create(path: Path) -> None:

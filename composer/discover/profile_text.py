@@ -8,28 +8,28 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer.errors import InvalidInput
-from composer.sources.kinds import KINDS, reader
+from composer.sources.kinds import KINDS, load_reader
 from composer.sources.model import Source
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.versions import Constraint
 
 
-class Line(NamedTuple):
+class ComponentLine(NamedTuple):
     """One entry of the [components] table, with its trailing comment."""
 
     component: str
     version: Constraint
-    level: Level
-    remark: str
+    level: Output
+    comment: str
 
 
-def profile_text(
+def format_profile(
     path: Path,
     purpose: str,
     sources: Sequence[Source],
     cuda: int | None,
-    lines: Sequence[Line],
-    left_out: Sequence[Line],
+    lines: Sequence[ComponentLine],
+    left_out: Sequence[ComponentLine],
 ) -> str:
     """Return a commented profile. The `left_out` components are written as comments."""
     levels = [line.level for line in lines]
@@ -63,7 +63,7 @@ def profile_text(
     return "\n\n".join("\n".join(paragraph) for paragraph in paragraphs if paragraph) + "\n"
 
 
-def _toml_lines(lines: Sequence[Line], default: Level) -> Iterator[str]:
+def _toml_lines(lines: Sequence[ComponentLine], default: Output) -> Iterator[str]:
     settings = []
     for line in lines:
         value = _toml_string(str(line.version))
@@ -74,21 +74,21 @@ def _toml_lines(lines: Sequence[Line], default: Level) -> Iterator[str]:
         )
     width = max((len(setting) for setting in settings if "{" not in setting), default=0)
     return (
-        f"{text:{width}}  {_toml_comment(line.remark)}" for text, line in zip(settings, lines, strict=True)
+        f"{text:{width}}  {_toml_comment(line.comment)}" for text, line in zip(settings, lines, strict=True)
     )
 
 
-def _toml_outputs(level: Level) -> str:
+def _toml_outputs(level: Output) -> str:
     return json.dumps([output.name for output in level.implied])
 
 
 def _toml_source(source: Source, base: Path) -> str:
-    path = _toml_string(spelled(source.path, base))
-    detected = next((kind for kind in KINDS if reader(kind).detect(source.path)), None)
+    path = _toml_string(portable_path(source.path, base))
+    detected = next((kind for kind in KINDS if load_reader(kind).detect(source.path)), None)
     return path if detected == source.kind else f'{{ path = {path}, kind = "{source.kind}" }}'
 
 
-def spelled(path: Path, base: Path) -> str:
+def portable_path(path: Path, base: Path) -> str:
     """Return `path` as a profile in `base` should write it.
 
     It is relative where the two are likely to move together, so that a checkout works anywhere.
@@ -104,7 +104,7 @@ def spelled(path: Path, base: Path) -> str:
     else:
         text = str(path)
     if "${" in text or not text.isprintable():
-        raise InvalidInput(f"a profile cannot spell the path {text!r}", "give --source a link to it")
+        raise InvalidInput(f"cannot write the path {text!r} in a profile", "give --source a link to it")
     return text
 
 

@@ -5,19 +5,19 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from composer.discover.wants import Want
+from composer.discover.wants import NeededComponent
 from composer.elf.facts import ElfFacts, read_elf
 from composer.elf.host import HostLibraries
 from composer.errors import ComposerError, InvalidInput
 from composer.resolve.candidate import Candidate
 from composer.resolve.inventory import Inventory
 from composer.spec.catalogue import Catalogue
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.recipe import Recipe
 from composer.spec.versions import ANY, Constraint, Numbers, parse_version
 
 
-def of_program(path: str, inventory: Inventory) -> list[Want]:
+def program_dependencies(path: str, inventory: Inventory) -> list[NeededComponent]:
     """Infer dependencies from the libraries that a program or shared library links."""
     facts = read_elf(path) if os.path.isfile(path) else None
     if facts is None:
@@ -27,7 +27,7 @@ def of_program(path: str, inventory: Inventory) -> list[Want]:
     if not facts.is_native:
         message = f"{path} is for another type of machine ({facts.machine}, {facts.bits}-bit)"
         raise ComposerError(message, "run `composer init` on a machine of that type")
-    deps = of_files([path], inventory)
+    deps = elf_dependencies([path], inventory)
     if not deps:
         hint = (
             "with the runtime linked in, as nvcc does by default, it needs only the driver; "
@@ -37,7 +37,7 @@ def of_program(path: str, inventory: Inventory) -> list[Want]:
     return deps
 
 
-def of_files(paths: Sequence[str], inventory: Inventory) -> list[Want]:
+def elf_dependencies(paths: Sequence[str], inventory: Inventory) -> list[NeededComponent]:
     host = HostLibraries()
     return [
         _library_dependency(recipe, library, user, inventory, host)
@@ -47,7 +47,7 @@ def of_files(paths: Sequence[str], inventory: Inventory) -> list[Want]:
 
 def has_library(candidate: Candidate, library: str) -> bool:
     """Return True if the candidate has `library`, or a longer name that the prefix will link it to."""
-    return any(f"{file.place}.".startswith(f"lib/{library}.") for file in candidate.files(Level.runtime))
+    return any(f"{file.place}.".startswith(f"lib/{library}.") for file in candidate.files(Output.runtime))
 
 
 def _provided_libraries(
@@ -79,7 +79,7 @@ def _providing_recipe(library: str, inventory: Inventory, *, is_found: bool) -> 
     If no source has it, ignore a non-CUDA library, such as TBB, that the program already finds.
     """
     recipes = inventory.catalogue.recipes.values()
-    providers = [recipe for recipe in recipes if f"lib/{library}" in recipe.outputs[Level.runtime].files]
+    providers = [recipe for recipe in recipes if f"lib/{library}" in recipe.outputs[Output.runtime].files]
     for recipe in providers:
         if any(has_library(candidate, library) for candidate in inventory.candidates(recipe.name)):
             return recipe
@@ -101,7 +101,7 @@ def _locate_library(library: str, directories: Sequence[str], host: HostLibrarie
 
 def _library_dependency(
     recipe: Recipe, library: str, user: str, inventory: Inventory, host: HostLibraries
-) -> Want:
+) -> NeededComponent:
     numbers = parse_version(library.partition(".so.")[2])
     candidates = inventory.candidates(recipe.name)
     cuda = _cuda_major_from_soname(recipe, library, numbers, inventory.catalogue)
@@ -109,16 +109,16 @@ def _library_dependency(
     is_constrained = cuda is not None or version != ANY
     # The unversioned libX.so of a versioned library is only in the dev output.
     is_dev_link = library.endswith(".so") and any(
-        file.place.startswith(f"lib/{library}.") for candidate in candidates for file in candidate.members
+        file.place.startswith(f"lib/{library}.") for candidate in candidates for file in candidate.all_files
     )
-    return Want(
+    return NeededComponent(
         recipe.name,
-        Level.dev if is_dev_link else Level.runtime,
+        Output.dev if is_dev_link else Output.runtime,
         f"{user} needs {library}",
         version,
         cuda,
         # Optional if the host's own copy will do, as for libOpenCL or libibverbs.
-        is_firm=is_constrained or host.find(library) is None,
+        is_required=is_constrained or host.find(library) is None,
         libraries=(library,),
     )
 

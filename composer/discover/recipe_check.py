@@ -8,8 +8,8 @@ from itertools import product
 from pathlib import Path
 
 from composer.errors import InvalidInput
-from composer.findings import Finding, abridge
-from composer.resolve.unclaimed import Unclaimed
+from composer.findings import Finding, abbreviate_list
+from composer.resolve.unclaimed import UnclaimedFile
 from composer.spec.catalogue import Catalogue, check_references, load_catalogue
 from composer.spec.recipe import Recipe
 from composer.spec.recipe_file import read_recipe
@@ -19,7 +19,7 @@ from composer.spec.versions import Numbers
 _SAMPLE_VERSION = (1, 2, 3)
 
 
-def select(references: Sequence[str], directories: Sequence[Path]) -> tuple[Catalogue, list[Recipe]]:
+def select_recipes(references: Sequence[str], directories: Sequence[Path]) -> tuple[Catalogue, list[Recipe]]:
     """Load recipes by name, file or directory. Return them with a catalogue in which they take priority."""
     catalogue = load_catalogue(directories)
     if "" in references:
@@ -94,7 +94,7 @@ def _templates_with_samples(
             yield template, {"version": version, "cuda": cuda, **values}
 
 
-def unexplained(files: Sequence[Unclaimed]) -> Iterator[Finding]:
+def unclaimed_file_warnings(files: Sequence[UnclaimedFile]) -> Iterator[Finding]:
     """Yield a warning for each package with files that no output claims and no [ignore] entry explains."""
     by_package: dict[str, list[str]] = defaultdict(list)
     for file in files:
@@ -102,4 +102,6 @@ def unexplained(files: Sequence[Unclaimed]) -> Iterator[Finding]:
             by_package[f"{file.package} in {file.source.name}"].append(file.path)
     for package, paths in by_package.items():
         hint = "name it in an output of the recipe, or give the reason in [ignore]"
-        yield Finding("file-unclaimed", "warning", f"no output claims {abridge(paths)} of {package}", hint)
+        yield Finding(
+            "file-unclaimed", "warning", f"no output claims {abbreviate_list(paths)} of {package}", hint
+        )

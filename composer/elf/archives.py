@@ -2,7 +2,7 @@
 
 import os
 
-from composer.elf.header import START_SIZE, machine_of
+from composer.elf.header import HEADER_PREFIX_SIZE, parse_machine
 
 _AR_HEADER_SIZE = 60
 # The symbol table and the table of long names come before the first object.
@@ -17,8 +17,8 @@ def archive_machine(path: str) -> str:
                 return ""
             for _ in range(_AR_MEMBERS_TRIED):
                 size = int(stream.read(_AR_HEADER_SIZE)[48:58])
-                start = stream.read(START_SIZE)
-                if found := machine_of(start):
+                start = stream.read(HEADER_PREFIX_SIZE)
+                if found := parse_machine(start):
                     return found[0]
                 stream.seek(size + size % 2 - len(start), os.SEEK_CUR)
     except (OSError, ValueError):

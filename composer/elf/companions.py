@@ -6,7 +6,7 @@ from composer.elf.facts import read_elf
 from composer.spec.globs import Globs
 
 
-def companions(patterns: Globs, libraries: Mapping[str, str]) -> list[str]:
+def dlopen_names(patterns: Globs, libraries: Mapping[str, str]) -> list[str]:
     """Return one name for each file that `patterns` matches in `libraries`, a map of names to real paths.
 
     Prefer the SONAME if it matches too: TensorRT's resource libraries have one that is not a file name.

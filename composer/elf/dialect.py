@@ -24,7 +24,7 @@ _HWCAPS_FLAGS = {
 }
 
 
-class Dialect(NamedTuple):
+class LoaderConfig(NamedTuple):
     """The search settings compiled into one ld.so."""
 
     defaults: tuple[str, ...]
@@ -39,7 +39,7 @@ class Dialect(NamedTuple):
         return match[1] if match else "lib"
 
 
-def read_dialect(real: str | None) -> Dialect:
+def read_loader_config(real: str | None) -> LoaderConfig:
     """Read the settings of the ld.so at `real`, falling back on the host's library directories."""
     data = b""
     with suppress(OSError):
@@ -51,7 +51,7 @@ def read_dialect(real: str | None) -> Dialect:
     is_old = b"glibc-hwcaps" not in data or b"Legacy HWCAP" in data
     legacy = [f"tls/{name}/", "tls/", f"{name}/"] if is_old else []
     defaults = listed or [f"/{directory}" for directory in library_directories()]
-    return Dialect(tuple(defaults), (*levels, *legacy, ""))
+    return LoaderConfig(tuple(defaults), (*levels, *legacy, ""))
 
 
 @cache

@@ -20,12 +20,12 @@ from composer import inputs, machine
 from composer.elf.header import describe_machine
 
 # pyelftools can raise any of these when an offset or a size in the file is corrupt.
-DAMAGE = (
+CORRUPT_ELF_ERRORS = (
     *(ELFError, ConstructError, struct.error, OSError, ValueError, LookupError, ArithmeticError),
     *(AssertionError, AttributeError, TypeError, MemoryError, zlib.error),
 )
 # Version records are linked lists, and a corrupt count makes pyelftools reread the last one for hours.
-MOST_VERSIONS = 256
+MAX_VERSIONS = 256
 _MAX_SECTIONS = 1 << 16
 _USED_TAGS = {ENUM_D_TAG[f"DT_{name}"] for name in ("NEEDED", "SONAME", "RPATH", "RUNPATH", "FLAGS_1")}
 _PT_INTERP = 3
@@ -70,12 +70,12 @@ class ElfFacts:
 def read_elf(path: str) -> ElfFacts | None:
     """Read an ELF file, or return None if `path` is not a readable one."""
     try:
-        return _parse_elf(path, identity(path))
-    except DAMAGE:
+        return _parse_elf(path, file_identity(path))
+    except CORRUPT_ELF_ERRORS:
         return None
 
 
-def identity(path: str) -> tuple[int, int, int]:
+def file_identity(path: str) -> tuple[int, int, int]:
     """Return a cache key that changes when the file does. Raise ValueError unless it is a regular file."""
     status = inputs.stat(path)
     if not (status and stat.S_ISREG(status.st_mode)):
@@ -84,12 +84,12 @@ def identity(path: str) -> tuple[int, int, int]:
 
 
 @contextmanager
-def opened(path: str) -> Iterator[Any]:
+def open_elf(path: str) -> Iterator[Any]:
     with open(path, "rb") as stream:
         yield ELFFile(stream)
 
 
-def sections(elf: Any, *types: str) -> dict[str, Any]:
+def read_sections(elf: Any, *types: str) -> dict[str, Any]:
     """Return the sections of the given types, by type. Parsing only these halves the time per file."""
     names = {ENUM_SH_TYPE_BASE[name]: name for name in types}
     size, count = elf["e_shentsize"], min(elf.num_sections(), _MAX_SECTIONS)
@@ -104,8 +104,8 @@ def sections(elf: Any, *types: str) -> dict[str, Any]:
 
 @lru_cache(maxsize=4096)
 def _parse_elf(path: str, _identity: tuple[int, int, int]) -> ElfFacts:
-    with opened(path) as elf:
-        found = sections(elf, "SHT_DYNAMIC", "SHT_GNU_verneed", "SHT_GNU_verdef")
+    with open_elf(path) as elf:
+        found = read_sections(elf, "SHT_DYNAMIC", "SHT_GNU_verneed", "SHT_GNU_verdef")
         # A file may have been stripped of its section table.
         tags = (
             _dynamic_tags(elf, found["SHT_DYNAMIC"])
@@ -152,15 +152,15 @@ def _versions_needed(section: Any) -> dict[str, frozenset[str]]:
     return {
         library.name: frozenset(
             version.name
-            for version in islice(versions, MOST_VERSIONS)
+            for version in islice(versions, MAX_VERSIONS)
             if not version["vna_flags"] & _WEAK_VERSION
         )
-        for library, versions in islice(section.iter_versions(), MOST_VERSIONS)
+        for library, versions in islice(section.iter_versions(), MAX_VERSIONS)
     }
 
 
 def _versions_defined(section: Any) -> frozenset[str]:
-    definitions = islice(section.iter_versions(), MOST_VERSIONS * 16)
+    definitions = islice(section.iter_versions(), MAX_VERSIONS * 16)
     return frozenset(name.name for _, names in definitions for name in islice(names, 1))
 
 

@@ -44,7 +44,7 @@ class HostLibraries:
 def _loader_directories() -> list[str]:
     """Return the loader's own directory, where glibc is on NixOS, which has no cache and no /usr/lib."""
     shell = read_elf("/bin/sh")
-    return [os.path.dirname(inputs.real(shell.interpreter))] if shell and shell.interpreter else []
+    return [os.path.dirname(inputs.realpath(shell.interpreter))] if shell and shell.interpreter else []
 
 
 def read_cache(path: Path) -> dict[str, list[str]]:

@@ -13,15 +13,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from composer import machine
-from composer.elf.dialect import INTERPRETERS, Dialect, read_dialect
+from composer.elf.dialect import INTERPRETERS, LoaderConfig, read_loader_config
 from composer.elf.facts import ElfFacts, read_elf
-from composer.elf.header import describe_machine, flaw, read_machine
+from composer.elf.header import describe_machine, read_machine, unreadable_reason
 from composer.elf.host import read_cache
-from composer.elf.process import Loaded, Need, Process, Skipped
+from composer.elf.process import LoadedFile, Need, Process, SkippedFile
 from composer.errors import InvalidInput
-from composer.sources.root import Root
+from composer.sources.root import Sysroot
 
-Opens = Callable[[Loaded], Iterable[str]]
+DlopenNames = Callable[[LoadedFile], Iterable[str]]
 _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)\b|\{(ORIGIN|LIB|PLATFORM)\})")
 
 
@@ -35,63 +35,63 @@ class Loader:
     def __init__(
         self, root: Path | str = "/", *, library_path: str = "", cwd: str = "/", preload: str = ""
     ) -> None:
-        self._root = Root(Path(root), confined=True)
+        self._root = Sysroot(Path(root), confined=True)
         self._library_path = re.split("[:;]", library_path) if library_path else []
         self._preload = [name for name in re.split("[: ]", preload) if name]
         self._cwd = cwd
-        cache = self.real("/etc/ld.so.cache")
+        cache = self.real_path("/etc/ld.so.cache")
         self._cache = read_cache(Path(cache)) if cache else {}
-        self._configs: dict[str | None, Dialect] = {}
+        self._configs: dict[str | None, LoaderConfig] = {}
 
     @classmethod
-    def of(cls, environ: Mapping[str, str]) -> "Loader":
+    def from_environ(cls, environ: Mapping[str, str]) -> "Loader":
         """Return a loader for a program started from the current directory with these variables."""
         library_path, preload = (environ.get(name, "") for name in ("LD_LIBRARY_PATH", "LD_PRELOAD"))
         return cls(library_path=library_path, cwd=os.getcwd(), preload=preload)
 
-    def real(self, path: str) -> str | None:
+    def real_path(self, path: str) -> str | None:
         """Resolve a path inside the root to the host's real path, or return None if it does not exist."""
         return self._root.resolve(posixpath.join(self._cwd, path))
 
-    def load(self, path: str, opens: Opens = lambda _: ()) -> Process:
+    def load(self, path: str, opens: DlopenNames = lambda _: ()) -> Process:
         """Simulate starting a program or opening a library. `opens` gives the names that a file dlopens."""
-        real = self.real(path)
+        real = self.real_path(path)
         facts = read_elf(real) if real else None
         if not real or not facts:
-            problem = flaw(real) if real else "does not exist"
+            problem = unreadable_reason(real) if real else "does not exist"
             raise InvalidInput(f"{path} {problem}", "give a program or a shared library")
-        process = self._start_process(Loaded(path, real, facts))
+        process = self._start_process(LoadedFile(path, real, facts))
         main = process.main
         self._load_needs(process, [Need(main, name) for name in (*self._preload, *facts.needed)])
         for file in process.files:  # the list grows during the loop
             for name in opens(file):
                 if all(need.name != name for need in file.needs):
-                    self._load_needs(process, [Need(file, name, opened=True)])
+                    self._load_needs(process, [Need(file, name, is_dlopen=True)])
         return process
 
     def find(self, name: str) -> Need:
         """Return the result of dlopen(name) in a native program with no search path of its own."""
         plain = ElfFacts(machine.host().elf, 64, "", (), (), {}, frozenset())
-        need = Need(Loaded("/program", "", plain), name, opened=True)
+        need = Need(LoadedFile("/program", "", plain), name, is_dlopen=True)
         self._search(need)
         return need
 
-    def _start_process(self, main: Loaded) -> Process:
+    def _start_process(self, main: LoadedFile) -> Process:
         process = Process([main])
         path = _interpreter_path(main)
-        real = self.real(path) if path else None
+        real = self.real_path(path) if path else None
         if real and (facts := read_elf(real)):
-            process.ambient.append(Loaded(path, real, facts))
+            process.implicit_files.append(LoadedFile(path, real, facts))
         elif main.facts.is_program:
             process.missing_interpreter = main.facts.interpreter
         if not main.facts.is_program and (libc := self.find("libc.so.6").found):
-            process.ambient.append(libc)
+            process.implicit_files.append(libc)
         return process
 
     def _load_needs(self, process: Process, pending: list[Need]) -> None:
         for need in pending:  # breadth first
             need.user.needs.append(need)
-            known = (*process.files, *process.ambient[:1])
+            known = (*process.files, *process.implicit_files[:1])
             need.found = next(
                 (other.found for other in process.needs if other.name == need.name and other.found), None
             )
@@ -110,10 +110,10 @@ class Loader:
     def _search(self, need: Need) -> None:
         seen = set()
         for rule, path in self._candidates(need):
-            real = self.real(path)
+            real = self.real_path(path)
             if not real or real in seen:
                 if not real and not need.found and self._is_link(path):
-                    need.skipped += (Skipped(path, "is a dangling link"),)
+                    need.skipped += (SkippedFile(path, "is a dangling link"),)
                 continue
             seen.add(real)
             facts = read_elf(real)
@@ -121,11 +121,14 @@ class Loader:
             if need.found or need.blocker:
                 need.hides += (path,) if facts and not reason else ()
             elif reason:
-                need.skipped += (Skipped(path, reason),)
+                need.skipped += (SkippedFile(path, reason),)
             elif facts and not facts.is_executable:
-                need.found, need.rule = Loaded(path, real, facts, need), rule
+                need.found, need.rule = LoadedFile(path, real, facts, need), rule
             else:
-                need.blocker, need.rule = Skipped(path, "is a program" if facts else flaw(real)), rule
+                need.blocker, need.rule = (
+                    SkippedFile(path, "is a program" if facts else unreadable_reason(real)),
+                    rule,
+                )
 
     def _is_link(self, path: str) -> bool:
         return os.path.islink(self._root.locate(posixpath.join(self._cwd, path)) or "")
@@ -135,7 +138,7 @@ class Loader:
         user, chain = need.user, need.user.chain
         config = self._config_for(chain[0])
 
-        def within(rule: str, entries: Iterable[str], owner: Loaded) -> Iterator[tuple[str, str]]:
+        def within(rule: str, entries: Iterable[str], owner: LoadedFile) -> Iterator[tuple[str, str]]:
             for entry in entries:
                 directory = self._expand_tokens(entry, owner, config)
                 directory = directory and directory.rstrip("/") + "/"
@@ -153,23 +156,23 @@ class Loader:
             yield "ld.so.cache", cached
         yield from within("default", () if excluded else config.defaults, user)
 
-    def _cache_lookup(self, need: Need, config: Dialect) -> str | None:
+    def _cache_lookup(self, need: Need, config: LoaderConfig) -> str | None:
         """Return the first cache entry for this machine. The loader tries no other, even if it is gone."""
         for path in self._cache.get(need.name, ()):
             level = re.search(r"glibc-hwcaps/[^/]+/", path)
-            kind = read_machine(self.real(path) or "")
+            kind = read_machine(self.real_path(path) or "")
             is_foreign = kind not in (None, (need.user.facts.machine, need.user.facts.bits))
             if not is_foreign and (not level or level[0] in config.subdirectories):
                 return path
         return None
 
-    def _config_for(self, main: Loaded) -> Dialect:
-        real = self.real(path) if (path := _interpreter_path(main)) else None
+    def _config_for(self, main: LoadedFile) -> LoaderConfig:
+        real = self.real_path(path) if (path := _interpreter_path(main)) else None
         if real not in self._configs:
-            self._configs[real] = read_dialect(real)
+            self._configs[real] = read_loader_config(real)
         return self._configs[real]
 
-    def _expand_tokens(self, entry: str, owner: Loaded, config: Dialect) -> str:
+    def _expand_tokens(self, entry: str, owner: LoadedFile, config: LoaderConfig) -> str:
         if "$" not in entry:
             return entry
         # A program's $ORIGIN comes from its real path, and a library's from the path it was found at.
@@ -179,7 +182,7 @@ class Loader:
         return _TOKEN.sub(lambda match: values[match[1] or match[2]], entry)
 
 
-def _interpreter_path(main: Loaded) -> str:
+def _interpreter_path(main: LoadedFile) -> str:
     return main.facts.interpreter if main.facts.is_program else INTERPRETERS.get(main.facts.machine, "")
 
 

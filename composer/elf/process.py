@@ -11,13 +11,13 @@ from composer.elf.symbols import Symbol, read_symbols
 from composer.spec.versions import parse_version
 
 
-class Skipped(NamedTuple):
+class SkippedFile(NamedTuple):
     path: str
     reason: str
 
 
 @dataclass(eq=False)
-class Loaded:
+class LoadedFile:
     """A program or shared library that the loader has mapped."""
 
     path: str
@@ -34,7 +34,7 @@ class Loaded:
         return self.cause.name if self.cause else self.path.rpartition("/")[2]
 
     @property
-    def chain(self) -> list[Loaded]:
+    def chain(self) -> list[LoadedFile]:
         """Return the files that led to this one, from the first file to this one."""
         chain = [self]
         while cause := chain[-1].cause:
@@ -46,39 +46,39 @@ class Loaded:
 class Need:
     """One file's request for a library, and its outcome."""
 
-    user: Loaded = field(repr=False)
+    user: LoadedFile = field(repr=False)
     name: str
-    opened: bool = False
+    is_dlopen: bool = False
     """Whether it comes from dlopen and not from a NEEDED entry."""
-    found: Loaded | None = None
+    found: LoadedFile | None = None
     rule: str = ""
     """One of `RPATH`, `LD_LIBRARY_PATH`, `RUNPATH`, `ld.so.cache`, `default`, `path` or `loaded`."""
     hides: tuple[str, ...] = ()
     """Other files of that name, further along the search."""
-    skipped: tuple[Skipped, ...] = ()
+    skipped: tuple[SkippedFile, ...] = ()
     """Files of that name that the search skipped."""
-    blocker: Skipped | None = None
+    blocker: SkippedFile | None = None
     """A file of that name that is not a library, which ends the search."""
 
     @property
-    def lacking_versions(self) -> tuple[str, ...]:
+    def missing_versions(self) -> tuple[str, ...]:
         """Return the required symbol versions that the library lacks, oldest first."""
         # For a library with no versions at all, the loader only warns.
         defined = self.found.facts.versions_defined if self.found else None
         required = self.user.facts.versions_needed.get(self.name, frozenset())
-        return tuple(sorted(required - defined, key=by_number)) if defined else ()
+        return tuple(sorted(required - defined, key=symbol_version_key)) if defined else ()
 
 
 @dataclass
 class Process:
-    files: list[Loaded]
+    files: list[LoadedFile]
     """The loaded files in load order, starting with the one that was asked for."""
     missing_interpreter: str = ""
-    ambient: list[Loaded] = field(default_factory=list)
+    implicit_files: list[LoadedFile] = field(default_factory=list)
     """The files loaded without being needed: ld.so itself, and libc if the first file is a library."""
 
     @property
-    def main(self) -> Loaded:
+    def main(self) -> LoadedFile:
         return self.files[0]
 
     @property
@@ -91,13 +91,13 @@ class Process:
 
     @property
     def too_old(self) -> list[Need]:
-        return [need for need in self.needs if need.lacking_versions]
+        return [need for need in self.needs if need.missing_versions]
 
-    def undefined(self, file: Loaded) -> list[Symbol]:
+    def undefined(self, file: LoadedFile) -> list[Symbol]:
         """Return the symbols of `file` that nothing defines, like `ldd -r`, or none if that is unknown."""
         own = read_symbols(file.real)
         pending = list(own.imported) if own else []
-        for other in (*self.files, *self.ambient):
+        for other in (*self.files, *self.implicit_files):
             if not pending or (table := read_symbols(other.real)) is None:
                 return []
             pending = [symbol for symbol in pending if not table.defines(symbol)]
@@ -113,6 +113,6 @@ class Process:
                 pending += [(depth + 1, child) for child in reversed(need.found.needs)]
 
 
-def by_number(version: str) -> tuple[str, tuple[int, ...]]:
+def symbol_version_key(version: str) -> tuple[str, tuple[int, ...]]:
     family, _, number = version.rpartition("_")
     return family, parse_version(number)

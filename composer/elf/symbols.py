@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import islice, repeat
 from typing import Any, NamedTuple
 
-from composer.elf.facts import DAMAGE, MOST_VERSIONS, identity, opened, sections
+from composer.elf.facts import CORRUPT_ELF_ERRORS, MAX_VERSIONS, file_identity, open_elf, read_sections
 
 _LOCAL, _WEAK = 0, 2
 _HIDDEN = 0x8000
@@ -22,7 +22,7 @@ class Symbol(NamedTuple):
         return f"{self.name}@{self.version}" if self.version else self.name
 
 
-class Symbols(NamedTuple):
+class SymbolTable(NamedTuple):
     imported: tuple[Symbol, ...]
     """The undefined symbols, except weak ones, which may stay undefined."""
     exported: Mapping[str, Set[str]]
@@ -33,23 +33,23 @@ class Symbols(NamedTuple):
         return versions is not None and (not symbol.version or symbol.version in versions or "" in versions)
 
 
-def read_symbols(path: str) -> Symbols | None:
+def read_symbols(path: str) -> SymbolTable | None:
     """Read the dynamic symbol table, or return None if it is unreadable or the sections were stripped."""
     try:
-        return _parse_symbols(path, identity(path))
-    except DAMAGE:
+        return _parse_symbols(path, file_identity(path))
+    except CORRUPT_ELF_ERRORS:
         return None
 
 
 def imported_names(path: str) -> list[str]:
     """Return the names of undefined symbols. Much faster than `read_symbols` if there are many exports."""
     try:
-        with opened(path) as elf:
-            rows, strings = _symbol_rows(elf, sections(elf, "SHT_DYNSYM")["SHT_DYNSYM"])
+        with open_elf(path) as elf:
+            rows, strings = _symbol_rows(elf, read_sections(elf, "SHT_DYNSYM")["SHT_DYNSYM"])
         return [
             strings[start : strings.index("\0", start)] for start, _, section in rows if start and not section
         ]
-    except DAMAGE:
+    except CORRUPT_ELF_ERRORS:
         return []
 
 
@@ -59,9 +59,9 @@ def _symbol_rows(elf: Any, table: Any) -> tuple[Iterator[tuple[int, int, int]], 
 
 
 @lru_cache(maxsize=256)
-def _parse_symbols(path: str, _identity: tuple[int, int, int]) -> Symbols:
-    with opened(path) as elf:
-        found = sections(elf, "SHT_DYNSYM", "SHT_GNU_versym", "SHT_GNU_verneed", "SHT_GNU_verdef")
+def _parse_symbols(path: str, _identity: tuple[int, int, int]) -> SymbolTable:
+    with open_elf(path) as elf:
+        found = read_sections(elf, "SHT_DYNSYM", "SHT_GNU_versym", "SHT_GNU_verneed", "SHT_GNU_verdef")
         rows, strings = _symbol_rows(elf, found["SHT_DYNSYM"])
         indices, order = found.get("SHT_GNU_versym"), "<" if elf.little_endian else ">"
         numbers = struct.iter_unpack(f"{order}H", indices.data()) if indices else repeat((0,))
@@ -76,14 +76,14 @@ def _parse_symbols(path: str, _identity: tuple[int, int, int]) -> Symbols:
             exported.setdefault(name, set()).add(version)
         elif info >> 4 != _WEAK:
             imported.append(Symbol(name, version))
-    return Symbols(tuple(imported), exported)
+    return SymbolTable(tuple(imported), exported)
 
 
 def _version_names(found: Mapping[str, Any]) -> Iterator[tuple[int, str]]:
     if needs := found.get("SHT_GNU_verneed"):
-        for _, versions in islice(needs.iter_versions(), MOST_VERSIONS):
-            yield from ((version["vna_other"], version.name) for version in islice(versions, MOST_VERSIONS))
+        for _, versions in islice(needs.iter_versions(), MAX_VERSIONS):
+            yield from ((version["vna_other"], version.name) for version in islice(versions, MAX_VERSIONS))
     if definitions := found.get("SHT_GNU_verdef"):
-        for definition, names in islice(definitions.iter_versions(), MOST_VERSIONS * 16):
+        for definition, names in islice(definitions.iter_versions(), MAX_VERSIONS * 16):
             if definition["vd_ndx"] > 1:  # the first stands for "no version"
                 yield from ((definition["vd_ndx"], name.name) for name in islice(names, 1))

@@ -9,7 +9,7 @@ from composer.errors import InvalidInput
 _MAX_TAR_TIME = 8**11 - 1  # the limit of a tar header: the year 2242
 
 
-def source_date() -> int | None:
+def source_date_epoch() -> int | None:
     text = os.environ.get("SOURCE_DATE_EPOCH", "")
     if not text:
         return None

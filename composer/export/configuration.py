@@ -16,7 +16,7 @@ _IMAGE_REFERENCE = re.compile(
 _MAX_IMAGE_NAME = 200
 
 
-def reference(tag: str | None, profile_name: str) -> str:
+def image_reference(tag: str | None, profile_name: str) -> str:
     """Return the full REGISTRY/NAME:TAG, because engines expand short names in different ways."""
     if tag is None:
         tag = "-".join(re.findall(r"[a-z0-9]+", profile_name.lower()[:100])) or "cuda"
@@ -29,19 +29,21 @@ def reference(tag: str | None, profile_name: str) -> str:
     return f"{'' if has_registry else 'localhost/'}{match['name']}:{match['tag'] or 'latest'}"
 
 
-def platform() -> dict[str, str]:
+def image_platform() -> dict[str, str]:
     host = machine.host()
     return {"architecture": host.name if host.name == "ppc64le" else host.debian, "os": "linux"}
 
 
 def runtime_settings(root: RootPlan) -> dict[str, object]:
-    settings: dict[str, object] = {"Env": [f"{name}={value}" for name, value in environment(root).items()]}
+    settings: dict[str, object] = {
+        "Env": [f"{name}={value}" for name, value in image_environment(root).items()]
+    }
     if command := _default_command(root):
         settings["Cmd"] = [command]
     return settings
 
 
-def environment(root: RootPlan) -> dict[str, str]:
+def image_environment(root: RootPlan) -> dict[str, str]:
     file = shipped.DATA / "image.toml"
     table, cuda = read_document(file).table("env"), VersionParts.of(root.resolution.cuda)
     added = {name: Template(table.get(name, str), f"{file}: env.{name}").render(cuda=cuda) for name in table}

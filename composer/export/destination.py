@@ -16,12 +16,12 @@ from composer.roots.space import check_space
 from composer.sources.archives import tarball
 from composer.sources.archives.archive import format_of
 from composer.sources.archives.shelf import ArchiveRoot
-from composer.write.swap import aside, replacing_file
+from composer.write.swap import replacing_file, temp_sibling
 
 _OTHER_FILE_HINT = "choose another file with -o"
 
 
-class Output:
+class ExportFile:
     def __init__(self, file: IO[bytes], report: Callable[[int], None]) -> None:
         self._file, self._report = file, report
         self.position = 0
@@ -36,7 +36,7 @@ class Output:
         self._file.seek(self.position)
 
 
-def target_path(value: str) -> Path:
+def export_path(value: str) -> Path:
     """Validate -o and return its real path. Links are followed, or the export would replace the link."""
     if value in ("", "-"):
         raise InvalidInput(f"-o {value!r} names no file", "give a file's path: an export cannot go to a pipe")
@@ -49,7 +49,7 @@ def target_path(value: str) -> Path:
     return target
 
 
-def check_apart(target: Path, root: RootPlan) -> None:
+def check_export_target(target: Path, root: RootPlan) -> None:
     """Raise if the export would overwrite one of its own inputs or become part of a source."""
     problem = root.resolution.problem
     inputs = {entry.source for entry in root.entries.values()}
@@ -76,27 +76,27 @@ def check_apart(target: Path, root: RootPlan) -> None:
 def _is_package_name(name: str) -> bool:
     """Return True if a source would read this name as a package. Other tars among downloads are ignored."""
     file_format = format_of(name)
-    if file_format is not tarball.FORMAT:
+    if file_format is not tarball.TARBALL_FORMAT:
         return file_format is not None
     with tempfile.TemporaryFile() as empty:
-        os.pwrite(empty.fileno(), tar.END, 0)
-        return tarball.FORMAT.label(empty, name) is not None
+        os.pwrite(empty.fileno(), tar.TAR_END, 0)
+        return tarball.TARBALL_FORMAT.read_metadata(empty, name) is not None
 
 
 @contextmanager
-def creating(target: Path, size: int) -> Iterator[Output]:
+def create_export_file(target: Path, size: int) -> Iterator[ExportFile]:
     """Open a file of at most `size` bytes, which replaces `target` only if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         with replacing_file(target) as file:
             check_space(target, size)
             with progress.task(f"writing {target.name}", size) as report:
-                yield Output(file, report)
+                yield ExportFile(file, report)
                 file.flush()
                 # Otherwise a power cut could leave an incomplete file under the final name.
                 os.fsync(file.fileno())
     except OSError as error:
-        if error.filename is not None and str(error.filename) != str(aside(target, "partial")):
+        if error.filename is not None and str(error.filename) != str(temp_sibling(target, "partial")):
             raise  # the error concerns an input file
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         hint = f"free some space, or {_OTHER_FILE_HINT}" if is_full else _OTHER_FILE_HINT

@@ -5,46 +5,48 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer.export import image, tar
-from composer.export.destination import check_apart, creating
+from composer.export.destination import check_export_target, create_export_file
 from composer.export.sbom import bill_of_materials
-from composer.findings import Finding, abridge
-from composer.roots.licences import DIRECTORY
+from composer.findings import Finding, abbreviate_list
+from composer.roots.licences import LICENCE_DIRECTORY
 from composer.roots.model import RootPlan
 
 
-class Exported(NamedTuple):
+class ExportResult(NamedTuple):
     size: int
     image: image.Image | None
     findings: tuple[Finding, ...]
 
 
-def export_root(root: RootPlan, file_format: str, target: Path, reference: str, time: int | None) -> Exported:
+def export_root(
+    root: RootPlan, file_format: str, target: Path, reference: str, time: int | None
+) -> ExportResult:
     """Write the root to `target` in `file_format`: `oci`, `tar` or `sbom`."""
-    check_apart(target, root)
+    check_export_target(target, root)
     written, mtime = None, time or 0
     if file_format == "oci":
         layers = image.plan_layers(root)
-        with creating(target, image.room_needed(layers, mtime)) as output:
+        with create_export_file(target, image.max_image_size(layers, mtime)) as output:
             written = image.write_image(output, root, layers, reference, mtime)
     elif file_format == "tar":
-        with creating(target, tar.length(root.entries, mtime)) as output:
-            for chunk in tar.stream(root.entries, mtime):
+        with create_export_file(target, tar.tar_size(root.entries, mtime)) as output:
+            for chunk in tar.tar_stream(root.entries, mtime):
                 output.write(chunk)
     else:
         document = bill_of_materials(root, time)
-        with creating(target, len(document)) as output:
+        with create_export_file(target, len(document)) as output:
             output.write(document)
-    return Exported(output.position, written, (*root.findings, *_missing_licence_findings(root)))
+    return ExportResult(output.position, written, (*root.findings, *_missing_licence_findings(root)))
 
 
 def _missing_licence_findings(root: RootPlan) -> list[Finding]:
-    start = f"{root.prefix.prefix}/{DIRECTORY}/".lstrip("/")
+    start = f"{root.prefix.prefix}/{LICENCE_DIRECTORY}/".lstrip("/")
     # Files in subdirectories do not count: they are the licences of bundled libraries.
     files = (path for path, entry in root.entries.items() if entry.kind == "file")
     licensed = {posixpath.dirname(path).removeprefix(start) for path in files if path.startswith(start)}
     missing = sorted(component.name for component in root.components if component.name not in licensed)
     if not missing:
         return []
-    message = f"the root has no licence file for {abridge(missing)}: their sources have none that can be read"
-    hint = "install the packages again if conda's cache was cleaned or is private, or documents were excluded"
+    message = f"the root has no licence file for {abbreviate_list(missing)}: their sources have none readable"
+    hint = "install the packages again if conda's cache was cleaned or is private, or docs were excluded"
     return [Finding("licence-missing", "warning", message, hint)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from composer.roots.model import RootEntry
 
-LARGE = 20 * 10**6
+LARGE_COMPONENT_SIZE = 20 * 10**6
 # Container engines allow about 125 layers, and users add their own to these.
 _MAX_COMPONENT_LAYERS = 60
 
@@ -23,7 +23,7 @@ class Layer(NamedTuple):
         return self.components[0] if self.kind == "component" else self.kind
 
 
-def split(entries: Mapping[str, RootEntry], prefix: str, toolkit: Collection[str]) -> list[Layer]:
+def split_layers(entries: Mapping[str, RootEntry], prefix: str, toolkit: Collection[str]) -> list[Layer]:
     """Split the entries into layers, lowest first. Each file is in one layer, with its parent directories.
 
     An engine unpacks every layer above a changed one again, so the `toolkit` components, which are upgraded
@@ -33,7 +33,9 @@ def split(entries: Mapping[str, RootEntry], prefix: str, toolkit: Collection[str
     for entry in entries.values():
         if entry.owner.kind == "component":
             sizes[entry.owner.name] += entry.size
-    large = sorted((name for name in sizes if sizes[name] >= LARGE), key=lambda name: (-sizes[name], name))
+    large = sorted(
+        (name for name in sizes if sizes[name] >= LARGE_COMPONENT_SIZE), key=lambda name: (-sizes[name], name)
+    )
     large = sorted(large[:_MAX_COMPONENT_LAYERS], key=lambda name: (name not in toolkit, name))
     order = [("base", ""), *(("component", name) for name in large)]
     order += [("small-components", ""), ("programs", ""), ("generated", "")]

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer.export.purl import package_url
-from composer.export.records import Record, debian_licences, record_of, system_record
-from composer.roots.licences import lender
+from composer.export.records import PackageMetadata, debian_licences, distro_metadata, package_metadata
+from composer.roots.licences import owning_package
 from composer.roots.model import BasePackage, RootPlan
 from composer.roots.system import os_release
 from composer.sources.archives.shelf import ArchiveRoot
@@ -17,41 +17,41 @@ from composer.sources.system import optional_text
 from composer.spec.versions import dotted
 
 
-class Origin(NamedTuple):
+class PackageOrigin(NamedTuple):
     url: str
     name: str
     version: str
-    record: Record
+    metadata: PackageMetadata
 
 
-def component_origins(root: RootPlan, name: str, paths: Iterable[str]) -> dict[Origin, list[str]]:
+def component_origins(root: RootPlan, name: str, paths: Iterable[str]) -> dict[PackageOrigin, list[str]]:
     """Map each package of a component to the `paths` that it supplied."""
     choice = root.resolution.choices[name]
     owners = {file.real: file.package for file in choice.files}
     paths_by_package: dict[Package, list[str]] = {package: [] for package in choice.packages}
     for path in paths:
         real = root.entries[path].source
-        if real and (package := owners.get(real) or lender(root.resolution, name, real)):
+        if real and (package := owners.get(real) or owning_package(root.resolution, name, real)):
             paths_by_package.setdefault(package, []).append(path)
-    origins: dict[Origin, list[str]] = {}
+    origins: dict[PackageOrigin, list[str]] = {}
     for package, package_paths in paths_by_package.items():
         # A tree is named after its directory, which differs between machines.
         is_tree = package.format == "tree"
         label = (name, dotted(choice.candidate.version)) if is_tree else (package.name, package.version)
-        record = record_of(package)
+        record = package_metadata(package)
         release = {} if isinstance(package.root, ArchiveRoot) else os_release(package.root)
         url = package_url(package.format, *label, record.qualifiers, release)
-        origins.setdefault(Origin(url, *label, record), []).extend(package_paths)
+        origins.setdefault(PackageOrigin(url, *label, record), []).extend(package_paths)
     return origins
 
 
-def base_origin(root: RootPlan, package: BasePackage) -> Origin:
-    record = system_record(package.architecture, package.licence)
+def base_origin(root: RootPlan, package: BasePackage) -> PackageOrigin:
+    record = distro_metadata(package.architecture, package.licence)
     if package.format == "deb":
         text = _read_root_text(root, f"usr/share/doc/{package.name}", "copyright")
         record = record._replace(licences=debian_licences(text))
     url = package_url(package.format, package.name, package.version, record.qualifiers, root.distribution)
-    return Origin(url, package.name, package.version, record)
+    return PackageOrigin(url, package.name, package.version, record)
 
 
 def _read_root_text(root: RootPlan, directory: str, name: str) -> str:

@@ -11,10 +11,10 @@ from composer.roots.licences import conda_record
 from composer.sources import dpkg
 from composer.sources.archives import rpm
 from composer.sources.archives.shelf import ArchiveRoot
-from composer.sources.archives.streams import size_limit, tar_items, text_in
+from composer.sources.archives.streams import find_text, size_limit, tar_members
 from composer.sources.model import Package
 from composer.sources.relations import Relations
-from composer.sources.root import Root
+from composer.sources.root import Sysroot
 from composer.sources.rpm_header import LICENCE
 from composer.sources.system import optional_text
 
@@ -22,7 +22,7 @@ from composer.sources.system import optional_text
 _MAX_LICENCE_NAME = 200
 
 
-class Record(NamedTuple):
+class PackageMetadata(NamedTuple):
     licences: tuple[str, ...] = ()
     is_spdx: bool = False
     """True if the single licence is declared as an SPDX expression."""
@@ -30,56 +30,58 @@ class Record(NamedTuple):
     """The qualifiers for its package URL."""
 
 
-def record_of(package: Package) -> Record:
+def package_metadata(package: Package) -> PackageMetadata:
     if package.format == "wheel":
         return _wheel_metadata(package)
     if package.format == "conda":
         return _conda_metadata(package)
     if package.format not in ("deb", "rpm", "pacman"):
-        return Record()
+        return PackageMetadata()
     relations = _read_relations(package)
-    record = system_record(relations.architecture, relations.licence)
+    record = distro_metadata(relations.architecture, relations.licence)
     if package.format == "deb":
         text = _read_text(package.root, f"usr/share/doc/{package.name}/copyright")
         return record._replace(licences=debian_licences(text))
     return record
 
 
-def system_record(architecture: str, licence: str) -> Record:
-    return Record((licence,) if licence else (), qualifiers=(("arch", architecture),))
+def distro_metadata(architecture: str, licence: str) -> PackageMetadata:
+    return PackageMetadata((licence,) if licence else (), qualifiers=(("arch", architecture),))
 
 
 def debian_licences(text: str) -> tuple[str, ...]:
     """Return the licence names in a machine-readable copyright file, except those only for debian/."""
     if not text.startswith("Format:"):
         return ()
-    stanzas = (stanza for stanza in dpkg.stanzas(text) if "Files" in stanza or "Format" in stanza)
+    stanzas = (stanza for stanza in dpkg.parse_stanzas(text) if "Files" in stanza or "Format" in stanza)
     names = (
         stanza.get("License", "") for stanza in stanzas if not stanza.get("Files", "").startswith("debian/")
     )
     return tuple(dict.fromkeys(filter(None, names)))
 
 
-def _wheel_metadata(package: Package) -> Record:
+def _wheel_metadata(package: Package) -> PackageMetadata:
     paths = (file.path for file in package.files if re.fullmatch(r"[^/]+\.dist-info/METADATA", file.path))
     fields = HeaderParser().parsestr(_read_text(package.root, next(paths, "METADATA")))
     if expression := str(fields.get("License-Expression", "")).strip():
-        return Record((expression,), is_spdx=True)
+        return PackageMetadata((expression,), is_spdx=True)
     name = str(fields.get("License", "")).strip()
     if name not in ("", "UNKNOWN") and "\n" not in name and len(name) <= _MAX_LICENCE_NAME:
-        return Record((name,))
+        return PackageMetadata((name,))
     classifiers = map(str, fields.get_all("Classifier", []))
-    return Record(tuple(line.rpartition(" :: ")[2] for line in classifiers if line.startswith("License ::")))
+    return PackageMetadata(
+        tuple(line.rpartition(" :: ")[2] for line in classifiers if line.startswith("License ::"))
+    )
 
 
-def _conda_metadata(package: Package) -> Record:
+def _conda_metadata(package: Package) -> PackageMetadata:
     record = {key: value for key, value in conda_record(package).items() if isinstance(value, str) and value}
     subdir = record.get("subdir", "")
     # Keep only the name: a channel's URL may hold a token.
     channel = record.get("channel", "").rstrip("/").removesuffix(f"/{subdir}").rpartition("/")[2]
     channel = "" if set(channel) & set("@:<") else channel
     qualifiers = (("build", record.get("build", "")), ("channel", channel), ("subdir", subdir))
-    return Record((record["license"],) if "license" in record else (), qualifiers=qualifiers)
+    return PackageMetadata((record["license"],) if "license" in record else (), qualifiers=qualifiers)
 
 
 def _read_relations(package: Package) -> Relations:
@@ -95,14 +97,14 @@ def _read_relations(package: Package) -> Relations:
 def _archive_relations(root: ArchiveRoot) -> Relations:
     licences = []
     with open(root.archive.path, "rb") as file:
-        if root.label.format == "rpm":
-            licences = [rpm.read_header(file).text(LICENCE)]
-        elif root.label.format == "pacman":
-            text = text_in(tar_items(file, size_limit(file)), ".PKGINFO") or ""
+        if root.metadata.format == "rpm":
+            licences = [rpm.read_rpm_header(file).text(LICENCE)]
+        elif root.metadata.format == "pacman":
+            text = find_text(tar_members(file, size_limit(file)), ".PKGINFO") or ""
             licences = re.findall(r"^license = (.*)$", text, re.MULTILINE)
-    return Relations(architecture=root.label.architecture, licence=" AND ".join(licences))
+    return Relations(architecture=root.metadata.architecture, licence=" AND ".join(licences))
 
 
-def _read_text(root: Root, path: str) -> str:
+def _read_text(root: Sysroot, path: str) -> str:
     real = root.resolve(path)
     return optional_text(Path(real)) if real and os.path.isfile(real) else ""

@@ -13,12 +13,12 @@ from typing import Any
 from composer import progress
 from composer.export import tar
 from composer.export.clock import iso_time
-from composer.export.origins import Origin, base_origin, component_origins
-from composer.export.records import Record
-from composer.roots.licences import DIRECTORY
+from composer.export.origins import PackageOrigin, base_origin, component_origins
+from composer.export.records import PackageMetadata
+from composer.roots.licences import LICENCE_DIRECTORY
 from composer.roots.model import SKELETON, Owner, RootPlan
 
-Item = dict[str, Any]
+SbomItem = dict[str, Any]
 _ROOT_REF = "root"
 
 
@@ -27,7 +27,7 @@ def bill_of_materials(root: RootPlan, time: int | None) -> bytes:
     sbom = _SbomBuilder(root, _file_digests(root))
     tool = {"type": "application", "name": "cuda-composer", "version": metadata.version("cuda-composer")}
     subject = {"type": "container", "bom-ref": _ROOT_REF, "name": root.prefix.name}
-    document: Item = {
+    document: SbomItem = {
         "metadata": {
             **({} if time is None else {"timestamp": iso_time(time)}),
             "tools": {"components": [tool]},
@@ -49,7 +49,7 @@ def _file_digests(root: RootPlan) -> dict[str, str]:
         for path, entry in root.entries.items():
             if entry.kind in ("file", "data"):
                 digest = hashlib.sha256()
-                for chunk in tar.content(entry):
+                for chunk in tar.entry_chunks(entry):
                     digest.update(chunk)
                     report(done := done + len(chunk))
                 digests[path] = digest.hexdigest()
@@ -66,9 +66,9 @@ class _SbomBuilder:
             self._paths[root.entries[path].owner].append(path)
         self.needs: dict[str, set[str]] = defaultdict(set)
 
-    def items(self) -> list[Item]:
+    def items(self) -> list[SbomItem]:
         components = []
-        paths_by_origin: dict[Origin, list[str]] = defaultdict(list)
+        paths_by_origin: dict[PackageOrigin, list[str]] = defaultdict(list)
         for name in sorted(component.name for component in self._root.components):
             paths = self._paths.pop(Owner("component", name), [])
             origins = component_origins(self._root, name, paths)
@@ -81,7 +81,7 @@ class _SbomBuilder:
         }
         self.needs[_ROOT_REF] |= set(base_paths)
         # A package may supply files to both the base system and a component.
-        packages: dict[str, tuple[Origin, list[str]]] = {}
+        packages: dict[str, tuple[PackageOrigin, list[str]]] = {}
         for origin, paths in (
             *paths_by_origin.items(),
             *((origin, base_paths[origin.url]) for origin in base.values()),
@@ -90,7 +90,7 @@ class _SbomBuilder:
         listed = [self._package_item(*packages[url], base_paths.get(url, [])) for url in sorted(packages)]
         return components + listed + [self._other_item(*item) for item in sorted(self._paths.items())]
 
-    def _component_item(self, name: str, paths: Sequence[str], origins: Iterable[Origin]) -> Item:
+    def _component_item(self, name: str, paths: Sequence[str], origins: Iterable[PackageOrigin]) -> SbomItem:
         component, ref = (
             next(component for component in self._root.components if component.name == name),
             f"component:{name}",
@@ -100,7 +100,7 @@ class _SbomBuilder:
         self.needs[ref] |= {f"component:{need.component}" for need in explanation.needs} - {ref}
         self.needs[ref] |= {origin.url for origin in origins}
         properties = [("outputs", ",".join(component.outputs))]
-        licences = posixpath.join(str(self._root.prefix.prefix), DIRECTORY, name)
+        licences = posixpath.join(str(self._root.prefix.prefix), LICENCE_DIRECTORY, name)
         properties += [
             ("licence-file", f"/{path}") for path in paths if f"/{path}".startswith(f"{licences}/")
         ]
@@ -108,24 +108,30 @@ class _SbomBuilder:
             {
                 **self._item("library", ref, name, paths),
                 "version": component.version,
-                "licenses": _licence_items([origin.record for origin in origins]),
+                "licenses": _licence_items([origin.metadata for origin in origins]),
                 "properties": [{"name": f"composer:{key}", "value": value} for key, value in properties],
                 "components": self._files(paths),
             }
         )
 
-    def _package_item(self, origin: Origin, paths: Sequence[str], base_paths: Sequence[str]) -> Item:
-        details = {"version": origin.version, "purl": origin.url, "licenses": _licence_items([origin.record])}
+    def _package_item(
+        self, origin: PackageOrigin, paths: Sequence[str], base_paths: Sequence[str]
+    ) -> SbomItem:
+        details = {
+            "version": origin.version,
+            "purl": origin.url,
+            "licenses": _licence_items([origin.metadata]),
+        }
         item = self._item("library", origin.url, origin.name, paths) | details
         return _without_empty_values(item | {"components": self._files(base_paths)})
 
-    def _other_item(self, owner: Owner, paths: Sequence[str]) -> Item:
+    def _other_item(self, owner: Owner, paths: Sequence[str]) -> SbomItem:
         ref = "generated" if owner == SKELETON else f"{owner.kind}:{owner.name}"
         self.needs[_ROOT_REF].add(ref)
         kind = "application" if owner.kind == "program" else "library"
         return self._item(kind, ref, owner.name or "generated", paths) | {"components": self._files(paths)}
 
-    def _item(self, kind: str, ref: str, name: str, paths: Iterable[str]) -> Item:
+    def _item(self, kind: str, ref: str, name: str, paths: Iterable[str]) -> SbomItem:
         """Return an item whose digest is the hash of sha256sum's output for its files."""
         lines = b"".join(os.fsencode(f"{self._digests[path]}  /{path}\n") for path in sorted(paths))
         return {
@@ -135,13 +141,13 @@ class _SbomBuilder:
             "hashes": _hash_items(hashlib.sha256(lines).hexdigest()),
         }
 
-    def _files(self, paths: Iterable[str]) -> list[Item]:
+    def _files(self, paths: Iterable[str]) -> list[SbomItem]:
         return [
             {"type": "file", "name": f"/{path}", "hashes": _hash_items(self._digests[path])} for path in paths
         ]
 
 
-def _licence_items(records: Sequence[Record]) -> list[Item]:
+def _licence_items(records: Sequence[PackageMetadata]) -> list[SbomItem]:
     """Return the `licenses` value: CycloneDX takes either one SPDX expression or any number of names."""
     names = sorted({name for record in records for name in record.licences})
     if len(names) == 1 and any(record.is_spdx for record in records):
@@ -149,9 +155,9 @@ def _licence_items(records: Sequence[Record]) -> list[Item]:
     return [{"license": {"name": name}} for name in names]
 
 
-def _hash_items(digest: str) -> list[Item]:
+def _hash_items(digest: str) -> list[SbomItem]:
     return [{"alg": "SHA-256", "content": digest}]
 
 
-def _without_empty_values(item: Item) -> Item:
+def _without_empty_values(item: SbomItem) -> SbomItem:
     return {key: value for key, value in item.items() if value}

@@ -7,28 +7,28 @@ from collections.abc import Iterator, Mapping
 from composer.errors import ComposerError
 from composer.roots.model import RootEntry
 
-END = bytes(2 * tarfile.BLOCKSIZE)
+TAR_END = bytes(2 * tarfile.BLOCKSIZE)
 _CHUNK_SIZE = 1 << 20
 _TAR_TYPES = {"directory": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
 
 
-def stream(entries: Mapping[str, RootEntry], time: int) -> Iterator[bytes]:
+def tar_stream(entries: Mapping[str, RootEntry], time: int) -> Iterator[bytes]:
     for path, entry in entries.items():
-        yield header(path, entry, time)
-        yield from content(entry)
-        yield padding(entry.size)
-    yield END
+        yield tar_header(path, entry, time)
+        yield from entry_chunks(entry)
+        yield tar_padding(entry.size)
+    yield TAR_END
 
 
-def length(entries: Mapping[str, RootEntry], time: int) -> int:
+def tar_size(entries: Mapping[str, RootEntry], time: int) -> int:
     """Return the size of the tar stream, without reading any file."""
-    return len(END) + sum(
-        len(header(path, entry, time)) + entry.size + len(padding(entry.size))
+    return len(TAR_END) + sum(
+        len(tar_header(path, entry, time)) + entry.size + len(tar_padding(entry.size))
         for path, entry in entries.items()
     )
 
 
-def header(path: str, entry: RootEntry, time: int) -> bytes:
+def tar_header(path: str, entry: RootEntry, time: int) -> bytes:
     """Return a tar header. The owner is 0:0 with no name, since a reader would look a name up locally."""
     info = tarfile.TarInfo(path)
     info.type = _TAR_TYPES.get(entry.kind, tarfile.REGTYPE)
@@ -36,11 +36,11 @@ def header(path: str, entry: RootEntry, time: int) -> bytes:
     return info.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
 
 
-def padding(size: int) -> bytes:
+def tar_padding(size: int) -> bytes:
     return bytes(-size % tarfile.BLOCKSIZE)
 
 
-def content(entry: RootEntry) -> Iterator[bytes]:
+def entry_chunks(entry: RootEntry) -> Iterator[bytes]:
     if entry.kind != "file":
         yield entry.content
         return

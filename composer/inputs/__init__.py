@@ -9,19 +9,19 @@ from operator import attrgetter
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 
-from composer.inputs.questions import QUESTIONS, Status, nature, stamp, state, status_of
-from composer.inputs.record import current
+from composer.inputs.questions import QUERIES, Status, path_state, stamp, try_stat, type_and_owner
+from composer.inputs.record import current_record
 
 AnyPath = str | Path
 
 
 def stat(path: AnyPath) -> Status:
     """Stat a file and track its content. Call this before reading the file."""
-    return _record_status("file", path, status_of(path))
+    return _record_status("file", path, try_stat(path))
 
 
 def lstat(path: AnyPath) -> Status:
-    return _record_status("entry", path, status_of(path, follow=False))
+    return _record_status("entry", path, try_stat(path, follow=False))
 
 
 def is_readable(path: AnyPath) -> bool:
@@ -30,7 +30,7 @@ def is_readable(path: AnyPath) -> bool:
 
 
 def read_bytes(path: AnyPath) -> bytes:
-    if current.get():
+    if current_record.get():
         stat(path)
     with open(path, "rb", buffering=0) as stream:
         return stream.readall()
@@ -52,11 +52,11 @@ def is_dir(path: AnyPath) -> bool:
     return S_ISDIR(_tracked_mode(path))
 
 
-def listing(directory: AnyPath) -> list[os.DirEntry[str]]:
+def list_directory(directory: AnyPath) -> list[os.DirEntry[str]]:
     """List a directory, sorted. This tracks the names and their types, but not symlink targets."""
-    if record := current.get():
-        status = status_of(directory)
-        record.note("listing", os.fspath(directory), stamp(status), status)
+    if record := current_record.get():
+        status = try_stat(directory)
+        record.add("listing", os.fspath(directory), stamp(status), status)
     with os.scandir(directory) as items:
         return sorted(items, key=attrgetter("name"))
 
@@ -66,7 +66,7 @@ def glob(directory: AnyPath, pattern: str) -> list[Path]:
     return list(map(Path, _query_paths("glob", f"{directory}\0{pattern}")))
 
 
-def real(path: AnyPath) -> str:
+def realpath(path: AnyPath) -> str:
     return _run_query("real", os.fspath(path))
 
 
@@ -74,35 +74,35 @@ def which(name: str) -> str | None:
     return next(iter(_query_paths("programs", name)), None)
 
 
-def on_path(pattern: str) -> list[Path]:
+def glob_on_path(pattern: str) -> list[Path]:
     """Return the matches in PATH order. Only they are tracked, since activating a prefix changes PATH."""
     return list(map(Path, _query_paths("on path", pattern)))
 
 
-def output(*command: str) -> str:
+def command_output(*command: str) -> str:
     """Return a command's output, or "" if it fails. Cache checks rerun a script or a failed command."""
     argument = "\0".join(command)
     is_tracked = stat(command[0]) is not None
-    stdout = QUESTIONS["output"](argument)
+    stdout = QUERIES["output"](argument)
     if stdout and is_tracked and _is_elf_file(command[0]):
         # ccache and similar wrappers run the next program of the same name on PATH.
         for other in _query_paths("programs", os.path.basename(command[0])):
             stat(other)
-    elif record := current.get():
-        record.note("output", argument, stdout)
+    elif record := current_record.get():
+        record.add("output", argument, stdout)
     return stdout
 
 
-def unrepeatable() -> None:
+def mark_uncacheable() -> None:
     """Mark the current result as uncacheable because its cause is untracked, such as a linker failure."""
-    if record := current.get():
-        record.is_reliable = False
+    if record := current_record.get():
+        record.is_cacheable = False
 
 
 def _run_query(kind: str, argument: str) -> str:
-    result = QUESTIONS[kind](argument)
-    if record := current.get():
-        record.note(kind, argument, result)
+    result = QUERIES[kind](argument)
+    if record := current_record.get():
+        record.add(kind, argument, result)
     return result
 
 
@@ -111,17 +111,17 @@ def _query_paths(kind: str, argument: str) -> list[str]:
 
 
 def _record_status(kind: str, path: AnyPath, status: Status) -> Status:
-    if record := current.get():
-        record.note(
-            kind, os.fspath(path), state(status), None if status and S_ISDIR(status.st_mode) else status
+    if record := current_record.get():
+        record.add(
+            kind, os.fspath(path), path_state(status), None if status and S_ISDIR(status.st_mode) else status
         )
     return status
 
 
 def _tracked_mode(path: AnyPath) -> int:
-    status = status_of(path)
-    if record := current.get():
-        record.note("nature", os.fspath(path), nature(status))
+    status = try_stat(path)
+    if record := current_record.get():
+        record.add("nature", os.fspath(path), type_and_owner(status))
     return status.st_mode if status else 0
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 Status = os.stat_result | None
 
 
-def status_of(path: str | Path, *, follow: bool = True) -> Status:
+def try_stat(path: str | Path, *, follow: bool = True) -> Status:
     try:
         return os.stat(path, follow_symlinks=follow)
     except (OSError, ValueError):
@@ -20,20 +20,24 @@ def stamp(status: Status) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}/{status.st_ctime_ns}" if status else ""
 
 
-def nature(status: Status) -> str:
+def type_and_owner(status: Status) -> str:
     """Return the file's type, permissions and owner as a string."""
     return f"{status.st_mode} {status.st_uid} {status.st_gid}" if status else ""
 
 
-def state(status: Status) -> str:
+def path_state(status: Status) -> str:
     """Return a file's stamp, or a directory's without its times: /tmp is an ancestor of many files."""
-    return f"{status.st_ino} {nature(status)}" if status and stat.S_ISDIR(status.st_mode) else stamp(status)
+    return (
+        f"{status.st_ino} {type_and_owner(status)}"
+        if status and stat.S_ISDIR(status.st_mode)
+        else stamp(status)
+    )
 
 
 def _query_entry(path: str) -> str:
     """Return the state of a path without following symlinks. It runs for every file, so keep it direct."""
     try:
-        return state(os.lstat(path))
+        return path_state(os.lstat(path))
     except (OSError, ValueError):
         return ""
 
@@ -67,14 +71,14 @@ def _query_output(command: str) -> str:
     return process.stdout.decode(errors="replace")
 
 
-QUESTIONS: dict[str, Callable[[str], str]] = {
+QUERIES: dict[str, Callable[[str], str]] = {
     "real": os.path.realpath,
     "glob": _query_glob,
     "programs": _query_programs,
     "on path": _query_on_path,
-    "nature": lambda path: nature(status_of(path)),
-    "listing": lambda path: stamp(status_of(path)),
-    "file": lambda path: state(status_of(path)),
+    "nature": lambda path: type_and_owner(try_stat(path)),
+    "listing": lambda path: stamp(try_stat(path)),
+    "file": lambda path: path_state(try_stat(path)),
     "entry": _query_entry,
     "output": _query_output,
 }

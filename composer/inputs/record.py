@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from operator import eq
 
-from composer.inputs.questions import QUESTIONS, Status
+from composer.inputs.questions import QUERIES, Status
 
-Answers = dict[str, dict[str, str]]
+QueryResults = dict[str, dict[str, str]]
 """Results by kind of query, then by argument."""
 
 _SECOND = 10**9
@@ -16,43 +16,43 @@ _SECOND = 10**9
 _TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
 
 
-class Record:
+class InputRecord:
     def __init__(self) -> None:
-        self.answers: Answers = {kind: {} for kind in QUESTIONS}
-        self.is_reliable = True
+        self.results: QueryResults = {kind: {} for kind in QUERIES}
+        self.is_cacheable = True
         """False once something has happened that repeating the queries would not detect."""
         self._start = time.time_ns()
 
-    def note(self, kind: str, argument: str, result: str, status: Status = None) -> None:
+    def add(self, kind: str, argument: str, result: str, status: Status = None) -> None:
         """Record a query's first result. Pass `status` if the result depends on that file's timestamps."""
-        self.answers[kind].setdefault(argument, result)
+        self.results[kind].setdefault(argument, result)
         # A file changed this recently could change again within the same tick, undetected.
         if status and status.st_ctime_ns > self._start - _COARSE_TICK:
             is_coarse = status.st_ctime_ns % _SECOND == 0
-            self.is_reliable &= not is_coarse and status.st_ctime_ns < self._start - _TICK
+            self.is_cacheable &= not is_coarse and status.st_ctime_ns < self._start - _TICK
 
-    def rewritten(self) -> Iterator[str]:
+    def changed_files(self) -> Iterator[str]:
         """Yield the files that changed after they were read. A new hard link does not count."""
-        for path, result in self.answers["file"].items():
-            if "/" in result and QUESTIONS["file"](path).partition("/")[0] != result.partition("/")[0]:
+        for path, result in self.results["file"].items():
+            if "/" in result and QUERIES["file"](path).partition("/")[0] != result.partition("/")[0]:
                 yield path
 
 
-current: ContextVar[Record | None] = ContextVar("record", default=None)
+current_record: ContextVar[InputRecord | None] = ContextVar("record", default=None)
 
 
 @contextmanager
-def recording() -> Iterator[Record]:
-    record = Record()
-    token = current.set(record)
+def recording() -> Iterator[InputRecord]:
+    record = InputRecord()
+    token = current_record.set(record)
     try:
         yield record
     finally:
-        current.reset(token)
+        current_record.reset(token)
 
 
-def still_hold(answers: Answers) -> bool:
+def is_fresh(answers: QueryResults) -> bool:
     """Return True if every query still gives its recorded result, and this version has the same queries."""
-    return answers.keys() == QUESTIONS.keys() and all(
-        all(map(eq, map(QUESTIONS[kind], results), results.values())) for kind, results in answers.items()
+    return answers.keys() == QUERIES.keys() and all(
+        all(map(eq, map(QUERIES[kind], results), results.values())) for kind, results in answers.items()
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from composer.spec.lock import Lock, Locked
+from composer.spec.lock import Lock, LockedComponent
 
 
 class Difference(NamedTuple):
@@ -11,14 +11,14 @@ class Difference(NamedTuple):
     change: str
     """`added`, `removed` or `changed`."""
     description: str
-    old: Locked | None
-    new: Locked | None
+    old: LockedComponent | None
+    new: LockedComponent | None
 
     def __str__(self) -> str:
         return f"{self.component}: {self.description}"
 
 
-def differences(old: Lock, new: Lock) -> list[Difference]:
+def compare_locks(old: Lock, new: Lock) -> list[Difference]:
     found = []
     for name in sorted({*old.components, *new.components}):
         before, after = old.components.get(name), new.components.get(name)
@@ -31,11 +31,11 @@ def differences(old: Lock, new: Lock) -> list[Difference]:
     return found
 
 
-def _describe_locked(locked: Locked) -> str:
+def _describe_locked(locked: LockedComponent) -> str:
     return f"{locked.version or '(unknown version)'} ({', '.join(locked.packages) or locked.source})"
 
 
-def _field_changes(old: Locked, new: Locked) -> Iterator[str]:
+def _field_changes(old: LockedComponent, new: LockedComponent) -> Iterator[str]:
     for name in sorted({*old.packages, *new.packages}):
         before, after = old.packages.get(name), new.packages.get(name)
         if before != after:

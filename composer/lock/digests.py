@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from composer import cache
 from composer.hashing import file_digest
 from composer.inputs.questions import stamp
-from composer.resolve.candidate import Member
+from composer.resolve.candidate import ComponentFile
 from composer.resolve.resolution import Resolution
 from composer.sources.model import ListedFile, Package
 
@@ -28,18 +28,18 @@ def file_digests(resolution: Resolution, *, remember: bool) -> dict[str, str]:
     return digests
 
 
-def packaged_digests(files: Iterable[Member]) -> dict[str, str]:
+def packaged_digests(files: Iterable[ComponentFile]) -> dict[str, str]:
     """Map each file's real path to the digest that its package manager recorded, if any."""
     return {file.real: listed.digest for file, listed in _recorded_listings(files)}
 
 
-def _recorded_listings(files: Iterable[Member]) -> Iterator[tuple[Member, ListedFile]]:
+def _recorded_listings(files: Iterable[ComponentFile]) -> Iterator[tuple[ComponentFile, ListedFile]]:
     """Yield each file that has a recorded digest, with its listing. A link gets its target's listing."""
     by_path: dict[Package, dict[str, ListedFile]] = {}
     for file in (file for file in files if file.package.format != "tree"):
         package, listed = file.package, file.listed
         if file.real != f"{package.root.path}/{listed.path}" and os.path.islink(
-            package.root.listed(listed.path)
+            package.root.host_path(listed.path)
         ):
             if package not in by_path:
                 by_path[package] = {f"{package.root.path}/{entry.path}": entry for entry in package.files}

@@ -9,12 +9,12 @@ from pathlib import Path
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding
 from composer.layout import LOCK
-from composer.lock.differences import differences
+from composer.lock.differences import compare_locks
 from composer.plan.model import Plan
-from composer.spec.document import UPGRADE
-from composer.spec.lock import Lock, dump_lock, is_ours, read_lock
+from composer.spec.document import UPGRADE_HINT
+from composer.spec.lock import Lock, dump_lock, is_composer_lock, read_lock
 from composer.spec.profile import Profile
-from composer.write.swap import replacing_file, tidy_file
+from composer.write.swap import remove_partial_file, replacing_file
 
 
 def current_lock(profile: Profile) -> Lock | None:
@@ -22,15 +22,15 @@ def current_lock(profile: Profile) -> Lock | None:
     return read_lock(path) if path and os.path.lexists(path) else None
 
 
-def own_path(profile: Profile) -> Path:
+def require_lock_path(profile: Profile) -> Path:
     if profile.lock_path is None:
         hint = f'write a profile of your own with extends = "{profile.path.stem}"'
-        raise InvalidInput(f"{profile.label} is shipped, and so has no lock", hint)
+        raise InvalidInput(f"{profile.label} is a shipped profile, so it has no lock", hint)
     return profile.lock_path
 
 
 def required_lock(profile: Profile) -> Lock:
-    path = own_path(profile)
+    path = require_lock_path(profile)
     if not os.path.lexists(path):
         raise ComposerError(f"--locked needs {path}, which is not there", _profile_command("lock", profile))
     return read_lock(path)
@@ -41,36 +41,36 @@ def replaceable_lock(profile: Profile) -> Lock | None:
     try:
         return current_lock(profile)
     except InvalidInput as error:
-        if is_ours(own_path(profile)) and error.hint != UPGRADE:
+        if is_composer_lock(require_lock_path(profile)) and error.hint != UPGRADE_HINT:
             return None
         raise
 
 
-def refuse_changes(profile: Profile, old: Lock, new: Lock) -> None:
-    if changes := differences(old, new):
+def require_unchanged(profile: Profile, old: Lock, new: Lock) -> None:
+    if changes := compare_locks(old, new):
         lines = [f"what is installed differs from {profile.path.stem}.lock", *map(str, changes)]
         hint = f"install what the lock names, or accept the change with: {_profile_command('lock', profile)}"
         raise ComposerError("\n  ".join(lines), hint)
 
 
 def report_changes(old: Lock | None, new: Lock) -> Iterator[Finding]:
-    if old and (changes := differences(old, new)):
+    if old and (changes := compare_locks(old, new)):
         yield Finding("lock-changed", "note", "\n  ".join(["changed since the lock", *map(str, changes)]))
 
 
-def after_rollback(plan: Plan) -> Finding:
-    message = "the profile and its lock are as they were, so the next build follows them"
-    hint = f"to stay, undo the change to the profile, and copy {plan.prefix / LOCK} over its lock"
+def rollback_finding(plan: Plan) -> Finding:
+    message = "the profile and its lock are unchanged, so the next build undoes this rollback"
+    hint = f"to keep it, revert the profile and copy {plan.prefix / LOCK} over its lock"
     return Finding("rolled-back", "note", message, hint)
 
 
-def update(profile: Profile, old: Lock | None, new: Lock) -> tuple[Finding, ...]:
+def update_lock(profile: Profile, old: Lock | None, new: Lock) -> tuple[Finding, ...]:
     """Write the lock after a build. A failure is only a note, since it does not undo the build."""
     try:
         if profile.lock_path and old != new:
             write_lock(profile.lock_path, new)
         elif profile.lock_path:
-            tidy_file(profile.lock_path)
+            remove_partial_file(profile.lock_path)
     except OSError as error:
         return (Finding("lock-not-written", "note", f"did not write {profile.lock_path}: {error.strerror}"),)
     return ()

@@ -5,15 +5,15 @@ import os
 from collections.abc import Mapping
 
 from composer.lock.digests import packaged_digests
-from composer.resolve.candidate import Member
+from composer.resolve.candidate import ComponentFile
 from composer.resolve.preferences import source_label
 from composer.resolve.resolution import Choice, Resolution
-from composer.spec.lock import Lock, Locked
+from composer.spec.lock import Lock, LockedComponent
 from composer.spec.profile import Profile
 from composer.spec.versions import dotted
 
 
-def record(resolution: Resolution, digests: Mapping[str, str]) -> Lock:
+def make_lock(resolution: Resolution, digests: Mapping[str, str]) -> Lock:
     profile = resolution.problem.profile
     return Lock(
         requested={request.component: (request.level or profile.level).name for request in profile.requests},
@@ -23,14 +23,14 @@ def record(resolution: Resolution, digests: Mapping[str, str]) -> Lock:
     )
 
 
-def _as_locked(choice: Choice, profile: Profile, digests: Mapping[str, str]) -> Locked:
+def _as_locked(choice: Choice, profile: Profile, digests: Mapping[str, str]) -> LockedComponent:
     candidate = choice.candidate
     # Prefer packaged digests: conda writes the environment's path into files, and wheels can overlap.
     digests = {**digests, **packaged_digests(choice.files)}
     lines = sorted(
         {f"{file.place}\0{digests[file.real]}\0" for file in choice.files if not _is_launcher(file)}
     )
-    return Locked(
+    return LockedComponent(
         version=dotted(candidate.version),
         cuda=dotted(candidate.cuda[:1]),
         output=choice.level.name,
@@ -41,7 +41,7 @@ def _as_locked(choice: Choice, profile: Profile, digests: Mapping[str, str]) -> 
     )
 
 
-def _is_launcher(file: Member) -> bool:
+def _is_launcher(file: ComponentFile) -> bool:
     """Return True for a wheel's command script, which pip and uv each write with the environment's path."""
     if file.package.format != "wheel" or not file.listed.path.startswith("../"):
         return False

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from composer import _imported_at, cache, inputs, shipped
 from composer.directories import store_directory
 from composer.findings import Finding
-from composer.inputs.record import Record, still_hold
-from composer.plan.draft import STAND_IN, Draft, is_plain
+from composer.inputs.record import InputRecord, is_fresh
+from composer.plan.draft import PLACEHOLDER_PREFIX, RelocatablePlan, needs_no_quoting
 from composer.plan.model import Entry
-from composer.spec.lock import Lock, Locked
+from composer.spec.lock import Lock, LockedComponent
 from composer.spec.profile import Profile, SourceSpec
 from composer.write import manifest
 
@@ -21,11 +21,11 @@ _TOPIC = "plans"
 _TRACKED_LIBRARIES = ("elftools", "jinja2", "networkx", "tomli", "tomli_w")
 
 
-class Order(NamedTuple):
+class BuildRequest(NamedTuple):
     """The arguments of a build. Everything else that a plan depends on is read through tracked calls."""
 
     profile: Profile
-    places: tuple[SourceSpec, ...]
+    sources: tuple[SourceSpec, ...]
     """The profile's sources, or else the default ones."""
     prefix: Path
     mode: str
@@ -35,18 +35,18 @@ class Order(NamedTuple):
     def key(self) -> str:
         user = os.geteuid(), os.getegid(), os.getgroups()
         software = __file__, sys.version, sys.getfilesystemencoding(), os.uname().machine
-        request = self._replace(prefix=STAND_IN) if is_plain(self.prefix) else self
+        request = self._replace(prefix=PLACEHOLDER_PREFIX) if needs_no_quoting(self.prefix) else self
         return repr((request, user, software, store_directory()))
 
 
-def recall(request: Order, lock: Lock | None) -> Draft | None:
+def load_plan(request: BuildRequest, lock: Lock | None) -> RelocatablePlan | None:
     """Return the cached plan, or None unless planning again would give the same result."""
     content = cache.load(_TOPIC, request.key)
     if content is None:
         return None
     answers, _, rest = content.partition(b"\n")
     # Check the inputs first: they include the code that wrote the rest, whose format may differ.
-    if not still_hold(json.loads(answers)):
+    if not is_fresh(json.loads(answers)):
         return None
     details, _, text = rest.partition(b"\n")
     old, new, sources, longest, advice, entries = json.loads(details)
@@ -56,9 +56,9 @@ def recall(request: Order, lock: Lock | None) -> Draft | None:
     plan = replace(
         manifest.parse(json.loads(text)), entries={path: Entry(*fields) for path, fields in entries.items()}
     )
-    if plan.prefix not in (STAND_IN, request.prefix):
+    if plan.prefix not in (PLACEHOLDER_PREFIX, request.prefix):
         return None
-    return Draft(
+    return RelocatablePlan(
         plan,
         _parse_lock(*new),
         tuple(SourceSpec(Path(path), name, kind) for path, name, kind in sources),
@@ -67,37 +67,37 @@ def recall(request: Order, lock: Lock | None) -> Draft | None:
     )
 
 
-def remember(request: Order, lock: Lock | None, draft: Draft, record: Record) -> None:
+def save_plan(request: BuildRequest, lock: Lock | None, draft: RelocatablePlan, record: InputRecord) -> None:
     """Cache a plan together with the inputs that it was computed from."""
-    if not record.is_reliable:
+    if not record.is_cacheable:
         return
     locks = [version and (version.requested, version.components) for version in (lock, draft.lock)]
     sources = [(str(source.path), source.name, source.kind) for source in draft.sources]
-    details = [*locks, sources, draft.longest_prefixes, draft.advice, draft.plan.entries]
+    details = [*locks, sources, draft.max_prefix_lengths, draft.advice, draft.plan.entries]
     lines = [
-        json.dumps(part, default=vars, separators=(",", ":")).encode() for part in (record.answers, details)
+        json.dumps(part, default=vars, separators=(",", ":")).encode() for part in (record.results, details)
     ]
     cache.save(
         _TOPIC, request.key, b"\n".join([*lines, manifest.dump(replace(draft.plan, entries={})).encode()])
     )
 
 
-def note_own_files() -> None:
+def track_own_files() -> None:
     """Record composer's own code, recipes and libraries as inputs of the plan."""
     pending = list({str(shipped.PACKAGE), str(shipped.RECIPES)})
     for directory in pending:
         # A new module matters only once another imports it, but a new recipe matters immediately.
         in_recipes = directory.startswith(str(shipped.RECIPES))
-        items = inputs.listing(directory) if in_recipes else os.scandir(directory)
+        items = inputs.list_directory(directory) if in_recipes else os.scandir(directory)
         for item in (child for child in items if child.name != "__pycache__"):
             status = inputs.stat(item.path)
             if item.is_dir():
                 pending.append(item.path)
             elif status and status.st_ctime_ns > _imported_at:
-                inputs.unrepeatable()  # composer was upgraded while this process runs the old code
+                inputs.mark_uncacheable()  # composer was upgraded while this process runs the old code
     for module in filter(None, map(sys.modules.get, _TRACKED_LIBRARIES)):
         inputs.stat(module.__file__ or "")
 
 
 def _parse_lock(requested: dict[str, str], components: dict[str, Any]) -> Lock:
-    return Lock(requested, {name: Locked(**fields) for name, fields in components.items()})
+    return Lock(requested, {name: LockedComponent(**fields) for name, fields in components.items()})

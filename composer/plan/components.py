@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from composer.plan.model import Component
 from composer.resolve.candidate import Candidate
 from composer.sources.model import Package
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.versions import dotted
 
 
-def as_component(candidate: Candidate, packages: Iterable[Package], levels: Iterable[Level]) -> Component:
+def as_component(candidate: Candidate, packages: Iterable[Package], levels: Iterable[Output]) -> Component:
     versions = dict(sorted((package.name, package.version) for package in packages))
     return Component(
         name=candidate.name,

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from composer.elf.facts import ElfFacts, read_elf
 from composer.elf.host import HostLibraries
-from composer.elf.process import by_number
+from composer.elf.process import symbol_version_key
 from composer.resolve.resolution import Choice
 from composer.sources.model import Source
-from composer.sources.root import Root
+from composer.sources.root import Sysroot
 from composer.spec.catalogue import Catalogue
 
 _ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
@@ -25,47 +25,47 @@ class Binary(NamedTuple):
     real: str
     facts: ElfFacts
     choice: Choice
-    root: Root
+    root: Sysroot
 
 
-class Shortfall(NamedTuple):
-    user: Binary
+class UnmetNeed(NamedTuple):
+    binary: Binary
     soname: str
-    holder: str
+    location: str
     """Where a library of that name is too old: `the host` or `the prefix`. Empty if there is none."""
     versions: tuple[str, ...]
     """The symbol versions that the old library lacks."""
 
     def __str__(self) -> str:
-        need = f"{self.user.name} ({self.user.choice.candidate.name}) needs {self.soname}"
-        if not self.holder:
+        need = f"{self.binary.name} ({self.binary.choice.candidate.name}) needs {self.soname}"
+        if not self.location:
             return f"{need}, which the host lacks"
-        return f"{need} with {self.versions[-1]}, and {self.holder}'s is too old"
+        return f"{need} with {self.versions[-1]}, and {self.location}'s is too old"
 
 
 @dataclass
-class Supply:
-    brought: dict[str, tuple[Binary, Shortfall]] = field(default_factory=dict)
-    unmet: list[Shortfall] = field(default_factory=list)
+class LibraryResolution:
+    bundled: dict[str, tuple[Binary, UnmetNeed]] = field(default_factory=dict)
+    unmet: list[UnmetNeed] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Supplier:
+class LibraryResolver:
     catalogue: Catalogue
     host: HostLibraries
-    elsewhere: Sequence[Source] = ()
+    fallback_sources: Sequence[Source] = ()
     """The sources to search when a binary's own package lacks a library."""
     _read_elf: Callable[[str], ElfFacts | None] = field(default_factory=lambda: cache(read_elf))
     _host_paths: dict[str, str | None] = field(default_factory=dict)
 
-    def supply(
+    def resolve(
         self, binaries: Sequence[Binary], in_prefix: Mapping[str, str], *, bundle_missing: bool = True
-    ) -> Supply:
+    ) -> LibraryResolution:
         """Return the libraries to bundle for `binaries`, and the needs that remain unmet.
 
         Without `bundle_missing`, a library is bundled only to replace an older one on the host.
         """
-        result = Supply()
+        result = LibraryResolution()
         required: dict[str, set[str]] = defaultdict(set)
         pending = list(binaries)
         for binary in pending:
@@ -76,30 +76,35 @@ class Supplier:
                 if need is None:
                     continue
                 may_bundle = soname not in in_prefix and soname not in self.catalogue.glibc
-                may_bundle &= bundle_missing or bool(need.holder)
+                may_bundle &= bundle_missing or bool(need.location)
                 library = self._find_in_sources(binary, soname, required[soname]) if may_bundle else None
                 if library:
-                    result.brought[soname] = library, need
+                    result.bundled[soname] = library, need
                     pending.append(library)
                 else:
                     result.unmet.append(need)
         return result
 
     def _unmet_need(
-        self, binary: Binary, soname: str, versions: Set[str], in_prefix: Mapping[str, str], result: Supply
-    ) -> Shortfall | None:
+        self,
+        binary: Binary,
+        soname: str,
+        versions: Set[str],
+        in_prefix: Mapping[str, str],
+        result: LibraryResolution,
+    ) -> UnmetNeed | None:
         if soname in self.catalogue.driver:
             return None  # a build machine need not have a driver
         location = "the prefix"
-        real = result.brought[soname][0].real if soname in result.brought else in_prefix.get(soname)
+        real = result.bundled[soname][0].real if soname in result.bundled else in_prefix.get(soname)
         if real is None:
             location = "the host"
             real = self._find_on_host(soname)
         facts = self._read_elf(real) if real else None
         if facts is None:
-            return Shortfall(binary, soname, "", ())
-        missing = sorted(versions - facts.versions_defined, key=by_number)
-        return Shortfall(binary, soname, location, tuple(missing)) if missing else None
+            return UnmetNeed(binary, soname, "", ())
+        missing = sorted(versions - facts.versions_defined, key=symbol_version_key)
+        return UnmetNeed(binary, soname, location, tuple(missing)) if missing else None
 
     def _find_on_host(self, soname: str) -> str | None:
         if soname not in self._host_paths:
@@ -110,15 +115,15 @@ class Supplier:
 
     def _find_in_sources(self, binary: Binary, soname: str, versions: Set[str]) -> Binary | None:
         own = ((binary.root, directory) for directory in _package_search_path(binary))
-        for top, directory in () if "/" in soname else chain(own, _source_directories(self.elsewhere)):
-            for root, real in top.offers(f"{directory}/{soname}"):
+        for top, directory in () if "/" in soname else chain(own, _source_directories(self.fallback_sources)):
+            for root, real in top.find_loadable(f"{directory}/{soname}"):
                 facts = read_elf(real) if "stubs" not in real.split("/")[-2:] else None
                 if facts and facts.is_native and versions <= facts.versions_defined:
                     return binary._replace(name=soname, real=real, facts=facts, root=root)
         return None
 
 
-def _source_directories(sources: Sequence[Source]) -> Iterator[tuple[Root, str]]:
+def _source_directories(sources: Sequence[Source]) -> Iterator[tuple[Sysroot, str]]:
     for source in sources:
         # Skip archives, so that those that were not chosen stay packed.
         roots = {

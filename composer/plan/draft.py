@@ -7,25 +7,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer.findings import Finding
-from composer.plan.model import Change, Plan
+from composer.plan.model import EnvChange, Plan
 from composer.spec.lock import Lock
 from composer.spec.profile import SourceSpec
 
-STAND_IN = Path("/prefix-d41f7c0e9b6a")
+PLACEHOLDER_PREFIX = Path("/prefix-d41f7c0e9b6a")
 """The placeholder prefix. A plan built for it can be relocated to any path that needs no quoting."""
 
 
-class Draft(NamedTuple):
+class RelocatablePlan(NamedTuple):
     plan: Plan
     """The plan, built for the placeholder prefix or else for the one prefix that it is valid for."""
     lock: Lock
     sources: tuple[SourceSpec, ...]
-    longest_prefixes: Mapping[str, int]
+    max_prefix_lengths: Mapping[str, int]
     """For some headers, the prefix path length above which they must be copied."""
     advice: tuple[Finding, ...] = ()
     """Findings about the shell that the plan was made in, which do not belong in the manifest."""
 
-    def placed(self, prefix: Path) -> Plan:
+    def relocate(self, prefix: Path) -> Plan:
         """Return the plan relocated to `prefix`."""
         placeholder, path = str(self.plan.prefix), str(prefix)
         entries = {
@@ -34,7 +34,7 @@ class Draft(NamedTuple):
             else entry
             for name, entry in self.plan.entries.items()
         }
-        for name, longest in self.longest_prefixes.items():
+        for name, longest in self.max_prefix_lengths.items():
             if len(path) > longest:
                 entries[name] = entries[name]._replace(kind="copy")
         return replace(
@@ -44,10 +44,10 @@ class Draft(NamedTuple):
             environment=tuple(
                 _relocate_change(change, placeholder, path) for change in self.plan.environment
             ),
-            findings=self.worded_for(prefix, self.plan.findings),
+            findings=self.relocate_findings(prefix, self.plan.findings),
         )
 
-    def worded_for(self, prefix: Path, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+    def relocate_findings(self, prefix: Path, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
         paths = str(self.plan.prefix), str(prefix)
         return tuple(
             replace(finding, message=finding.message.replace(*paths), hint=finding.hint.replace(*paths))
@@ -55,12 +55,12 @@ class Draft(NamedTuple):
         )
 
 
-def is_plain(prefix: Path) -> bool:
+def needs_no_quoting(prefix: Path) -> bool:
     """Return True if a path needs no quoting in any language, so it can replace the placeholder."""
     return re.fullmatch(r"[\w./-]+", str(prefix), re.ASCII) is not None
 
 
-def _relocate_change(change: Change, old: str, new: str) -> Change:
+def _relocate_change(change: EnvChange, old: str, new: str) -> EnvChange:
     return change._replace(
         value=change.value and change.value.replace(old, new),
         prepend=tuple(item.replace(old, new) for item in change.prepend),

@@ -22,12 +22,12 @@ class Entries:
         if first is not entry and not _has_same_content(first, entry):
             self._conflicts.append((path, first, entry))
 
-    def offer(self, path: str, entry: Entry) -> None:
+    def add_if_absent(self, path: str, entry: Entry) -> None:
         """Add an entry unless the path is taken. Used for names that packages often omit."""
         self.by_path.setdefault(path, entry)
 
     def link(self, path: str, target: str) -> None:
-        self.add(path, Entry("link", relative(target, path)))
+        self.add(path, Entry("link", relative_link(target, path)))
 
     def has_directory(self, directory: str) -> bool:
         start = f"{directory}/"
@@ -45,7 +45,7 @@ class Entries:
         self._check_conflicts()
         self._link_duplicates()
         for path, entry in self.sourced():
-            self.by_path[path] = entry.stamped(digests.get(entry.value, ""))
+            self.by_path[path] = entry.with_current_stat(digests.get(entry.value, ""))
         return dict(sorted(self.by_path.items()))
 
     def _check_conflicts(self) -> None:
@@ -60,7 +60,7 @@ class Entries:
             lines = [
                 f"  {path}: {_owner_of(first)} and {_owner_of(second)}" for path, first, second in conflicts
             ]
-            message = "\n".join(["different files want one path in the prefix", *lines[:20]])
+            message = "\n".join(["different files map to the same path in the prefix", *lines[:20]])
             hint = "leave out one of the two, or give its recipe an [ignore] or a [move] for that path"
             raise ComposerError(message, hint)
 
@@ -73,14 +73,14 @@ class Entries:
         for paths in names.values():
             main = min(paths, key=lambda path: (path.count("/"), path.endswith(".so"), len(path), path))
             for path in set(paths) - {main}:
-                self.by_path[path] = self.by_path[path]._replace(kind="link", value=relative(main, path))
+                self.by_path[path] = self.by_path[path]._replace(kind="link", value=relative_link(main, path))
 
 
 def is_header(path: str) -> bool:
     return path.startswith("include/") or "/include/" in path
 
 
-def relative(target: str, link: str) -> str:
+def relative_link(target: str, link: str) -> str:
     return posixpath.relpath(f"/{target}", posixpath.dirname(f"/{link}"))
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 from composer.errors import InvalidInput
 from composer.layout import CSH_SCRIPT, ENV_SCRIPT, FISH_SCRIPT, MODULEFILE
 from composer.plan.entries import Entries
-from composer.plan.model import Change, Entry
+from composer.plan.model import Entry, EnvChange
 from composer.plan.rendering import render
 from composer.quoting import quote_in_flags
 from composer.resolve.resolution import Resolution
 from composer.spec.settings import Setting
 
 
-def environment(resolution: Resolution, prefix: Path) -> tuple[Change, ...]:
+def environment_changes(resolution: Resolution, prefix: Path) -> tuple[EnvChange, ...]:
     """Return one combined change for each variable that the prefix sets."""
     by_name: dict[str, list[Setting]] = {}
     for setting in _all_settings(resolution):
@@ -25,7 +25,7 @@ def environment(resolution: Resolution, prefix: Path) -> tuple[Change, ...]:
     return tuple(_combine_settings(name, settings, str(prefix)) for name, settings in by_name.items())
 
 
-def add_scripts(entries: Entries, changes: Sequence[Change]) -> None:
+def add_activation_scripts(entries: Entries, changes: Sequence[EnvChange]) -> None:
     for path in (ENV_SCRIPT, FISH_SCRIPT, CSH_SCRIPT, MODULEFILE):
         entries.add(path, Entry("text", render(posixpath.basename(path), changes=changes)))
 
@@ -50,12 +50,12 @@ def _all_settings(resolution: Resolution) -> Iterator[Setting]:
     yield from profile.settings
 
 
-def _combine_settings(name: str, settings: Sequence[Setting], prefix: str) -> Change:
+def _combine_settings(name: str, settings: Sequence[Setting], prefix: str) -> EnvChange:
     separators = sorted({setting.separator for setting in settings} - {""}) or [":"]
     if len(separators) > 1:
         message = f"{name} is given the separators {' and '.join(map(repr, separators))}"
         raise InvalidInput(message, f"leave `separator` out of the profile's {name}")
-    change = Change(name, separator=separators[0])
+    change = EnvChange(name, separator=separators[0])
     word = quote_in_flags(prefix) if change.separator == " " else prefix
     for setting in settings:
         text = prefix if setting.action == "set" else word
@@ -64,9 +64,9 @@ def _combine_settings(name: str, settings: Sequence[Setting], prefix: str) -> Ch
     return change
 
 
-def _apply_action(change: Change, action: str, value: str) -> Change:
+def _apply_action(change: EnvChange, action: str, value: str) -> EnvChange:
     if action == "set":
-        return Change(change.name, value, separator=change.separator)
+        return EnvChange(change.name, value, separator=change.separator)
     if change.value is not None:
         parts = (value, change.value) if action == "prepend" else (change.value, value)
         return change._replace(value=change.separator.join(filter(None, parts)))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from composer.elf.companions import companions
+from composer.elf.companions import dlopen_names
 from composer.elf.facts import read_elf
 from composer.errors import InvalidInput
 from composer.plan.entries import Entries, is_header
@@ -11,11 +11,11 @@ from composer.plan.model import Entry
 from composer.resolve.places import SHARED_LIBRARY
 from composer.resolve.resolution import Choice, Resolution
 from composer.spec.globs import Rename
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.templates import VersionParts
 
 
-def add_files(entries: Entries, resolution: Resolution) -> None:
+def add_component_files(entries: Entries, resolution: Resolution) -> None:
     files_by_component = {
         name: [(file.place, Entry("file", file.real, name, str(file.package))) for file in choice.files]
         for name, choice in resolution.choices.items()
@@ -31,7 +31,7 @@ def add_files(entries: Entries, resolution: Resolution) -> None:
                 names.setdefault(other_name, entry)
         for place, entry in [*names.items(), *_recipe_aliases(names, choice)]:
             if place not in entries and place.removeprefix("lib/") not in driver:
-                entries.offer(place, entry)
+                entries.add_if_absent(place, entry)
     _annotate_libraries(entries, resolution)
 
 
@@ -47,7 +47,9 @@ def _annotate_libraries(entries: Entries, resolution: Resolution) -> None:
         choice = resolution.choices[entry.component]
         names = names_of[real]
         opened = (
-            companions(rule, libraries) for rule in map(choice.candidate.recipe.companions, names) if rule
+            dlopen_names(rule, libraries)
+            for rule in map(choice.candidate.recipe.dlopen_targets, names)
+            if rule
         )
         entries.by_path[path] = entry._replace(
             optional=any(f"lib/{name}" in output.plugins for name in names for output in choice.outputs),
@@ -55,7 +57,7 @@ def _annotate_libraries(entries: Entries, resolution: Resolution) -> None:
         )
 
 
-def add_generated(entries: Entries, resolution: Resolution, prefix: Path) -> None:
+def add_generated_files(entries: Entries, resolution: Resolution, prefix: Path) -> None:
     """Add the files that recipes generate from templates, such as nvcc.profile."""
     values = {
         "prefix": str(prefix),
@@ -77,7 +79,7 @@ def _library_names(place: str, entry: Entry, choice: Choice) -> list[str]:
     if not found or not facts:
         return []
     names = [f"lib/{facts.soname}"] if SHARED_LIBRARY.fullmatch(f"lib/{facts.soname}") else []
-    return names + ([f"lib/{found['stem']}"] if choice.level >= Level.dev else [])
+    return names + ([f"lib/{found['stem']}"] if choice.level >= Output.dev else [])
 
 
 def _recipe_aliases(names: dict[str, Entry], choice: Choice) -> list[tuple[str, Entry]]:
@@ -91,6 +93,6 @@ def _recipe_aliases(names: dict[str, Entry], choice: Choice) -> list[tuple[str, 
                 raise InvalidInput(
                     f"{template.origin} gives '{alias}'", "give a plain path inside the prefix"
                 )
-            if alias and (choice.level >= Level.dev or not is_header(alias)):
+            if alias and (choice.level >= Output.dev or not is_header(alias)):
                 aliases.append((alias, entry))
     return aliases

@@ -67,4 +67,4 @@ def _path_in_prefix(neighbour: str, included: str, name: str, headers: Mapping[s
         return None
     if neighbour == headers[path]:
         return path
-    return path if inputs.is_file(neighbour) and inputs.real(neighbour) == headers[path] else None
+    return path if inputs.is_file(neighbour) and inputs.realpath(neighbour) == headers[path] else None

@@ -8,7 +8,7 @@ from pathlib import Path
 from composer import inputs, machine
 from composer.errors import ComposerError
 from composer.findings import Finding
-from composer.host_compilers import Compiler, identify, installed
+from composer.host_compilers import Compiler, identify_compiler, installed_compilers
 from composer.resolve.resolution import Resolution
 from composer.spec.rules import Rules
 from composer.spec.versions import Constraint, Numbers, dotted
@@ -32,12 +32,12 @@ class HostCompiler:
 
 
 @dataclass(frozen=True)
-class Limits:
+class CompilerLimits:
     nvcc: Numbers
     newest: dict[str, int]
     rules: Rules
 
-    def admit(self, compiler: Compiler) -> bool:
+    def supports(self, compiler: Compiler) -> bool:
         major = compiler.version[0]
         in_range = (
             self.rules.oldest_compilers.get(compiler.family, 0)
@@ -68,22 +68,24 @@ def choose_host_compiler(resolution: Resolution) -> HostCompiler:
     limits = nvcc_limits(resolution)
     as_option = Constraint(high=limits.rules.reads_ccbin_since).admits(limits.nvcc)
     if requested:
-        compiler = identify(requested)
-        if compiler is None or limits.admit(compiler):
+        compiler = identify_compiler(requested)
+        if compiler is None or limits.supports(compiler):
             return HostCompiler(requested, as_option)
         return HostCompiler(
-            requested, as_option, (unfit_finding(limits, [compiler], "the profile's host-compiler is"),)
+            requested,
+            as_option,
+            (unsupported_compiler_finding(limits, [compiler], "the profile's host-compiler is"),),
         )
     # nvcc compiles with `gcc` and links with `g++`. g++ exists only if gcc supports C++.
-    default = identify(gcc) if (gcc := inputs.which("gcc")) and inputs.which("g++") else None
-    if default and limits.admit(default):
+    default = identify_compiler(gcc) if (gcc := inputs.which("gcc")) and inputs.which("g++") else None
+    if default and limits.supports(default):
         return HostCompiler("", as_option)
-    found = list(installed())
+    found = list(installed_compilers())
     best = max(
-        filter(limits.admit, found), key=lambda other: (other.family == "gcc", other.version), default=None
+        filter(limits.supports, found), key=lambda other: (other.family == "gcc", other.version), default=None
     )
     if best is None:
-        return HostCompiler("", as_option, (unfit_finding(limits, found, "this machine has"),))
+        return HostCompiler("", as_option, (unsupported_compiler_finding(limits, found, "this machine has"),))
     message = f"nvcc will use {best}" + (f", not {default}" if default else "") + f": {limits}"
     return HostCompiler(best.path, as_option, (Finding("host-compiler-chosen", "note", message),))
 
@@ -99,15 +101,15 @@ def _profile_compiler(resolution: Resolution) -> str:
         return ""
     path = inputs.which(profile.host_compiler)
     if path is None:
-        others = ", ".join(_short_name(compiler.path) for compiler in installed())
+        others = ", ".join(_short_name(compiler.path) for compiler in installed_compilers())
         hint = f"install it, or name one that is here: {others}" if others else "install it"
         raise ComposerError(
-            f"{profile.label} names the host compiler {profile.host_compiler}, which is not there", hint
+            f"{profile.label} names the host compiler {profile.host_compiler}, which was not found", hint
         )
     return os.path.abspath(path)
 
 
-def nvcc_limits(resolution: Resolution) -> Limits:
+def nvcc_limits(resolution: Resolution) -> CompilerLimits:
     """Return the compiler versions that the chosen nvcc supports. Its host_config.h overrides the table."""
     catalogue = resolution.problem.inventory.catalogue
     version = resolution.choices["nvcc"].candidate.version
@@ -125,10 +127,10 @@ def nvcc_limits(resolution: Resolution) -> Limits:
     for family, (pattern, offset) in _VERSION_CHECKS.items():
         if bounds := pattern.findall(text):
             newest[family] = int(bounds[-1]) - offset
-    return Limits(version, newest, catalogue.rules)
+    return CompilerLimits(version, newest, catalogue.rules)
 
 
-def unfit_finding(limits: Limits, compilers: list[Compiler], subject: str) -> Finding:
+def unsupported_compiler_finding(limits: CompilerLimits, compilers: list[Compiler], subject: str) -> Finding:
     """Return a warning that none of `compilers` is supported.
 
     It is not an error: the caller may pass a supported one with -ccbin, or use the prefix elsewhere.

@@ -44,7 +44,7 @@ class Entry(NamedTuple):
         """Return the bytes of a generated file."""
         return binascii.a2b_base64(self.value) if self.kind == "data" else os.fsencode(self.value)
 
-    def stamped(self, digest: str = "") -> "Entry":
+    def with_current_stat(self, digest: str = "") -> "Entry":
         """Return a copy with the source file's current size and mtime, and `digest` if given."""
         if not self.is_sourced:
             return self
@@ -52,7 +52,7 @@ class Entry(NamedTuple):
         return self._replace(size=status.st_size, modified=status.st_mtime_ns, digest=digest or self.digest)
 
 
-class Change(NamedTuple):
+class EnvChange(NamedTuple):
     """The change that activation makes to one variable: set it to `value`, or else extend it as a list."""
 
     name: str
@@ -74,14 +74,14 @@ class Component:
     outputs: list[str]
 
 
-class Requirement(NamedTuple):
+class Dependency(NamedTuple):
     output: str
     """The dependent component's output."""
     component: str
     needed_output: str
 
 
-class Rival(NamedTuple):
+class Alternative(NamedTuple):
     version: str
     source: str
     reason: str
@@ -91,8 +91,8 @@ class Explanation(NamedTuple):
     requested_as: str | None
     """The name (the component's or its group's) under which the profile requests it, if it does."""
     chain: list[str]
-    needs: list[Requirement]
-    rivals: list[Rival]
+    needs: list[Dependency]
+    rivals: list[Alternative]
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Plan(ChosenSet):
     cuda: str | None
     architectures: tuple[str, ...]
     host_compiler: str | None
-    environment: tuple[Change, ...]
+    environment: tuple[EnvChange, ...]
     entries: Mapping[str, Entry]
     findings: tuple[Finding, ...] = field(default=(), compare=False)
 

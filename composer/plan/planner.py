@@ -5,18 +5,18 @@ from pathlib import Path
 
 from composer.elf.host import HostLibraries
 from composer.layout import LOCK
-from composer.lock.record import record
+from composer.lock.record import make_lock
 from composer.plan.components import as_component
-from composer.plan.consumers import add_consumer_files
+from composer.plan.consumers import add_build_system_files
 from composer.plan.consumers.cmake import cmake_changes
 from composer.plan.cuda_root import add_cuda_root
-from composer.plan.draft import Draft
+from composer.plan.draft import RelocatablePlan
 from composer.plan.entries import Entries
-from composer.plan.environment import add_scripts, environment
-from composer.plan.files import add_files, add_generated
+from composer.plan.environment import add_activation_scripts, environment_changes
+from composer.plan.files import add_component_files, add_generated_files
 from composer.plan.headers import copy_leaking_headers
 from composer.plan.host_compiler import HostCompiler, choose_host_compiler
-from composer.plan.loading import add_dependencies
+from composer.plan.loading import add_bundled_libraries
 from composer.plan.model import ChosenSet, Entry, Plan
 from composer.plan.views import add_views
 from composer.plan.wrappers import add_wrappers
@@ -27,7 +27,7 @@ from composer.spec.profile import SourceSpec
 from composer.spec.versions import dotted
 
 
-def make_draft(
+def make_plan(
     resolution: Resolution,
     prefix: Path,
     mode: str,
@@ -35,27 +35,27 @@ def make_draft(
     *,
     libraries: HostLibraries | None = None,
     compiler: HostCompiler | None = None,
-) -> Draft:
+) -> RelocatablePlan:
     """Plan the prefix for a resolution. A root passes its own `libraries` and `compiler`, not the host's."""
     profile = resolution.problem.profile
     entries = Entries()
-    changes = environment(resolution, prefix) + cmake_changes(resolution, prefix)
+    changes = environment_changes(resolution, prefix) + cmake_changes(resolution, prefix)
     compiler = compiler or choose_host_compiler(resolution)
-    add_files(entries, resolution)
+    add_component_files(entries, resolution)
     libraries = libraries or HostLibraries()
-    findings = [*libraries.findings, *add_dependencies(entries, resolution, libraries)]
+    findings = [*libraries.findings, *add_bundled_libraries(entries, resolution, libraries)]
     findings += add_wrappers(entries, resolution, prefix, compiler)
-    add_generated(entries, resolution, prefix)
+    add_generated_files(entries, resolution, prefix)
     add_cuda_root(entries, resolution)
-    findings += add_consumer_files(entries, resolution, prefix, compiler)
-    add_scripts(entries, changes)
-    lock = record(resolution, digests)
+    findings += add_build_system_files(entries, resolution, prefix, compiler)
+    add_activation_scripts(entries, changes)
+    lock = make_lock(resolution, digests)
     entries.add(LOCK, Entry("text", dump_lock(lock)))
     entries.add(".gitignore", Entry("text", "*\n"))
     longest_prefixes = copy_leaking_headers(entries) if mode == "symlink" else {}
     findings += add_views(entries, resolution, prefix, compiler, digests)
     plan = Plan(
-        **vars(describe(resolution)),
+        **vars(describe_resolution(resolution)),
         profile=str(profile.path),
         prefix=prefix,
         mode=mode,
@@ -69,10 +69,10 @@ def make_draft(
     sources = (
         SourceSpec(source.path, source.name, source.kind) for source in resolution.problem.inventory.sources
     )
-    return Draft(plan, lock, tuple(sources), longest_prefixes)
+    return RelocatablePlan(plan, lock, tuple(sources), longest_prefixes)
 
 
-def describe(resolution: Resolution) -> ChosenSet:
+def describe_resolution(resolution: Resolution) -> ChosenSet:
     """Return the chosen components and the explanation for each."""
     return ChosenSet(
         name=resolution.problem.profile.name,

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
 
 from composer.elf.facts import read_elf
-from composer.findings import Finding, abridge
+from composer.findings import Finding, abbreviate_list
 from composer.plan.entries import Entries
 from composer.plan.host_compiler import HostCompiler
-from composer.plan.interpreters import substitute_for
-from composer.plan.loading import is_executable, is_program, private_directory
+from composer.plan.interpreters import substitute_interpreter
+from composer.plan.loading import is_executable_path, is_program_path, private_library_directory
 from composer.plan.model import Entry
 from composer.plan.rendering import render
 from composer.resolve.places import SHARED_LIBRARY
@@ -26,14 +26,14 @@ def add_wrappers(
     programs = list(_runnable_programs(entries))
     for path, program in programs:
         entries.by_path[path] = program
-        interpreter = substitute_for(program.value)
+        interpreter = substitute_interpreter(program.value)
         # A helper such as cicc inherits its caller's environment, so it needs a wrapper only for a loader.
-        if not (is_program(path) or interpreter):
+        if not (is_program_path(path) or interpreter):
             continue
         name = posixpath.basename(path)
         recipe = resolution.choices[program.component].candidate.recipe
         real = recipe.real_programs.get(name, f"libexec/{name}")
-        closure = resolution.problem.closure.below(program.component)
+        closure = resolution.problem.closure.reachable_from(program.component)
         used = {directory for component in closure for directory in directories.get(component, ())}
         # Another name for the program, such as llvm-spirv for llvm-spirv-19, shares its private libraries.
         names = [
@@ -53,22 +53,24 @@ def add_wrappers(
         )
         entries.add(real, program)
         replaced += [name] if interpreter else []
-    message = f"the loader that {abridge(replaced)} asks for is not there, so the wrapper uses this machine's"
+    message = (
+        f"the dynamic loader of {abbreviate_list(replaced)} is missing, so the wrapper uses this machine's"
+    )
     return [Finding("interpreter-replaced", "note", message)] if replaced else []
 
 
 def _runnable_programs(entries: Entries) -> Iterator[tuple[str, Entry]]:
     for path, entry in entries.sourced():
-        if is_executable(path) and _is_runnable(entry.value):
+        if is_executable_path(path) and _is_runnable(entry.value):
             # Some wheels were packed without the executable bit, and source files must not be modified.
             kind = "file" if os.access(entry.value, os.X_OK) else "copy"
             yield path, entry._replace(kind=kind, executable=True)
 
 
 def _library_path(names: Sequence[str], program: Entry, used: Set[str], entries: Entries) -> list[str]:
-    private = [path for path in map(private_directory, dict.fromkeys(names)) if entries.has_directory(path)][
-        :1
-    ]
+    private = [
+        path for path in map(private_library_directory, dict.fromkeys(names)) if entries.has_directory(path)
+    ][:1]
     facts = read_elf(program.value)
     # It may need a library that was bundled for another component.
     needs_lib = facts is not None and any(f"lib/{soname}" in entries for soname in facts.needed)
@@ -78,7 +80,7 @@ def _library_path(names: Sequence[str], program: Entry, used: Set[str], entries:
 def _directories_by_component(entries: Entries) -> dict[str, set[str]]:
     directories: dict[str, set[str]] = {}
     for path, entry in entries.sourced():
-        if is_executable(path) or SHARED_LIBRARY.fullmatch(path):
+        if is_executable_path(path) or SHARED_LIBRARY.fullmatch(path):
             directories.setdefault(entry.component, set()).add(posixpath.dirname(path))
     return directories
 

@@ -7,20 +7,20 @@ from typing import NamedTuple
 from composer.resolve.candidate import Candidate
 from composer.resolve.conflicts import diagnose
 from composer.resolve.problem import Problem
-from composer.resolve.repair import Repair, repair
+from composer.resolve.repair import InstallHint, build_install_hint
 from composer.resolve.resolution import Resolution
-from composer.spec.level import Level
-from composer.spec.profile import Request
+from composer.spec.level import Output
+from composer.spec.wishes import Request
 
 
 class Additions(NamedTuple):
     installed: Mapping[str, Candidate]
     """The components that a source already has, in a version compatible with the resolution."""
-    repair: Repair
+    install_hint: InstallHint
     """The hint that installs the other components."""
 
 
-def additions(resolution: Resolution, extra: Mapping[str, Level]) -> Additions:
+def find_additions(resolution: Resolution, extra: Mapping[str, Output]) -> Additions:
     # Name each source, because a diagnosis gives up pinned requests last.
     requests = {
         name: Request(name, source=choice.candidate.source.name, level=choice.level)
@@ -34,5 +34,6 @@ def additions(resolution: Resolution, extra: Mapping[str, Level]) -> Additions:
         problem.domains[name] = [candidate for candidate in problem.domains[name] if candidate is chosen]
     diagnosis = diagnose([problem])
     return Additions(
-        {name: candidate for name, candidate in diagnosis.kept.items() if name in extra}, repair(diagnosis)
+        {name: candidate for name, candidate in diagnosis.kept.items() if name in extra},
+        build_install_hint(diagnosis),
     )

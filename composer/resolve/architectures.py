@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Iterator
 
-from composer.resolve.demands import Demand, version_demand
+from composer.resolve.demands import Requirement, require_version
 from composer.spec.catalogue import Catalogue
 from composer.spec.profile import Profile
 from composer.spec.versions import Constraint, dotted
 
 
-def demands(profile: Profile, catalogue: Catalogue, components: Collection[str]) -> Iterator[Demand]:
+def architecture_requirements(
+    profile: Profile, catalogue: Catalogue, components: Collection[str]
+) -> Iterator[Requirement]:
     # An architecture missing from the table can only belong to a later release.
     later = Constraint.parse(f">{dotted(max(catalogue.newest_releases.values()))}")
     for architecture in map(str, profile.architectures):
@@ -18,4 +20,4 @@ def demands(profile: Profile, catalogue: Catalogue, components: Collection[str])
         )
         for name in catalogue.rules.gpu_compilers:
             if name in components:
-                yield version_demand(name, f"the architecture {architecture}", releases, reason)
+                yield require_version(name, f"the architecture {architecture}", releases, reason)

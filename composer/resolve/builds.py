@@ -7,9 +7,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from composer.resolve.candidate import Build, Member
-from composer.resolve.members import one_for_each_place, settle_dev_links
-from composer.resolve.mixtures import unmix
+from composer.resolve.candidate import ComponentFile, Variant
+from composer.resolve.members import deduplicate_places, remove_dev_links
+from composer.resolve.mixtures import split_versions
 from composer.resolve.places import library_stem
 from composer.spec.recipe import Recipe
 from composer.spec.versions import Numbers, parse_version
@@ -17,22 +17,24 @@ from composer.spec.versions import Numbers, parse_version
 _CUDA_DIRECTORY = re.compile(r"(?:^|/)(?:include|lib|lib64|bin)/(?:.*?[/_])?([0-9]{2}(?:\.[0-9]+)?)/")
 
 
-def separate(files: Sequence[Member], recipe: Recipe) -> Iterator[Build]:
+def split_variants(files: Sequence[ComponentFile], recipe: Recipe) -> Iterator[Variant]:
     """Split a component's files into one variant per CUDA major and version."""
     for cuda, listed in _group_by_cuda_directory(files):
-        without_dev_links = list(settle_dev_links(listed, recipe))
+        without_dev_links = list(remove_dev_links(listed, recipe))
         # Only trees are split: a package manager's list is trusted, and an archive cannot be read yet.
         is_tree = all(file.package.format == "tree" for file in listed)
-        variants = unmix(without_dev_links, listed, recipe) if is_tree else [Build(without_dev_links)]
+        variants = (
+            split_versions(without_dev_links, listed, recipe) if is_tree else [Variant(without_dev_links)]
+        )
         yield from (
-            Build(one_for_each_place(variant.members), cuda, variant.withheld)
+            Variant(deduplicate_places(variant.files), cuda, variant.header_mismatch)
             for variant in variants
-            if variant.members
+            if variant.files
         )
 
 
-def _group_by_cuda_directory(files: Sequence[Member]) -> Iterator[tuple[Numbers, list[Member]]]:
-    variants: dict[str, list[Member]] = defaultdict(list)
+def _group_by_cuda_directory(files: Sequence[ComponentFile]) -> Iterator[tuple[Numbers, list[ComponentFile]]]:
+    variants: dict[str, list[ComponentFile]] = defaultdict(list)
     for file in files:
         match = _CUDA_DIRECTORY.search(file.listed.path)
         # Only a directory that the recipe moved files out of distinguishes variants.

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from composer.sources.model import ListedFile, Package, Source
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.recipe import Recipe
 from composer.spec.versions import Numbers, dotted
 
 
-class Member(NamedTuple):
+class ComponentFile(NamedTuple):
     """One file of a candidate."""
 
     place: str
-    level: Level
+    level: Output
     package: Package
     listed: ListedFile
     real: str
@@ -25,17 +25,17 @@ class Member(NamedTuple):
     """For an override, the real path of the package's own file."""
 
 
-class Build(NamedTuple):
+class Variant(NamedTuple):
     """The files of one version of a component, built for one CUDA major."""
 
-    members: list[Member]
+    files: list[ComponentFile]
     cuda: Numbers = ()
     """The CUDA major that its directory is named after."""
-    withheld: str = ""
+    header_mismatch: str = ""
     """Why the headers next to it do not belong to it."""
 
 
-class Lack(NamedTuple):
+class MissingOutput(NamedTuple):
     """The reason why a candidate cannot provide an output."""
 
     reason: str
@@ -53,9 +53,9 @@ class Candidate:
     """The CUDA major that it was built for, then the minor where that matters and is known."""
     repository: str
     packages: tuple[Package, ...]
-    members: tuple[Member, ...]
-    lacks: Mapping[Level, Lack]
-    own_version: Numbers = ()
+    all_files: tuple[ComponentFile, ...]
+    missing_outputs: Mapping[Output, MissingOutput]
+    override_version: Numbers = ()
     """The version read from an override file. Empty if there is none, or it is unknown."""
 
     @property
@@ -67,15 +67,18 @@ class Candidate:
         return dotted(self.version) or "(unknown version)"
 
     @property
-    def levels(self) -> list[Level]:
+    def levels(self) -> list[Output]:
         """Return the outputs that the candidate can provide."""
-        return [level for level in Level if not self.lack(level)]
+        return [level for level in Output if not self.why_missing(level)]
 
-    def lack(self, level: Level) -> Lack | None:
-        return next((self.lacks[implied] for implied in level.implied if implied in self.lacks), None)
+    def why_missing(self, level: Output) -> MissingOutput | None:
+        return next(
+            (self.missing_outputs[implied] for implied in level.implied if implied in self.missing_outputs),
+            None,
+        )
 
-    def files(self, level: Level) -> list[Member]:
-        return [file for file in self.members if file.real and file.level <= level]
+    def files(self, level: Output) -> list[ComponentFile]:
+        return [file for file in self.all_files if file.real and file.level <= level]
 
     def __str__(self) -> str:
         return f"{self.name} {self.version_text} ({self.source.name})"

@@ -7,29 +7,29 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from composer.resolve.places import SHARED_LIBRARY, moved, renamed, usual_place
+from composer.resolve.places import SHARED_LIBRARY, apply_moves, apply_renames, standard_place
 from composer.sources.model import ListedFile, Package
 from composer.spec.catalogue import Catalogue
 from composer.spec.globs import Globs
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.recipe import Packaging, Recipe
 
 # Default outputs for an owned package's files that no glob names, so a new header needs no recipe change.
 _DEFAULT_OUTPUTS = (
-    (re.compile(r"include/.*|lib/cmake/.*|lib/stubs/[^/]+"), Level.dev),
-    (re.compile(r"lib/[^/]+\.a"), Level.static),
-    (re.compile(rf"bin/[^/]+|{SHARED_LIBRARY.pattern}"), Level.runtime),
+    (re.compile(r"include/.*|lib/cmake/.*|lib/stubs/[^/]+"), Output.dev),
+    (re.compile(r"lib/[^/]+\.a"), Output.static),
+    (re.compile(rf"bin/[^/]+|{SHARED_LIBRARY.pattern}"), Output.runtime),
 )
 
 
-class Claim(NamedTuple):
+class FileMatch(NamedTuple):
     place: str
-    level: Level
+    level: Output
     file: ListedFile
 
 
 @dataclass(frozen=True, eq=False)
-class Match:
+class PackageMatch:
     """A package together with the recipes that match it."""
 
     package: Package
@@ -37,37 +37,37 @@ class Match:
     """The repository's name. Empty for a tree that no recipe names."""
     owner: Recipe | None
     """The package's own recipe. None for a bundle of components: a tree, or Arch's `cuda` package."""
-    sharers: tuple[Recipe, ...]
+    shared_with: tuple[Recipe, ...]
     catalogue: Catalogue
-    _file_matches: dict[Recipe, list[Claim]] = field(default_factory=dict)
+    _file_matches: dict[Recipe, list[FileMatch]] = field(default_factory=dict)
 
     @property
     def recipes(self) -> tuple[Recipe, ...]:
-        return (self.owner, *self.sharers) if self.owner else self.sharers
+        return (self.owner, *self.shared_with) if self.owner else self.shared_with
 
     @cached_property
-    def placed(self) -> list[tuple[str, ListedFile]]:
-        places = ((usual_place(file.path), file) for file in self.package.files)
+    def placed_files(self) -> list[tuple[str, ListedFile]]:
+        places = ((standard_place(file.path), file) for file in self.package.files)
         return [(place, file) for place, file in places if place]
 
     @cached_property
     def release_files(self) -> list[tuple[str, str]]:
         """Return the place and real path of each file that may reveal the package's CUDA release."""
         probed = Globs(tuple(glob for probe in self.catalogue.release_probes for glob in probe.files.globs))
-        files = ((place, file.path) for place, file in self.placed if place in probed)
+        files = ((place, file.path) for place, file in self.placed_files if place in probed)
         return [(place, real) for place, path in files if (real := self.package.root.resolve(path))]
 
-    def claims(self, recipe: Recipe) -> list[Claim]:
+    def file_matches(self, recipe: Recipe) -> list[FileMatch]:
         if recipe in self._file_matches:
             return self._file_matches[recipe]
         file_matches = self._file_matches[recipe] = []
         for default_place, file in self._placed_files_for(recipe):
-            place = moved(default_place, recipe)
+            place = apply_moves(default_place, recipe)
             level = _declared_output(place, recipe)
             if level is None and recipe is self.owner and not self._is_shared(default_place):
                 level = next((level for regex, level in _DEFAULT_OUTPUTS if regex.fullmatch(place)), None)
             if level and not self.reason_to_ignore(place, recipe):
-                file_matches.append(Claim(place, level, file))
+                file_matches.append(FileMatch(place, level, file))
         return file_matches
 
     def reason_to_ignore(self, place: str, recipe: Recipe) -> str:
@@ -79,17 +79,20 @@ class Match:
 
     def _placed_files_for(self, recipe: Recipe) -> list[tuple[str, ListedFile]]:
         if not recipe.kept:
-            return self.placed
+            return self.placed_files
         places = (
-            (renamed(file.path, recipe.kept) or usual_place(file.path), file) for file in self.package.files
+            (apply_renames(file.path, recipe.kept) or standard_place(file.path), file)
+            for file in self.package.files
         )
         return [(place, file) for place, file in places if place]
 
     def _is_shared(self, default_place: str) -> bool:
-        return any(_declared_output(moved(default_place, recipe), recipe) for recipe in self.sharers)
+        return any(
+            _declared_output(apply_moves(default_place, recipe), recipe) for recipe in self.shared_with
+        )
 
 
-def find_matches(packages: Sequence[Package], catalogue: Catalogue) -> Iterator[Match]:
+def find_matches(packages: Sequence[Package], catalogue: Catalogue) -> Iterator[PackageMatch]:
     """Yield a match for each package that a recipe names, and for each plain tree."""
     components = tuple(recipe for recipe in catalogue.recipes.values() if not recipe.is_group)
     packagings: dict[str, list[tuple[str, Recipe, Packaging]]] = defaultdict(list)
@@ -105,7 +108,9 @@ def find_matches(packages: Sequence[Package], catalogue: Catalogue) -> Iterator[
             name_globs = (
                 globs for _, _, packaging in packagings[kind] for globs in (packaging.match, packaging.shared)
             )
-            name_prefixes[kind] = tuple({name_prefix for globs in name_globs for name_prefix in globs.starts})
+            name_prefixes[kind] = tuple(
+                {name_prefix for globs in name_globs for name_prefix in globs.prefixes}
+            )
         # Of a system's thousands of packages, this leaves a few dozen.
         known = packagings[kind] if package.name.startswith(name_prefixes[kind]) else []
         owners = [(name, recipe) for name, recipe, packaging in known if package.name in packaging.match]
@@ -114,16 +119,16 @@ def find_matches(packages: Sequence[Package], catalogue: Catalogue) -> Iterator[
             owner = owners[0][1] if owners else None
             # A second owner can only be a user's recipe for part of a shipped recipe's package.
             others = dict.fromkeys(recipe for _, recipe in owners + sharers if recipe is not owner)
-            yield Match(package, (owners or sharers)[0][0], owner, tuple(others), catalogue)
+            yield PackageMatch(package, (owners or sharers)[0][0], owner, tuple(others), catalogue)
         elif is_tree:
-            yield Match(package, "", None, components, catalogue)
+            yield PackageMatch(package, "", None, components, catalogue)
 
 
-def _declared_output(place: str, recipe: Recipe) -> Level | None:
+def _declared_output(place: str, recipe: Recipe) -> Output | None:
     for level, output in recipe.outputs.items():
         if place in output.files:
             return level
     # `libfoo.so.*` also covers libfoo.so.
-    if place.endswith(".so") and f"{place}.0" in recipe.outputs[Level.runtime].files:
-        return Level.runtime
+    if place.endswith(".so") and f"{place}.0" in recipe.outputs[Output.runtime].files:
+        return Output.runtime
     return None

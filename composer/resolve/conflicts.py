@@ -6,12 +6,12 @@ from functools import reduce
 from operator import and_
 
 from composer.resolve.candidate import Candidate
-from composer.resolve.demands import Demand, version_demand
-from composer.resolve.links import release_mates
+from composer.resolve.demands import Requirement, require_version
+from composer.resolve.links import release_groups
 from composer.resolve.problem import Problem
 from composer.resolve.requests import precedence
 from composer.resolve.search import search
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.recipe import Recipe
 from composer.spec.versions import ANY, Constraint, Numbers
 
@@ -19,12 +19,12 @@ from composer.spec.versions import ANY, Constraint, Numbers
 @dataclass(frozen=True)
 class Conflict:
     recipe: Recipe
-    level: Level
+    level: Output
     needed_by: str
     """The requested component that depends on this one. Empty if this one was requested."""
-    demands: tuple[Demand, ...]
+    requirements: tuple[Requirement, ...]
     """All the requirements that a replacement has to meet."""
-    reasons: tuple[Demand, ...]
+    causes: tuple[Requirement, ...]
     """A minimal subset of the requirements that causes the conflict."""
     rejected: tuple[tuple[Candidate, str], ...]
     """The candidates found, each with why it was rejected (empty if its version makes that obvious)."""
@@ -33,11 +33,11 @@ class Conflict:
 
     @property
     def versions(self) -> Constraint:
-        return _allowed_versions(self.demands)
+        return _allowed_versions(self.requirements)
 
     @property
     def cuda(self) -> Constraint:
-        return reduce(and_, (req.cuda for req in self.demands), ANY)
+        return reduce(and_, (req.cuda for req in self.requirements), ANY)
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Diagnosis:
             return (major,)
         newest = self.problem.inventory.catalogue.newest_releases.get(major, (major, 0))
         minors = (*range(newest[1], -1, -1), *releases.low[1:2])
-        return next(((major, minor) for minor in minors if releases.touches((major, minor))), (major,))
+        return next(((major, minor) for minor in minors if releases.overlaps((major, minor))), (major,))
 
 
 def diagnose(problems: Iterable[Problem]) -> Diagnosis:
@@ -81,7 +81,7 @@ def _diagnose_problem(problem: Problem) -> Diagnosis:
         return diagnosis
     # If no version of a component can work, try changing the components it conflicts with instead.
     order = [*(conflict.recipe.name for conflict in contradictory), *_keep_order(problem)]
-    widened = problem.with_demands(
+    widened = problem.with_requirements(
         req for conflict in contradictory for req in _release_group_requirements(problem, conflict)
     )
     alternatives = (_keep_in_order(attempt, order) for attempt in (problem, widened))
@@ -95,17 +95,17 @@ def _diagnose_problem(problem: Problem) -> Diagnosis:
     )
 
 
-def _release_group_requirements(problem: Problem, conflict: Conflict) -> Iterator[Demand]:
+def _release_group_requirements(problem: Problem, conflict: Conflict) -> Iterator[Requirement]:
     """Extend the conflict's requirements to its release group: a later ptxas needs a later nvcc too."""
     name = conflict.recipe.name
-    release_group = next((names for names in release_mates(problem.closure) if name in names), [])
-    for req in conflict.reasons:
-        is_own = req in problem.demands[name]
+    release_group = next((names for names in release_groups(problem.closure) if name in names), [])
+    for req in conflict.causes:
+        is_own = req in problem.requirements[name]
         if release_group and req.versions != ANY and (is_own or req.rule):
             yield from () if is_own else (req,)
             releases = req.versions.widened(2)
             yield from (
-                version_demand(other, req.asker, releases) for other in release_group if other != name
+                require_version(other, req.origin, releases) for other in release_group if other != name
             )
 
 
@@ -113,7 +113,7 @@ def _keep_in_order(problem: Problem, order: Sequence[str]) -> Diagnosis:
     domains: dict[str, list[Candidate]] = {}
     kept: dict[str, Candidate] = {}
     for name in order:
-        solution = search({**domains, name: problem.domains[name]}, problem.links)
+        solution = search({**domains, name: problem.domains[name]}, problem.pair_rules)
         if solution is not None:
             domains[name], kept = problem.domains[name], solution
     conflicts = (_build_conflict(problem, name, kept) for name in problem.closure.levels if name not in kept)
@@ -135,7 +135,7 @@ def _keep_order(problem: Problem) -> list[str]:
 def _build_conflict(problem: Problem, name: str, kept: Mapping[str, Candidate]) -> Conflict:
     recipe, candidates = problem.recipes[name], problem.inventory.candidates(name)
 
-    def contradict(subset: Sequence[Demand]) -> bool:
+    def contradict(subset: Sequence[Requirement]) -> bool:
         versions = _allowed_versions(subset)
         if recipe.cuda and any(req.is_major for req in subset):
             versions &= recipe.cuda.versions_for((problem.major,)) & recipe.cuda.builds.get(
@@ -143,12 +143,12 @@ def _build_conflict(problem: Problem, name: str, kept: Mapping[str, Candidate]) 
             )
         return versions.is_empty
 
-    def reject_all(subset: Sequence[Demand]) -> bool:
-        return all(any(req.objection(candidate) is not None for req in subset) for candidate in candidates)
+    def reject_all(subset: Sequence[Requirement]) -> bool:
+        return all(any(req.rejection(candidate) is not None for req in subset) for candidate in candidates)
 
     requirements = [
-        replace(req, asker=_major_origin(problem, kept)) if req.is_major else req
-        for req in problem.demands_on(name, kept)
+        replace(req, origin=_major_origin(problem, kept)) if req.is_major else req
+        for req in problem.requirements_on(name, kept)
     ]
     mandatory = [req for req in requirements if not req.rule]
     reasons = (
@@ -172,8 +172,8 @@ def _build_conflict(problem: Problem, name: str, kept: Mapping[str, Candidate]) 
 
 
 def _minimal_subset(
-    requirements: Sequence[Demand], is_sufficient: Callable[[Sequence[Demand]], bool]
-) -> list[Demand]:
+    requirements: Sequence[Requirement], is_sufficient: Callable[[Sequence[Requirement]], bool]
+) -> list[Requirement]:
     needed = list(requirements)
     for req in reversed(requirements):
         rest = [other for other in needed if other is not req]
@@ -181,12 +181,12 @@ def _minimal_subset(
     return needed
 
 
-def _allowed_versions(requirements: Iterable[Demand]) -> Constraint:
+def _allowed_versions(requirements: Iterable[Requirement]) -> Constraint:
     return reduce(and_, (req.versions for req in requirements), ANY)
 
 
-def _rejection_reason(candidate: Candidate, reasons: Sequence[Demand]) -> str:
-    rejections = [(req, req.objection(candidate)) for req in reasons]
+def _rejection_reason(candidate: Candidate, reasons: Sequence[Requirement]) -> str:
+    rejections = [(req, req.rejection(candidate)) for req in reasons]
     if not candidate.version and any(
         reason is not None and req.versions != ANY for req, reason in rejections
     ):
@@ -208,7 +208,7 @@ def _distance_from_solvable(diagnosis: Diagnosis) -> tuple[object, ...]:
     problem = diagnosis.problem
     # A profile can allow a known-bad version, so such a conflict does not rule out the user's CUDA.
     impossible = sum(
-        conflict.is_contradictory and not any(req.rule for req in conflict.reasons)
+        conflict.is_contradictory and not any(req.rule for req in conflict.causes)
         for conflict in diagnosis.conflicts
     )
     cuda_dependent = [name for name in _keep_order(problem) if problem.recipes[name].cuda]

@@ -8,13 +8,13 @@ from composer.spec.versions import ANY, Constraint
 
 
 @dataclass(frozen=True)
-class Demand:
+class Requirement:
     component: str
-    asker: str
+    origin: str
     """Where the requirement comes from, for messages."""
-    wanted: str
+    summary: str
     """What is required, in a word or two."""
-    objection: Callable[[Candidate], str | None]
+    rejection: Callable[[Candidate], str | None]
     """The test: None for an acceptable candidate, else the reason to print after its version."""
     versions: Constraint = ANY
     """The versions to install to meet the requirement."""
@@ -26,20 +26,20 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class Link:
+class PairRule:
     """A requirement on `target` that depends on the choice for `trigger`. Each has a reverse rule too."""
 
-    chooser: str
-    subject: str
-    demand: Callable[[Candidate], Demand | None]
+    trigger: str
+    target: str
+    requirement: Callable[[Candidate], Requirement | None]
 
     def holds(self, chosen: Candidate, target: Candidate) -> bool:
-        requirement = self.demand(chosen)
-        return requirement is None or requirement.objection(target) is None
+        requirement = self.requirement(chosen)
+        return requirement is None or requirement.rejection(target) is None
 
 
-def version_demand(component: str, origin: str, versions: Constraint, reason: str = "") -> Demand:
+def require_version(component: str, origin: str, versions: Constraint, reason: str = "") -> Requirement:
     def rejection(candidate: Candidate) -> str | None:
         return None if versions.admits(candidate.version) else reason
 
-    return Demand(component, origin, "" if versions == ANY else str(versions), rejection, versions)
+    return Requirement(component, origin, "" if versions == ANY else str(versions), rejection, versions)

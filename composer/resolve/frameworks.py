@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from composer.errors import ComposerError, InvalidInput, suggest
 from composer.findings import Finding
-from composer.resolve.demands import Demand, version_demand
+from composer.resolve.demands import Requirement, require_version
 from composer.spec.profile import Profile
 from composer.spec.recipe import Recipe
 from composer.spec.rules import FrameworkBuild, Rules
@@ -26,29 +26,31 @@ def usable_majors(profile: Profile, rules: Rules, majors: list[int]) -> list[int
             releases = " or ".join(build.cuda.specifier() for build in _newest_builds(spec, rules))
             details.append(f"{spec.text} needs CUDA {releases}")
         message = "\n  ".join(
-            [f"{profile.label} asks for things that no one CUDA release can serve", *details]
+            [f"{profile.label} has requirements that no single CUDA release meets", *details]
         )
         raise ComposerError(message, "change one of those, or give each framework a profile of its own")
     return usable
 
 
-def demands(profile: Profile, rules: Rules, major: int, recipes: Mapping[str, Recipe]) -> Iterator[Demand]:
+def framework_requirements(
+    profile: Profile, rules: Rules, major: int, recipes: Mapping[str, Recipe]
+) -> Iterator[Requirement]:
     for spec in profile.frameworks:
         build = _build_for_major(spec, profile, rules, major)
         for name, recipe in recipes.items():
             if build and name in build.components:
-                yield version_demand(name, spec.text, _as_range(build.components[name]))
+                yield require_version(name, spec.text, _as_range(build.components[name]))
             if build and recipe.sets_release:
-                yield version_demand(name, spec.text, _as_range(build.cuda))
+                yield require_version(name, spec.text, _as_range(build.cuda))
             elif build and recipe.cuda:
-                yield Demand(name, spec.text, "", lambda _: None, cuda=build.cuda)
+                yield Requirement(name, spec.text, "", lambda _: None, cuda=build.cuda)
 
 
-def notes(profile: Profile, rules: Rules) -> Iterator[Finding]:
+def framework_findings(profile: Profile, rules: Rules) -> Iterator[Finding]:
     for spec in profile.frameworks:
         if not _matching_builds(spec, rules):
             known = rules.frameworks[spec.name][-1].versions
-            message = f"{spec.text} is newer than composer's tables, so it is taken to need what {known} does"
+            message = f"{spec.text} is newer than composer's tables, so the requirements of {known} apply"
             yield Finding("framework-newer", "note", message)
 
 
@@ -61,7 +63,7 @@ def _build_for_major(
     spec: FrameworkSpec, profile: Profile, rules: Rules, major: int
 ) -> FrameworkBuild | None:
     return next(
-        (build for build in _newest_builds(spec, rules) if (build.cuda & profile.cuda).touches((major,))),
+        (build for build in _newest_builds(spec, rules) if (build.cuda & profile.cuda).overlaps((major,))),
         None,
     )
 
@@ -85,9 +87,9 @@ def _newest_builds(spec: FrameworkSpec, rules: Rules) -> list[FrameworkBuild]:
     within = spec.versions if rows else ANY
     newest = max((build.versions & within).low for build in rows or table)
     builds = [build for build in rows or table if build.versions.admits(newest or (0,))]
-    named = [build for build in builds if spec.cuda is None or build.cuda.touches((spec.cuda,))]
+    named = [build for build in builds if spec.cuda is None or build.cuda.overlaps((spec.cuda,))]
     if builds and not named:
         majors = " and ".join(dotted(build.cuda.low[:1]) for build in builds)
-        hint = f"it knows builds of it for CUDA {majors}: name one, or pin cuda and cudnn in the profile"
+        hint = f"the known builds are for CUDA {majors}: name one, or pin cuda and cudnn in the profile"
         raise InvalidInput(f"composer does not know what {spec.text} needs", hint)
     return named

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import networkx as nx
 
 from composer.spec.catalogue import Catalogue
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.recipe import Need, Recipe
 
 
 class Node(NamedTuple):
     component: str
-    level: Level
+    level: Output
 
     def __str__(self) -> str:
         return f"{self.component}:{self.level.name}"
@@ -37,10 +37,10 @@ def _graph_of(recipes: tuple[Recipe, ...], major: int) -> Graph:
         name = recipe.name
         for level, output in recipe.outputs.items():
             graph.add_node(Node(name, level))
-            if level is not Level.runtime:
-                graph.add_edge(Node(name, level), Node(name, Level(level - 1)))
+            if level is not Output.runtime:
+                graph.add_edge(Node(name, level), Node(name, Output(level - 1)))
             for need in output.needs:
-                if need.cuda.touches((major,)):
+                if need.cuda.overlaps((major,)):
                     graph.add_edge(Node(name, level), Node(need.component, need.level), need=need)
     return graph
 
@@ -48,7 +48,7 @@ def _graph_of(recipes: tuple[Recipe, ...], major: int) -> Graph:
 class Closure:
     """The part of the graph that is reachable from the given roots."""
 
-    def __init__(self, full: Graph, roots: Mapping[str, Level]) -> None:
+    def __init__(self, full: Graph, roots: Mapping[str, Output]) -> None:
         self.roots = dict(roots)
         # Breadth first from each root in turn, so that no order here depends on hashing.
         reached = {
@@ -73,7 +73,7 @@ class Closure:
         _, path = nx.multi_source_dijkstra(self.graph, starts, Node(component, self.levels[component]))
         return list(path)
 
-    def below(self, component: str) -> set[str]:
+    def reachable_from(self, component: str) -> set[str]:
         """Return `component` and all its transitive dependencies."""
         reached = nx.descendants(self.graph, Node(component, self.levels[component]))
         return {component, *(node.component for node in reached)}

@@ -3,22 +3,22 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from composer.resolve.candidate import Build, Member
-from composer.resolve.claims import Match
-from composer.resolve.probes import probe
-from composer.spec.level import Level
+from composer.resolve.candidate import ComponentFile, Variant
+from composer.resolve.claims import PackageMatch
+from composer.resolve.probes import probe_version
+from composer.spec.level import Output
 from composer.spec.recipe import CudaBinding, Recipe
 from composer.spec.versions import Numbers, parse_version
 
 
-def declared_cuda(match: Match) -> Numbers:
+def declared_cuda(match: PackageMatch) -> Numbers:
     """Return the CUDA version in the package's metadata. Nothing else tells cuDNN or NCCL builds apart."""
     package = match.package
     if not match.repository:
         return ()
-    for field, pattern in match.catalogue.repositories[match.repository].cuda_marks:
+    for field, pattern in match.catalogue.repositories[match.repository].cuda_patterns:
         if field == "path":
-            texts: Sequence[str] = [file.path for _, file in match.placed[:20]]
+            texts: Sequence[str] = [file.path for _, file in match.placed_files[:20]]
         else:
             texts = {"name": [package.name], "version": [package.version], "depends": package.depends}[field]
         for text in texts:
@@ -27,31 +27,31 @@ def declared_cuda(match: Match) -> Numbers:
     return ()
 
 
-def toolkit_of(match: Match) -> Numbers:
+def toolkit_of(match: PackageMatch) -> Numbers:
     """Return the CUDA major or release that a package is part of, according to its metadata."""
     if match.owner and match.owner.is_release:
         return parse_version(match.package.version)[: 2 if match.owner.sets_release else 1]
     return declared_cuda(match)
 
 
-def find_version(recipe: Recipe, matches: Sequence[Match], files: Sequence[Member]) -> Numbers:
+def find_version(recipe: Recipe, matches: Sequence[PackageMatch], files: Sequence[ComponentFile]) -> Numbers:
     first = matches[0]
     listed = parse_version(first.package.version) if first.repository else ()
     if first.owner is recipe or (first.owner and first.owner.is_release and recipe.is_release):
         return listed
     # The version of a package that holds many components is not this one's.
-    if found := probe(recipe.version_probes, _usable_paths(files)):
+    if found := probe_version(recipe.version_probes, _usable_paths(files)):
         return found
     if recipe.is_release:
         return _bundle_release(matches) or listed
     return () if recipe.version_probes else listed
 
 
-def find_cuda(recipe: Recipe, version: Numbers, matches: Sequence[Match], variant: Build) -> Numbers:
+def find_cuda(recipe: Recipe, version: Numbers, matches: Sequence[PackageMatch], variant: Variant) -> Numbers:
     if recipe.cuda is None:
         return ()
     # Some evidence costs reading a large file, so stop as soon as enough is known.
-    parts = 2 if any(need.match == "at-least-release" for need in recipe.needs(Level.static)) else 1
+    parts = 2 if any(need.match == "at-least-release" for need in recipe.needs(Output.static)) else 1
     known: Numbers = ()
     for evidence in _cuda_evidence(recipe, recipe.cuda, version, matches, variant):
         if len(evidence) > len(known) and evidence[: len(known)] == known:
@@ -62,27 +62,27 @@ def find_cuda(recipe: Recipe, version: Numbers, matches: Sequence[Match], varian
 
 
 def _cuda_evidence(
-    recipe: Recipe, binding: CudaBinding, version: Numbers, matches: Sequence[Match], variant: Build
+    recipe: Recipe, binding: CudaBinding, version: Numbers, matches: Sequence[PackageMatch], variant: Variant
 ) -> Iterator[Numbers]:
     """Yield CUDA versions, from the most to the least trustworthy."""
     if binding.is_release:
         yield version
     yield variant.cuda
     yield from map(declared_cuda, matches)
-    yield probe(binding.probes, _usable_paths(variant.members))
+    yield probe_version(binding.probes, _usable_paths(variant.files))
     if binding.since:
         # A package of CCCL has the toolkit's version, and only its headers have CCCL's own.
         on_disk = all(match.package.on_disk for match in matches)
         yield binding.release_of(
-            (on_disk and probe(recipe.version_probes, _usable_paths(variant.members))) or version
+            (on_disk and probe_version(recipe.version_probes, _usable_paths(variant.files))) or version
         )
     yield _bundle_release(matches)
 
 
-def _bundle_release(matches: Sequence[Match]) -> Numbers:
+def _bundle_release(matches: Sequence[PackageMatch]) -> Numbers:
     files = [file for match in matches for file in match.release_files]
-    return probe(matches[0].catalogue.release_probes, files)
+    return probe_version(matches[0].catalogue.release_probes, files)
 
 
-def _usable_paths(files: Sequence[Member]) -> list[tuple[str, str]]:
+def _usable_paths(files: Sequence[ComponentFile]) -> list[tuple[str, str]]:
     return [(file.place, file.real) for file in files if file.real]

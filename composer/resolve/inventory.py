@@ -7,12 +7,12 @@ from pathlib import Path
 
 from composer.findings import Finding
 from composer.resolve import identity, members
-from composer.resolve.builds import separate
-from composer.resolve.candidate import Build, Candidate
-from composer.resolve.claims import Match, find_matches
+from composer.resolve.builds import split_variants
+from composer.resolve.candidate import Candidate, Variant
+from composer.resolve.claims import PackageMatch, find_matches
 from composer.resolve.overlaps import find_overwritten
-from composer.resolve.overrides import check_readable, overridden
-from composer.sources.model import Package, Source, damaged
+from composer.resolve.overrides import apply_overrides, check_overrides_readable
+from composer.sources.model import Package, Source, damaged_metadata
 from composer.spec.catalogue import Catalogue
 from composer.spec.recipe import Recipe
 from composer.spec.versions import Numbers, parse_version
@@ -25,12 +25,14 @@ class Inventory:
         self.sources = tuple(sources)
         self.catalogue = catalogue
         self.findings: list[Finding] = [finding for source in sources for finding in source.contents.findings]
-        self.named = {source: list(find_matches(source.contents.packages, catalogue)) for source in sources}
-        self._readable: dict[Match, bool] = {}
+        self.all_matches = {
+            source: list(find_matches(source.contents.packages, catalogue)) for source in sources
+        }
+        self._readable: dict[PackageMatch, bool] = {}
         # Skip archives: they never overwrite each other, and listing one is as slow as unpacking it.
         self.overwritten = find_overwritten(
             match.package
-            for source, matches in self.named.items()
+            for source, matches in self.all_matches.items()
             for match in matches
             if source.kind != "archives" and self.is_readable(match, source)
         )
@@ -38,17 +40,17 @@ class Inventory:
         self._overrides: Mapping[str, Path] = {}
 
     @property
-    def matches(self) -> dict[Source, list[Match]]:
+    def readable_matches(self) -> dict[Source, list[PackageMatch]]:
         """Return the matched packages whose files can be listed. This reads every archive."""
         return {
             source: [match for match in matches if self.is_readable(match, source)]
-            for source, matches in self.named.items()
+            for source, matches in self.all_matches.items()
         }
 
     def with_overrides(self, overrides: Mapping[str, Path]) -> "Inventory":
         if not overrides:
             return self
-        check_readable(overrides)
+        check_overrides_readable(overrides)
         other = copy(self)
         other._candidates, other._overrides = {}, overrides
         return other
@@ -58,26 +60,26 @@ class Inventory:
         if component not in self._candidates:
             recipe = self.catalogue.recipes[component]
             self._candidates[component] = [
-                overridden(candidate, self._overrides)
+                apply_overrides(candidate, self._overrides)
                 for source in self.sources
                 for candidate in self._candidates_in(source, recipe)
             ]
         return self._candidates[component]
 
-    def is_readable(self, match: Match, source: Source) -> bool:
+    def is_readable(self, match: PackageMatch, source: Source) -> bool:
         if match not in self._readable:
             try:
                 self._readable[match] = bool(match.package.files)
-                self.findings += match.package.flaws
+                self.findings += match.package.findings
             except (OSError, ValueError) as error:
                 self._readable[match] = False
-                self.findings.append(damaged(f"{match.package} in {source.name}", error))
+                self.findings.append(damaged_metadata(f"{match.package} in {source.name}", error))
         return self._readable[match]
 
-    def _matches_of(self, source: Source, recipe: Recipe) -> list[Match]:
+    def _matches_of(self, source: Source, recipe: Recipe) -> list[PackageMatch]:
         return [
             match
-            for match in self.named[source]
+            for match in self.all_matches[source]
             if recipe in match.recipes and self.is_readable(match, source)
         ]
 
@@ -86,20 +88,24 @@ class Inventory:
         found = [candidate for group in groups for candidate in self._candidates_of(source, recipe, group)]
         return sorted(found, key=lambda candidate: (candidate.version, candidate.cuda), reverse=True)
 
-    def _candidates_of(self, source: Source, recipe: Recipe, matches: list[Match]) -> Iterator[Candidate]:
+    def _candidates_of(
+        self, source: Source, recipe: Recipe, matches: list[PackageMatch]
+    ) -> Iterator[Candidate]:
         listed = [
             file
             for match in matches
-            for file in members.inspect(
-                match.claims(recipe), match.package, self._overwritten_paths(match.package, recipe, source)
+            for file in members.inspect_files(
+                match.file_matches(recipe),
+                match.package,
+                self._overwritten_paths(match.package, recipe, source),
             )
         ]
         providers = {file.package for file in listed}
         matches = [match for match in matches if match.package in providers]
-        for variant in separate(listed, recipe):
+        for variant in split_variants(listed, recipe):
             if _is_stray_variant(variant, matches, recipe):
                 continue
-            version = identity.find_version(recipe, matches, variant.members)
+            version = identity.find_version(recipe, matches, variant.files)
             yield Candidate(
                 recipe=recipe,
                 source=source,
@@ -107,8 +113,8 @@ class Inventory:
                 cuda=identity.find_cuda(recipe, version, matches, variant),
                 repository=matches[0].repository,
                 packages=tuple(match.package for match in matches),
-                members=tuple(variant.members),
-                lacks=members.find_lacks(variant, recipe),
+                all_files=tuple(variant.files),
+                missing_outputs=members.find_missing_outputs(variant, recipe),
             )
 
     def _overwritten_paths(self, package: Package, recipe: Recipe, source: Source) -> dict[str, str]:
@@ -122,9 +128,9 @@ class Inventory:
         return {path: str(winner) for path, winner in overwritten.items() if winner in same_component}
 
 
-def _group_split_packages(matches: Sequence[Match], recipe: Recipe) -> list[list[Match]]:
+def _group_split_packages(matches: Sequence[PackageMatch], recipe: Recipe) -> list[list[PackageMatch]]:
     """Group the split packages of each build: runtime with dev, conda's twins, one toolkit's parts."""
-    by_build: dict[tuple[str, Numbers, Numbers], list[Match]] = defaultdict(list)
+    by_build: dict[tuple[str, Numbers, Numbers], list[PackageMatch]] = defaultdict(list)
     for match in matches:
         if match.owner is recipe:
             version = parse_version(match.package.version)
@@ -140,7 +146,7 @@ def _group_split_packages(matches: Sequence[Match], recipe: Recipe) -> list[list
     return groups
 
 
-def _is_same_toolkit(match: Match, group: Sequence[Match]) -> bool:
+def _is_same_toolkit(match: PackageMatch, group: Sequence[PackageMatch]) -> bool:
     """Return True if a shared package comes from the same toolkit as `group`."""
     if not match.repository or match.repository != group[0].repository:
         return False
@@ -151,9 +157,9 @@ def _is_same_toolkit(match: Match, group: Sequence[Match]) -> bool:
     return package_toolkit[:common] == group_toolkit[:common]
 
 
-def _is_stray_variant(variant: Build, matches: Sequence[Match], recipe: Recipe) -> bool:
+def _is_stray_variant(variant: Variant, matches: Sequence[PackageMatch], recipe: Recipe) -> bool:
     """Return True if the variant is a few files in another component's package, like nvcc's link.stub."""
     if any(match.owner in (recipe, None) for match in matches):
         return False
     required = [globs for output in recipe.outputs.values() for globs in output.required]
-    return not any(file.place in globs for file in variant.members for globs in required)
+    return not any(file.place in globs for file in variant.files for globs in required)

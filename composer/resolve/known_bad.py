@@ -9,7 +9,7 @@ from composer import machine
 from composer.errors import InvalidInput, suggest
 from composer.findings import Finding
 from composer.resolve.candidate import Candidate
-from composer.resolve.demands import Demand, Link
+from composer.resolve.demands import PairRule, Requirement
 from composer.spec.profile import Profile
 from composer.spec.rules import KnownBad, Rules
 from composer.spec.versions import ANY, Constraint, dotted
@@ -23,7 +23,7 @@ def check_allowed(profile: Profile, rules: Rules) -> None:
             )
 
 
-def in_force(profile: Profile, rules: Rules, components: Collection[str]) -> list[KnownBad]:
+def active_rules(profile: Profile, rules: Rules, components: Collection[str]) -> list[KnownBad]:
     return [
         rule
         for rule in rules.known_bad.values()
@@ -33,18 +33,18 @@ def in_force(profile: Profile, rules: Rules, components: Collection[str]) -> lis
     ]
 
 
-def demands(rules: list[KnownBad]) -> Iterator[Demand]:
+def known_bad_requirements(rules: list[KnownBad]) -> Iterator[Requirement]:
     return (_avoid_bad_versions(rule) for rule in rules if not rule.partner)
 
 
-def links(rules: list[KnownBad]) -> Iterator[Link]:
+def known_bad_pair_rules(rules: list[KnownBad]) -> Iterator[PairRule]:
     for rule in rules:
         if rule.partner:
-            yield Link(rule.partner[0], rule.component, partial(_given_partner, rule, rule.partner[1]))
-            yield Link(rule.component, rule.partner[0], partial(_restrict_partner, rule, *rule.partner))
+            yield PairRule(rule.partner[0], rule.component, partial(_given_partner, rule, rule.partner[1]))
+            yield PairRule(rule.component, rule.partner[0], partial(_restrict_partner, rule, *rule.partner))
 
 
-def notes(profile: Profile, rules: Rules, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
+def known_bad_findings(profile: Profile, rules: Rules, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
     for rule in rules.known_bad.values():
         if not _rule_concerns(rule, chosen) or not _is_known_bad(rule, chosen[rule.component]):
             continue
@@ -56,7 +56,7 @@ def notes(profile: Profile, rules: Rules, chosen: Mapping[str, Candidate]) -> It
             yield Finding("known-bad-allowed", "note", f"{message}; the profile allows {rule.name}")
         elif scope is None and rule.note and rule.name not in profile.allow:
             key = "architectures" if rule.architectures else "frameworks"
-            hint = f'list the profile\'s {key}, and composer will tell; allow = ["{rule.name}"] hides this'
+            hint = f'list the profile\'s {key} so composer can check; allow = ["{rule.name}"] hides this'
             yield Finding("known-bad-elsewhere", "note", f"{message}; {_describe_good_versions(rule)}", hint)
 
 
@@ -85,14 +85,14 @@ def _rule_in_scope(rule: KnownBad, profile: Profile) -> bool | None:
 
 
 def _is_known_bad(rule: KnownBad, candidate: Candidate) -> bool:
-    if not rule.versions.admits(candidate.own_version or candidate.version):
+    if not rule.versions.admits(candidate.override_version or candidate.version):
         return False
     if not rule.unpatched:
         return True
     place, pattern = rule.unpatched
     # An archive is assumed to be good until it is unpacked, and is then checked again.
     headers = [
-        file for file in candidate.members if file.place == place and file.real and file.package.on_disk
+        file for file in candidate.all_files if file.place == place and file.real and file.package.on_disk
     ]
     return any(re.search(pattern, Path(header.real).read_bytes()) for header in headers)
 
@@ -103,19 +103,23 @@ def _describe_good_versions(rule: KnownBad) -> str:
     return f"the good ones are {rule.instead}" if rule.instead != ANY else "no good version is known"
 
 
-def _avoid_bad_versions(rule: KnownBad) -> Demand:
+def _avoid_bad_versions(rule: KnownBad) -> Requirement:
     def rejection(candidate: Candidate) -> str | None:
         return f"{rule.effect}; {_describe_good_versions(rule)}" if _is_known_bad(rule, candidate) else None
 
     summary = "" if rule.instead == ANY else str(rule.instead)
-    return Demand(rule.component, f"the rule {rule.name}", summary, rejection, rule.instead, rule=rule.name)
+    return Requirement(
+        rule.component, f"the rule {rule.name}", summary, rejection, rule.instead, rule=rule.name
+    )
 
 
-def _given_partner(rule: KnownBad, versions: Constraint, partner: Candidate) -> Demand | None:
+def _given_partner(rule: KnownBad, versions: Constraint, partner: Candidate) -> Requirement | None:
     return _avoid_bad_versions(rule) if versions.admits(partner.version) else None
 
 
-def _restrict_partner(rule: KnownBad, partner: str, versions: Constraint, chosen: Candidate) -> Demand | None:
+def _restrict_partner(
+    rule: KnownBad, partner: str, versions: Constraint, chosen: Candidate
+) -> Requirement | None:
     if not _is_known_bad(rule, chosen):
         return None
 
@@ -126,4 +130,4 @@ def _restrict_partner(rule: KnownBad, partner: str, versions: Constraint, chosen
     # A partner that is bad in every version leaves nothing to install.
     older = Constraint(high=versions.low or (0,))
     summary = str(older) if versions.low else ""
-    return Demand(partner, f"the rule {rule.name}", summary, rejection, older, rule=rule.name)
+    return Requirement(partner, f"the rule {rule.name}", summary, rejection, older, rule=rule.name)

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from composer import machine
 from composer.elf.archives import archive_machine
 from composer.elf.facts import read_elf
-from composer.elf.header import DAMAGED, flaw
-from composer.resolve.candidate import Build, Lack, Member
-from composer.resolve.claims import Claim
+from composer.elf.header import DAMAGED, unreadable_reason
+from composer.resolve.candidate import ComponentFile, MissingOutput, Variant
+from composer.resolve.claims import FileMatch
 from composer.resolve.places import SHARED_LIBRARY, library_stem
 from composer.sources.model import Package
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.recipe import Recipe
 
 GONE = "is gone"
@@ -19,14 +19,16 @@ _UNREADABLE = "cannot be read"
 _WRONG_MACHINE = "is for another type of machine"
 
 
-def inspect(matches: Sequence[Claim], package: Package, overwritten: Mapping[str, str]) -> list[Member]:
+def inspect_files(
+    matches: Sequence[FileMatch], package: Package, overwritten: Mapping[str, str]
+) -> list[ComponentFile]:
     files = (_inspect_file(match, package, overwritten.get(match.file.path, "")) for match in matches)
     return [file for file in files if file]
 
 
-def one_for_each_place(files: Sequence[Member]) -> list[Member]:
+def deduplicate_places(files: Sequence[ComponentFile]) -> list[ComponentFile]:
     """Keep one file per place within each package. Duplicates between packages are left to the planner."""
-    best: dict[tuple[Package, str], Member] = {}
+    best: dict[tuple[Package, str], ComponentFile] = {}
     for file in files:
         key = file.package, file.place
         if key not in best or _is_better_copy(file, best[key]):
@@ -34,7 +36,7 @@ def one_for_each_place(files: Sequence[Member]) -> list[Member]:
     return list(best.values())
 
 
-def settle_dev_links(files: Sequence[Member], recipe: Recipe) -> Iterator[Member]:
+def remove_dev_links(files: Sequence[ComponentFile], recipe: Recipe) -> Iterator[ComponentFile]:
     """Remove the unversioned `libX.so` names from the runtime output.
 
     The prefix makes its own, because a package's may be missing or point to another version. One that
@@ -46,9 +48,9 @@ def settle_dev_links(files: Sequence[Member], recipe: Recipe) -> Iterator[Member
         if not found or found["suffix"]:
             yield file
         elif not file.real:
-            is_named = file.place in recipe.outputs[Level.runtime].files
+            is_named = file.place in recipe.outputs[Output.runtime].files
             is_library = found["stem"] not in stems and (is_named or file.fault == DAMAGED)
-            yield file if is_library else file._replace(level=Level.dev)
+            yield file if is_library else file._replace(level=Output.dev)
         elif found["stem"] not in stems:
             facts = read_elf(file.real)
             soname = facts.soname if facts else ""
@@ -58,40 +60,42 @@ def settle_dev_links(files: Sequence[Member], recipe: Recipe) -> Iterator[Member
                 yield file._replace(place=f"lib/{soname}")
 
 
-def find_lacks(variant: Build, recipe: Recipe) -> dict[Level, Lack]:
-    files, missing = variant.members, {}
+def find_missing_outputs(variant: Variant, recipe: Recipe) -> dict[Output, MissingOutput]:
+    files, missing = variant.files, {}
     for level, output in recipe.outputs.items():
         for required in output.required:
             matching = [file for file in files if file.place in required]
-            if not matching and variant.withheld and level > Level.runtime:
-                missing[level] = Lack(variant.withheld)
+            if not matching and variant.header_mismatch and level > Output.runtime:
+                missing[level] = MissingOutput(variant.header_mismatch)
             elif not matching:
                 has_some = any(file.level == level and file.real for file in files)
                 absent = f"its {level.name} files are not installed"
-                missing[level] = Lack(f"it has no {required.globs[0]}" if has_some else absent)
+                missing[level] = MissingOutput(f"it has no {required.globs[0]}" if has_some else absent)
             elif not any(file.real for file in matching):
                 damaged = {file.package: None for file in matching if file.package.format != "tree"}
-                missing[level] = Lack(describe_fault(matching[0]), tuple(damaged))
+                missing[level] = MissingOutput(describe_fault(matching[0]), tuple(damaged))
     return missing
 
 
-def describe_fault(file: Member) -> str:
-    path = file.package.root.listed(file.listed.path)
+def describe_fault(file: ComponentFile) -> str:
+    path = file.package.root.host_path(file.listed.path)
     if file.package.format == "tree":
         return f"{path} {file.fault}"
     return f"{file.package.name} is installed, but its file {path} {file.fault}"
 
 
-def _inspect_file(match: Claim, package: Package, overwriter: str) -> Member | None:
+def _inspect_file(match: FileMatch, package: Package, overwriter: str) -> ComponentFile | None:
     if not package.on_disk:
-        return Member(match.place, match.level, package, match.file, package.root.listed(match.file.path))
+        return ComponentFile(
+            match.place, match.level, package, match.file, package.root.host_path(match.file.path)
+        )
     real = package.root.resolve(match.file.path)
     if real and not os.path.isfile(real):
         if os.path.isdir(real):
             return None
-        return Member(match.place, match.level, package, match.file, "", _UNREADABLE)
+        return ComponentFile(match.place, match.level, package, match.file, "", _UNREADABLE)
     fault = f"was overwritten by {overwriter}" if overwriter else _file_fault(match.place, real)
-    return Member(match.place, match.level, package, match.file, "" if fault else real or "", fault)
+    return ComponentFile(match.place, match.level, package, match.file, "" if fault else real or "", fault)
 
 
 def _file_fault(place: str, real: str | None) -> str:
@@ -109,12 +113,12 @@ def _file_fault(place: str, real: str | None) -> str:
     facts = read_elf(real)
     if facts is None:
         # A program may be a script, and a bare libX.so a linker script.
-        problem = flaw(real)
+        problem = unreadable_reason(real)
         return problem if problem == DAMAGED or (is_library and is_library["suffix"]) else ""
     return "" if facts.is_native or is_helper else f"{_WRONG_MACHINE} ({facts.machine}, {facts.bits}-bit)"
 
 
-def _is_better_copy(file: Member, other: Member) -> bool:
+def _is_better_copy(file: ComponentFile, other: ComponentFile) -> bool:
     """Return True if `file` is preferable. Debian and Nix have both nvcc and a fixed-path wrapper for it."""
     if not (file.real and other.real):
         return bool(file.real)

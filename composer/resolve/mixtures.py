@@ -10,10 +10,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from composer.resolve.candidate import Build, Member
+from composer.resolve.candidate import ComponentFile, Variant
 from composer.resolve.places import library_stem
-from composer.resolve.probes import probe
-from composer.spec.level import Level
+from composer.resolve.probes import probe_version
+from composer.spec.level import Output
 from composer.spec.recipe import Recipe
 from composer.spec.versions import Numbers, dotted, parse_version
 
@@ -25,15 +25,17 @@ class _Library(NamedTuple):
 
     stem: str
     version: Numbers
-    members: list[Member]
+    files: list[ComponentFile]
 
 
-def unmix(files: list[Member], listed: Sequence[Member], recipe: Recipe) -> list[Build]:
+def split_versions(
+    files: list[ComponentFile], listed: Sequence[ComponentFile], recipe: Recipe
+) -> list[Variant]:
     """Return one variant per version. `listed` is `files` before the bare `libX.so` names were removed."""
     libraries = _group_libraries(files)
     mains = _main_libraries(libraries, recipe)
     if not mains:
-        return [Build(files)]
+        return [Variant(files)]
     rest = [file for file in files if not (file.real and library_stem(file.place))]
     majors = {main.version[0] for main in mains} if len(mains) > 1 else set()
     marked = [file for file in rest if _major_in_name(file) in majors]
@@ -43,21 +45,25 @@ def unmix(files: list[Member], listed: Sequence[Member], recipe: Recipe) -> list
     variants = []
     for main in mains:
         own = _companions_of(main, mains, libraries)
-        selected = [file for library in own for file in library.members]
+        selected = [file for library in own for file in library.files]
         selected += [file for file in marked if _major_in_name(file) == main.version[0]]
         if main is header_owner:
             # The older copy leaves behind the headers of parts that the newer one does not have.
             others = {library.stem for library in libraries} - {library.stem for library in own}
-            variants.append(Build(selected + [file for file in unmarked if _library_for(file) not in others]))
+            variants.append(
+                Variant(selected + [file for file in unmarked if _library_for(file) not in others])
+            )
         else:
-            selected += [file for file in unmarked if len(mains) == 1 and file.level is Level.runtime]
-            has_headers = any(file.level > Level.runtime for file in unmarked)
-            variants.append(Build(selected, withheld=_header_mismatch(headers) if has_headers else ""))
+            selected += [file for file in unmarked if len(mains) == 1 and file.level is Output.runtime]
+            has_headers = any(file.level > Output.runtime for file in unmarked)
+            variants.append(
+                Variant(selected, header_mismatch=_header_mismatch(headers) if has_headers else "")
+            )
     return variants
 
 
-def _group_libraries(files: Sequence[Member]) -> list[_Library]:
-    names: dict[tuple[str, object], list[Member]] = defaultdict(list)
+def _group_libraries(files: Sequence[ComponentFile]) -> list[_Library]:
+    names: dict[tuple[str, object], list[ComponentFile]] = defaultdict(list)
     for file in files:
         if file.real and (stem := library_stem(file.place)):
             names[stem, _fingerprint(file.real)].append(file)
@@ -69,8 +75,8 @@ def _group_libraries(files: Sequence[Member]) -> list[_Library]:
 
 def _main_libraries(libraries: Sequence[_Library], recipe: Recipe) -> list[_Library]:
     """Return every version of the component's required library."""
-    for required in recipe.outputs[Level.runtime].required:
-        matching = [library for library in libraries if library.members[0].place in required]
+    for required in recipe.outputs[Output.runtime].required:
+        matching = [library for library in libraries if library.files[0].place in required]
         if matching:
             return [library for library in matching if library.stem == matching[0].stem]
     return []
@@ -86,27 +92,31 @@ def _companions_of(
         if library.stem != main.stem
         and _closeness(library, main) == max(_closeness(library, other) for other in mains)
     ]
-    closest.sort(key=lambda library: (_closeness(library, main), len(library.members)))
+    closest.sort(key=lambda library: (_closeness(library, main), len(library.files)))
     return [main, *{library.stem: library for library in closest}.values()]
 
 
-def _version_of_headers(files: Sequence[Member], main: _Library, recipe: Recipe) -> Numbers:
+def _version_of_headers(files: Sequence[ComponentFile], main: _Library, recipe: Recipe) -> Numbers:
     """Return the headers' version, or () if the library's name has none to compare, only an ABI number."""
     probes = recipe.version_probes
     if not any(
-        version_probe.kind == "name" and main.members[0].place in version_probe.files
+        version_probe.kind == "name" and main.files[0].place in version_probe.files
         for version_probe in probes
     ):
         return ()
     readable = [(file.place, file.real) for file in files if file.real]
-    return probe((version_probe for version_probe in probes if version_probe.kind == "macros"), readable)
+    return probe_version(
+        (version_probe for version_probe in probes if version_probe.kind == "macros"), readable
+    )
 
 
-def _header_owner(mains: Sequence[_Library], headers: Numbers, listed: Sequence[Member]) -> _Library | None:
+def _header_owner(
+    mains: Sequence[_Library], headers: Numbers, listed: Sequence[ComponentFile]
+) -> _Library | None:
     """Return the main library that the headers, static archives and programs came with."""
     # Whichever copy installed them also replaced the bare libX.so.
     bare = {_fingerprint(file.real) for file in listed if file.real and file.place == f"lib/{mains[0].stem}"}
-    linked = [main for main in mains if len(mains) == 1 or _fingerprint(main.members[0].real) in bare]
+    linked = [main for main in mains if len(mains) == 1 or _fingerprint(main.files[0].real) in bare]
     if not headers:
         return linked[0] if linked else None
     # A SONAME gives only the major: CUDA 11.8 has libcudart.so.11.0.
@@ -127,7 +137,7 @@ def _header_mismatch(version: Numbers) -> str:
 
 
 def _closeness(library: _Library, main: _Library) -> tuple[int, bool]:
-    directories = {os.path.dirname(side.members[0].real) for side in (library, main)}
+    directories = {os.path.dirname(side.files[0].real) for side in (library, main)}
     return _common_length(library.version, main.version), len(directories) == 1
 
 
@@ -144,18 +154,18 @@ def _fingerprint(real: str) -> object:
         return os.fstat(stream.fileno()).st_size, hash(stream.read(1 << 16))
 
 
-def _version_suffix(file: Member) -> Numbers:
+def _version_suffix(file: ComponentFile) -> Numbers:
     names = (file.place, os.path.basename(file.real))
     return max((parse_version(name.partition(".so.")[2]) for name in names), key=len)
 
 
-def _major_in_name(file: Member) -> int | None:
+def _major_in_name(file: ComponentFile) -> int | None:
     """Return the major version in a file's name: 9 for cudnn_v9.h, and for a link to it."""
     found = _MAJOR_IN_NAME.search(file.real)
     return int(found[1]) if found else None
 
 
-def _library_for(file: Member) -> str:
+def _library_for(file: ComponentFile) -> str:
     """Return the library that a file goes with: libcudnn_ops.so for cudnn_ops.h or libcudnn_ops_static.a."""
     name = posixpath.basename(file.place).partition(".")[0]
     return f"lib{name.removeprefix('lib').removesuffix('_static')}.so"

@@ -9,38 +9,40 @@ from composer.elf.facts import read_elf
 from composer.errors import ComposerError, InvalidInput, suggest
 from composer.findings import Finding
 from composer.plan.model import OVERRIDE
-from composer.resolve.candidate import Candidate, Member
-from composer.resolve.probes import probe
+from composer.resolve.candidate import Candidate, ComponentFile
+from composer.resolve.probes import probe_version
 from composer.sources.model import ListedFile, Package
-from composer.sources.root import Root
+from composer.sources.root import Sysroot
 from composer.spec.versions import dotted
 
 
-def check_readable(overrides: Mapping[str, Path]) -> None:
+def check_overrides_readable(overrides: Mapping[str, Path]) -> None:
     for place, path in overrides.items():
         if not inputs.is_file(path) or not inputs.is_readable(path):
             raise InvalidInput(f"the override for {place}, {path}, is not a readable file", "check the path")
 
 
-def overridden(candidate: Candidate, overrides: Mapping[str, Path]) -> Candidate:
+def apply_overrides(candidate: Candidate, overrides: Mapping[str, Path]) -> Candidate:
     """Apply overrides under every name of a replaced file, or its SONAME would still lead to the old one."""
     replacements = {
         file.real: overrides[file.place]
-        for file in candidate.members
+        for file in candidate.all_files
         if file.real and file.place in overrides
     }
     if not replacements:
         return candidate
     files = tuple(
         _override_file(file, replacements[file.real]) if file.real in replacements else file
-        for file in candidate.members
+        for file in candidate.all_files
     )
     replaced = [(file.place, file.real) for file in files if file.replaces]
-    return replace(candidate, members=files, own_version=probe(candidate.recipe.version_probes, replaced))
+    return replace(
+        candidate, all_files=files, override_version=probe_version(candidate.recipe.version_probes, replaced)
+    )
 
 
-def validate(
-    overrides: Mapping[str, Path], chosen: Mapping[str, tuple[Candidate, Member]]
+def validate_overrides(
+    overrides: Mapping[str, Path], chosen: Mapping[str, tuple[Candidate, ComponentFile]]
 ) -> Iterator[Finding]:
     """Check each override and yield a note about it. `chosen` maps every place to its candidate and file."""
     for place, path in overrides.items():
@@ -49,20 +51,20 @@ def validate(
             raise InvalidInput(f"[overrides] names {place}, which no chosen component has", hint)
         candidate, file = chosen[place]
         if fault := _override_mismatch(file) or _override_release_mismatch(candidate):
-            raise ComposerError(
-                f"{path} cannot stand in for {place} of {candidate}: {fault}", "use another file"
-            )
-        version = f" ({dotted(candidate.own_version)})" if candidate.own_version else ""
+            raise ComposerError(f"{path} cannot replace {place} of {candidate}: {fault}", "use another file")
+        version = f" ({dotted(candidate.override_version)})" if candidate.override_version else ""
         yield Finding("file-overridden", "note", f"{place} is {path}{version}, not {candidate.name}'s own")
 
 
-def _override_file(file: Member, path: Path) -> Member:
-    real = Path(inputs.real(path))
-    package = Package(OVERRIDE, "", "tree", Root(real.parent), tuple)
-    return Member(file.place, file.level, package, ListedFile(real.name), str(real), replaces=file.real)
+def _override_file(file: ComponentFile, path: Path) -> ComponentFile:
+    real = Path(inputs.realpath(path))
+    package = Package(OVERRIDE, "", "tree", Sysroot(real.parent), tuple)
+    return ComponentFile(
+        file.place, file.level, package, ListedFile(real.name), str(real), replaces=file.real
+    )
 
 
-def _override_mismatch(file: Member) -> str:
+def _override_mismatch(file: ComponentFile) -> str:
     old, new = read_elf(file.replaces), read_elf(file.real)
     if new and not new.is_native:
         return f"it is for another type of machine ({new.machine})"
@@ -79,7 +81,7 @@ def _override_mismatch(file: Member) -> str:
 
 def _override_release_mismatch(candidate: Candidate) -> str:
     """Return why the override's release is unusable. ptxas accepts an older nvcc's output, not a newer's."""
-    override, packaged = candidate.own_version, candidate.version
+    override, packaged = candidate.override_version, candidate.version
     if not (candidate.recipe.is_release and override and packaged):
         return ""
     if override[0] != packaged[0] or override[:2] < packaged[:2]:

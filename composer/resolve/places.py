@@ -20,7 +20,7 @@ _ANCHOR_DIRECTORIES = {"bin": "bin", "lib": "lib", "lib64": "lib"}
 SHARED_LIBRARY = re.compile(r"lib/(?P<stem>[^/]+\.so)(?P<suffix>(?:\.[0-9]+)*)")
 
 
-def usual_place(path: str) -> str | None:
+def standard_place(path: str) -> str | None:
     """Return the place of a listed path, or None for documentation, Python's files and other machines'."""
     directory, _, name = path.rpartition("/")
     if name.endswith("-wrapped") and name.startswith("."):
@@ -63,15 +63,15 @@ def library_stem(place: str) -> str:
     return found["stem"] if found and found["suffix"] else ""
 
 
-def renamed(path: str, renames: Iterable[Rename]) -> str | None:
+def apply_renames(path: str, renames: Iterable[Rename]) -> str | None:
     """Apply the first matching rename to `path`. Return None if none matches or it would leave the prefix."""
     place = next(filter(None, (rename.apply(path) for rename in renames)), None)
     return None if place is None or {"", ".", ".."} & set(place.split("/")) else place
 
 
-def moved(place: str, recipe: Recipe) -> str:
+def apply_moves(place: str, recipe: Recipe) -> str:
     """Apply the recipe's [move] table to `place`."""
-    return renamed(place, recipe.moves) or place
+    return apply_renames(place, recipe.moves) or place
 
 
 def _is_cross_directory(directory: str, host: machine.Machine) -> bool:

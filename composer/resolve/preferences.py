@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from composer.resolve.candidate import Candidate
 from composer.sources.model import Source
-from composer.spec.level import Level
-from composer.spec.lock import Lock, Locked
-from composer.spec.profile import Profile, Request
+from composer.spec.level import Output
+from composer.spec.lock import Lock, LockedComponent
+from composer.spec.profile import Profile
 from composer.spec.versions import dotted
+from composer.spec.wishes import Request
 
 
 def source_label(source: Source, profile: Profile) -> str:
@@ -17,36 +18,36 @@ def source_label(source: Source, profile: Profile) -> str:
     return source.name if is_portable else source.kind
 
 
-def ranked(candidates: Sequence[Candidate], profile: Profile, lock: Lock | None) -> list[Candidate]:
+def rank_candidates(candidates: Sequence[Candidate], profile: Profile, lock: Lock | None) -> list[Candidate]:
     def distance(candidate: Candidate) -> tuple[bool, bool]:
         locked = lock.components.get(candidate.name) if lock else None
         if locked is None:
             return False, False
-        return not is_build_of(candidate, locked), source_label(candidate.source, profile) != locked.source
+        return not matches_lock(candidate, locked), source_label(candidate.source, profile) != locked.source
 
     return sorted(candidates, key=distance)
 
 
-def is_build_of(candidate: Candidate, locked: Locked) -> bool:
+def matches_lock(candidate: Candidate, locked: LockedComponent) -> bool:
     return (dotted(candidate.version), dotted(candidate.cuda[:1])) == (locked.version, locked.cuda)
 
 
-def unchanged(domains: Mapping[str, Sequence[Candidate]], lock: Lock) -> dict[str, list[Candidate]]:
+def locked_domains(domains: Mapping[str, Sequence[Candidate]], lock: Lock) -> dict[str, list[Candidate]]:
     """Restrict each locked component's domain to the candidates that match the lock."""
     return {
         name: [
             candidate
             for candidate in candidates
-            if name not in lock.components or is_build_of(candidate, lock.components[name])
+            if name not in lock.components or matches_lock(candidate, lock.components[name])
         ]
         for name, candidates in domains.items()
     }
 
 
-def ceiling(request: Request, lock: Lock | None) -> Level | None:
+def highest_output(request: Request, lock: Lock | None) -> Output | None:
     """Return the highest output to take of an optional component. An unchanged request follows the lock."""
-    level = request.level or Level.dev
+    level = request.level or Output.dev
     if lock is None or lock.requested.get(request.group or request.component) != level.name:
         return level
     locked = lock.components.get(request.component)
-    return min(level, Level[locked.output]) if locked else None
+    return min(level, Output[locked.output]) if locked else None

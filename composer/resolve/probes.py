@@ -6,18 +6,18 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from composer.elf.facts import identity, read_elf
+from composer.elf.facts import file_identity, read_elf
 from composer.elf.symbols import imported_names
 from composer.spec.probe import Probe
 from composer.spec.versions import Numbers, parse_version
 
 
-def probe(probes: Iterable[Probe], files: Sequence[tuple[str, str]]) -> Numbers:
+def probe_version(probes: Iterable[Probe], files: Sequence[tuple[str, str]]) -> Numbers:
     """Return the first version found in `files`, which are (place, real path) pairs."""
     for version_probe in probes:
         for real in dict.fromkeys(real for place, real in files if place in version_probe.files):
             try:
-                if version := _run_probe(version_probe, real, identity(real)):
+                if version := _run_probe(version_probe, real, file_identity(real)):
                     return version
             except (OSError, ValueError):
                 continue  # an empty or unreadable file has no version

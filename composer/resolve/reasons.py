@@ -1,6 +1,6 @@
 """Explain why each component is in a resolution, and why its candidate was chosen."""
 
-from composer.plan.model import Explanation, Requirement, Rival
+from composer.plan.model import Alternative, Dependency, Explanation
 from composer.resolve.candidate import Candidate
 from composer.resolve.resolution import Resolution
 
@@ -15,12 +15,12 @@ def explain(resolution: Resolution, name: str) -> Explanation:
         requested_as=(request.group or name) if request else None,
         chain=[*([root.group] if root.group else []), *map(str, chain)],
         needs=[
-            Requirement(dependent.level.name, need.component, need.level.name)
+            Dependency(dependent.level.name, need.component, need.level.name)
             for dependent, need in problem.closure.needs()
             if dependent.component == name
         ],
         rivals=[
-            Rival(
+            Alternative(
                 alternative.version_text,
                 alternative.source.name,
                 _why_not_chosen(alternative, winner, resolution),
@@ -37,11 +37,13 @@ def _why_not_chosen(alternative: Candidate, winner: Candidate, resolution: Resol
     others = {
         name: resolution.choices[name].candidate for name in problem.recipes if name != alternative.name
     }
-    for req in problem.demands_on(alternative.name, others):
-        rejection = req.objection(alternative)
+    for req in problem.requirements_on(alternative.name, others):
+        rejection = req.rejection(alternative)
         if rejection is not None:
             return (
-                f"{rejection} ({req.asker})" if req.rule else rejection or f"{req.asker} wants {req.wanted}"
+                f"{rejection} ({req.origin})"
+                if req.rule
+                else rejection or f"{req.origin} wants {req.summary}"
             )
     default_order = problem.inventory.candidates(alternative.name)
     if default_order.index(alternative) < default_order.index(winner):

@@ -5,20 +5,22 @@ from collections.abc import Iterator, Sequence
 
 from composer.errors import ComposerError
 from composer.resolve.conflicts import Conflict, Diagnosis
-from composer.resolve.preferences import is_build_of
-from composer.resolve.repair import Repair, repair
+from composer.resolve.preferences import matches_lock
+from composer.resolve.repair import InstallHint, build_install_hint
 
 
 class Unsatisfiable(ComposerError):
     def __init__(self, diagnosis: Diagnosis) -> None:
         self.diagnosis = diagnosis
-        self.repair = repair(diagnosis)
+        self.install_hint = build_install_hint(diagnosis)
         lines = [
             *_conflict_lines(diagnosis),
-            *_footnote_lines(diagnosis, self.repair),
+            *_footnote_lines(diagnosis, self.install_hint),
             *_lock_lines(diagnosis),
         ]
-        super().__init__("\n".join(lines), self.repair.command or _advice_for(self.repair.unhelped[0]))
+        super().__init__(
+            "\n".join(lines), self.install_hint.command or _advice_for(self.install_hint.unfixable[0])
+        )
 
     def details(self) -> dict[str, object]:
         conflicts = [
@@ -41,15 +43,15 @@ class Unsatisfiable(ComposerError):
             }
             for conflict in self.diagnosis.conflicts
         ]
-        return {"conflicts": conflicts, "command": self.repair.command or None}
+        return {"conflicts": conflicts, "command": self.install_hint.command or None}
 
 
 def _origins_of(conflict: Conflict) -> dict[str, str]:
     """Map the summary of each requirement behind the conflict to its first origin."""
     origins: dict[str, str] = {}
-    for req in conflict.reasons:
-        if req.wanted:
-            origins.setdefault(req.wanted, req.asker)
+    for req in conflict.causes:
+        if req.summary:
+            origins.setdefault(req.summary, req.origin)
     return origins
 
 
@@ -60,7 +62,7 @@ def _conflict_lines(diagnosis: Diagnosis) -> Iterator[str]:
     for index, (dependent, conflicts) in enumerate(by_dependent.items()):
         if dependent and dependent not in diagnosis.kept and all(map(_is_secondary_conflict, conflicts)):
             names = ", ".join(conflict.recipe.name for conflict in conflicts)
-            yield f"{dependent} would need these too, which are not there or do not fit: {names}"
+            yield f"{dependent} also needs (missing or incompatible): {names}"
             continue
         opening = "it also asks for" if index else f"{diagnosis.problem.profile.label} asks for"
         yield f"{opening} {diagnosis.kept.get(dependent, dependent)}, which needs" if dependent else opening
@@ -71,8 +73,8 @@ def _conflict_lines(diagnosis: Diagnosis) -> Iterator[str]:
 
 def _is_secondary_conflict(conflict: Conflict) -> bool:
     """Return True if the conflict exists only because the component that needs this one must be replaced."""
-    reasons = conflict.reasons
-    return not conflict.is_contradictory and all(req.wanted and not req.rule for req in reasons)
+    reasons = conflict.causes
+    return not conflict.is_contradictory and all(req.summary and not req.rule for req in reasons)
 
 
 def _dependent_of(conflict: Conflict, diagnosis: Diagnosis) -> str:
@@ -81,7 +83,12 @@ def _dependent_of(conflict: Conflict, diagnosis: Diagnosis) -> str:
     if request and request.group:
         kept_requests = (name for name in diagnosis.problem.requests if name in diagnosis.kept)
         return next(
-            (name for name in kept_requests if request.component in diagnosis.problem.closure.below(name)), ""
+            (
+                name
+                for name in kept_requests
+                if request.component in diagnosis.problem.closure.reachable_from(name)
+            ),
+            "",
         )
     return conflict.needed_by
 
@@ -102,12 +109,12 @@ def _conflict_table(conflicts: Sequence[Conflict], implied_origin: str) -> Itera
             yield (" " * len(lead) if index else lead) + text
 
 
-def _footnote_lines(diagnosis: Diagnosis, hint: Repair) -> Iterator[str]:
+def _footnote_lines(diagnosis: Diagnosis, hint: InstallHint) -> Iterator[str]:
     inventory = diagnosis.problem.inventory
     if any(not conflict.rejected for conflict in diagnosis.conflicts) and not diagnosis.kept:
         yield f"looked in: {', '.join(source.name for source in inventory.sources) or 'no source at all'}"
     yield from (finding.message for finding in inventory.findings)
-    rules = sorted({req.rule for conflict in diagnosis.conflicts for req in conflict.reasons if req.rule})
+    rules = sorted({req.rule for conflict in diagnosis.conflicts for req in conflict.causes if req.rule})
     if rules:
         yield f"""to accept that anyway, put in the profile: allow = ["{'", "'.join(rules)}"]"""
     if hint.needs_new_source:
@@ -115,7 +122,7 @@ def _footnote_lines(diagnosis: Diagnosis, hint: Repair) -> Iterator[str]:
     if hint.command:
         yield from (
             f"the fix does not cover {conflict.recipe.name}: {_advice_for(conflict)}"
-            for conflict in hint.unhelped
+            for conflict in hint.unfixable
         )
 
 
@@ -123,7 +130,7 @@ def _lock_lines(diagnosis: Diagnosis) -> Iterator[str]:
     problem = diagnosis.problem
     for name, locked in (problem.context.lock.components if problem.context.lock else {}).items():
         if name in problem.recipes and not any(
-            is_build_of(candidate, locked) for candidate in problem.ranked(name)
+            matches_lock(candidate, locked) for candidate in problem.ranked(name)
         ):
             packages = ", ".join(locked.packages) or locked.source
             yield f"the lock has {name} {locked.version} ({packages}), which is no longer there"
@@ -137,7 +144,7 @@ def _advice_for(conflict: Conflict) -> str:
             for summary, origin in _origins_of(conflict).items()
         )
         return (
-            f"no {name} can be {clauses}: give up one of those"
+            f"no {name} can be {clauses}: drop one of those requirements"
             if clauses
             else f"change what {name} clashes with"
         )

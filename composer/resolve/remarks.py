@@ -5,29 +5,29 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from composer.findings import Finding, abridge
+from composer.findings import Finding, abbreviate_list
 from composer.resolve import frameworks, known_bad, overrides
-from composer.resolve.candidate import Candidate, Member
+from composer.resolve.candidate import Candidate, ComponentFile
 from composer.resolve.members import describe_fault
-from composer.resolve.preferences import ceiling
+from composer.resolve.preferences import highest_output
 from composer.resolve.problem import Problem
 from composer.resolve.repair import reinstall_command
 from composer.resolve.resolution import Choice
-from composer.resolve.unclaimed import unclaimed
+from composer.resolve.unclaimed import find_unclaimed
 from composer.sources.model import Package
-from composer.spec.profile import Request
 from composer.spec.versions import dotted
+from composer.spec.wishes import Request
 
 
-def remarks(
+def resolution_findings(
     problem: Problem, choices: Mapping[str, Choice], optional: Sequence[Request]
 ) -> Iterator[Finding]:
     for name, choice in choices.items():
         yield from _unusable_file_findings(problem, choice)
         yield from _overlap_findings(problem, choice)
         if choice.candidate.recipe.cuda and not choice.candidate.cuda:
-            message = f"nothing tells which CUDA {choice.candidate} was built for"
-            yield Finding("cuda-unknown", "warning", message, "take it from a package, which would say")
+            message = f"cannot determine which CUDA {choice.candidate} was built for"
+            yield Finding("cuda-unknown", "warning", message, "use a package, whose metadata says which")
         if not choice.files and name in problem.requests:
             message = f"{name} has no {choice.level.name} files, so it adds nothing to the prefix"
             yield Finding("empty-output", "note", message, "ask for its dev output")
@@ -37,15 +37,15 @@ def remarks(
             yield from _optional_findings(problem, choices, request)
     chosen = {name: choice.candidate for name, choice in choices.items()}
     files = {file.place: (choice.candidate, file) for choice in choices.values() for file in choice.files}
-    yield from overrides.validate(problem.profile.overrides, files)
+    yield from overrides.validate_overrides(problem.profile.overrides, files)
     if held_back:
-        message = f"the lock leaves out what is now there of {abridge(held_back, 6)}"
+        message = f"the lock leaves out newly available files of {abbreviate_list(held_back, 6)}"
         fix = shlex.join(["composer", "lock", "--update", str(problem.profile.path)])
         yield Finding("lock-holds-back", "note", message, fix)
     yield from _unclaimed_file_findings(problem, chosen)
     yield from _newer_cuda_findings(problem, chosen)
-    yield from frameworks.notes(problem.profile, problem.inventory.catalogue.rules)
-    yield from known_bad.notes(problem.profile, problem.inventory.catalogue.rules, chosen)
+    yield from frameworks.framework_findings(problem.profile, problem.inventory.catalogue.rules)
+    yield from known_bad.known_bad_findings(problem.profile, problem.inventory.catalogue.rules, chosen)
 
 
 def _held_back_by_lock(
@@ -55,7 +55,9 @@ def _held_back_by_lock(
     requests = list(problem.requests.values())
     fixed = {name: choice.candidate for name, choice in choices.items() if name in problem.requests}
     for request in optional:
-        if ceiling(request, problem.context.lock) != request.level and problem.ranked(request.component):
+        if highest_output(request, problem.context.lock) != request.level and problem.ranked(
+            request.component
+        ):
             others = {name: candidate for name, candidate in fixed.items() if name != request.component}
             if Problem(problem.context, [*requests, request]).solve(others):
                 yield request.component
@@ -64,11 +66,11 @@ def _held_back_by_lock(
 def _unclaimed_file_findings(problem: Problem, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
     used = {package for candidate in chosen.values() for package in candidate.packages}
     by_package: dict[Package, list[str]] = defaultdict(list)
-    for file in unclaimed(problem.inventory, chosen):
+    for file in find_unclaimed(problem.inventory, chosen):
         if not file.reason and file.package in used:
             by_package[file.package].append(file.path)
     for package, paths in by_package.items():
-        message = f"no output claims {abridge(paths, 2)} of {package}, so the prefix lacks that"
+        message = f"no output claims {abbreviate_list(paths, 2)} of {package}, so the prefix omits it"
         yield Finding("file-unclaimed", "note", message, "list it in a recipe of your own, if you need it")
 
 
@@ -84,8 +86,8 @@ def _newer_cuda_findings(problem: Problem, chosen: Mapping[str, Candidate]) -> I
 
 
 def _unusable_file_findings(problem: Problem, choice: Choice) -> Iterator[Finding]:
-    faulty: dict[Package, list[Member]] = defaultdict(list)
-    for file in choice.candidate.members:
+    faulty: dict[Package, list[ComponentFile]] = defaultdict(list)
+    for file in choice.candidate.all_files:
         if file.fault and file.level <= choice.level:
             faulty[file.package].append(file)
     places = {file.place for file in choice.files}
@@ -106,7 +108,9 @@ def _overlap_findings(problem: Problem, choice: Choice) -> Iterator[Finding]:
             if (loser, path) in used or (winner, path) in used:
                 by_winner[winner].append(os.path.basename(path))
         for winner, names in by_winner.items():
-            message = f"{winner} and {loser} both list {abridge(names, 2)}; on disk is {winner.name}'s"
+            message = (
+                f"{winner} and {loser} both list {abbreviate_list(names, 2)}; on disk is {winner.name}'s"
+            )
             yield Finding("packages-overlap", "note", message)
 
 
@@ -123,17 +127,15 @@ def _optional_findings(
     candidates = problem.inventory.candidates(name)
     if name in choices:
         choice = choices[name]
-        if request.level and (missing := choice.candidate.lack(request.level)):
+        if request.level and (missing := choice.candidate.why_missing(request.level)):
             message = f"{choice.candidate} gives only its {choice.level.name} files: {missing.reason}"
             yield Finding("optional-partial", "note", message)
     elif any(candidate.levels for candidate in candidates):
-        message = (
-            f"left out {name}, which is optional: {candidates[0]} does not fit the rest, or lacks a need"
-        )
+        message = f"left out {name}, which is optional: {candidates[0]} is incompatible or lacks a dependency"
         how = (
             f'ask for it: {name} = "{request.version}"'
             if request.group
-            else f"take optional = true off {name}"
+            else f"remove optional = true from {name}"
         )
         yield Finding("optional-skipped", "note", message, f"to see why, {how}")
     elif not request.group:

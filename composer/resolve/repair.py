@@ -31,14 +31,14 @@ class Channel(NamedTuple):
         return own or (*self.install, *self.repository.reinstall)
 
 
-class Repair(NamedTuple):
+class InstallHint(NamedTuple):
     command: str
     """The shell command. Empty if nothing can be installed."""
     needs_new_source: bool
-    unhelped: tuple[Conflict, ...]
+    unfixable: tuple[Conflict, ...]
 
 
-def repair(diagnosis: Diagnosis) -> Repair:
+def build_install_hint(diagnosis: Diagnosis) -> InstallHint:
     """Return the command that fixes the diagnosed conflicts, and the conflicts that it cannot fix."""
     channels = list(_install_channels(diagnosis.problem.inventory))
     offers = {
@@ -71,7 +71,7 @@ def repair(diagnosis: Diagnosis) -> Repair:
         shlex.join((*command, *dict.fromkeys(arguments)))
         for (_, command), arguments in packages_by_command.items()
     ]
-    return Repair(
+    return InstallHint(
         " && ".join(commands), any(not channel.source for channel, _ in packages_by_command), tuple(unfixable)
     )
 
@@ -87,7 +87,7 @@ def reinstall_command(packages: Sequence[Package], source: Source, inventory: In
 def _install_channels(inventory: Inventory) -> Iterator[Channel]:
     repositories = list(inventory.catalogue.repositories.values())
     for source in inventory.sources:
-        in_use = [match.repository for match in inventory.named[source]]
+        in_use = [match.repository for match in inventory.all_matches[source]]
         fitting = [repository for repository in repositories if repository.format == source.contents.format]
         fitting.sort(key=lambda repository: -in_use.count(repository.name))
         yield from (Channel(repository, source) for repository in fitting)
@@ -108,8 +108,8 @@ def _damaged_packages(
 ) -> tuple[Channel, Sequence[Package]] | None:
     """Return the packages that would resolve the conflict if reinstalled, and their channel."""
     for candidate, _ in conflict.rejected:
-        missing = candidate.lack(conflict.level)
-        rejections = {requirement.objection(candidate) for requirement in conflict.demands} - {None}
+        missing = candidate.why_missing(conflict.level)
+        rejections = {requirement.rejection(candidate) for requirement in conflict.requirements} - {None}
         if missing and missing.damaged and rejections == {missing.reason}:
             channel = _channel_of(missing.damaged[0], candidate.source, channels)
             if channel:
@@ -164,7 +164,7 @@ def _is_installed(conflict: Conflict, channel: Channel, names: list[str], versio
     """Return True if these packages are installed but lack the files: CUDA 11's wheel has no archives."""
     return any(
         channel.source in (candidate.source, None)
-        and candidate.lack(conflict.level)
+        and candidate.why_missing(conflict.level)
         and versions.admits(candidate.version)
         and set(names) <= {package.name for package in candidate.packages}
         for candidate, _ in conflict.rejected
@@ -174,7 +174,7 @@ def _is_installed(conflict: Conflict, channel: Channel, names: list[str], versio
 def _release_to_install(conflict: Conflict, diagnosis: Diagnosis) -> Numbers:
     """Return the CUDA release to install for: the toolkit's, unless this component requires another."""
     allowed = conflict.cuda & (conflict.versions.widened(2) if conflict.recipe.is_release else ANY)
-    if len(diagnosis.release) > 1 and allowed.touches(diagnosis.release):
+    if len(diagnosis.release) > 1 and allowed.overlaps(diagnosis.release):
         return diagnosis.release
     return diagnosis.newest_within(allowed)
 

@@ -4,18 +4,19 @@ from dataclasses import replace
 
 from composer.errors import InvalidInput, suggest
 from composer.resolve.inventory import Inventory
-from composer.spec.level import Level
-from composer.spec.profile import Profile, Request
+from composer.spec.level import Output
+from composer.spec.profile import Profile
 from composer.spec.recipe import Recipe
 from composer.spec.versions import ANY
+from composer.spec.wishes import Request
 
 
-def expand(profile: Profile, inventory: Inventory) -> list[Request]:
+def expand_requests(profile: Profile, inventory: Inventory) -> list[Request]:
     """Return the profile's requests with groups expanded, in order of precedence."""
     recipes = inventory.catalogue.recipes
     named, implied = {}, {}
     for request in profile.requests:
-        recipe = inventory.catalogue.exactly(request.component, profile.label)
+        recipe = inventory.catalogue.exact_recipe(request.component, profile.label)
         _check_source_exists(request, profile, inventory)
         level = request.level or profile.level
         if not recipe.is_group:
@@ -35,7 +36,7 @@ def precedence(recipe: Recipe) -> tuple[int, str]:
 
     The order of a profile's lines does not matter.
     """
-    if any(need.match == "same-release" for need in recipe.needs(Level.static)):
+    if any(need.match == "same-release" for need in recipe.needs(Output.static)):
         return 0, recipe.name
     return (1 if recipe.sets_release else 3 if recipe.is_release else 2), recipe.name
 

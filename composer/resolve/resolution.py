@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from composer.findings import Finding
-from composer.resolve.candidate import Candidate, Member
+from composer.resolve.candidate import Candidate, ComponentFile
 from composer.resolve.problem import Problem
 from composer.sources.model import Package
-from composer.spec.level import Level
-from composer.spec.recipe import Output
+from composer.spec.level import Output
+from composer.spec.recipe import OutputSpec
 from composer.spec.versions import Numbers
 
 
 @dataclass(frozen=True)
 class Choice:
     candidate: Candidate
-    level: Level
+    level: Output
 
     @cached_property
-    def files(self) -> list[Member]:
+    def files(self) -> list[ComponentFile]:
         return self.candidate.files(self.level)
 
     @property
@@ -29,7 +29,7 @@ class Choice:
         return [package for package in self.candidate.packages if package in used or not used]
 
     @property
-    def outputs(self) -> list[Output]:
+    def outputs(self) -> list[OutputSpec]:
         return [self.candidate.recipe.outputs[level] for level in self.level.implied]
 
 

@@ -11,12 +11,13 @@ from composer.resolve.graph import Closure, full_graph
 from composer.resolve.inventory import Inventory
 from composer.resolve.problem import Context, Problem
 from composer.resolve.refusal import Unsatisfiable
-from composer.resolve.remarks import remarks
-from composer.resolve.requests import expand
+from composer.resolve.remarks import resolution_findings
+from composer.resolve.requests import expand_requests
 from composer.resolve.resolution import Choice, Resolution
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.lock import Lock
-from composer.spec.profile import Profile, Request
+from composer.spec.profile import Profile
+from composer.spec.wishes import Request
 
 Solved = tuple[Problem, Mapping[str, Candidate]]
 
@@ -24,7 +25,7 @@ Solved = tuple[Problem, Mapping[str, Candidate]]
 def resolve(profile: Profile, inventory: Inventory, lock: Lock | None = None) -> Resolution:
     """Return the best consistent set of components for `profile`, or raise `Unsatisfiable`."""
     inventory = inventory.with_overrides(profile.overrides)
-    requests = expand(profile, inventory)
+    requests = expand_requests(profile, inventory)
     known_bad.check_allowed(profile, inventory.catalogue.rules)
     required = [request for request in requests if not request.optional]
     optional = [request for request in requests if request.optional]
@@ -44,13 +45,15 @@ def resolve(profile: Profile, inventory: Inventory, lock: Lock | None = None) ->
     if not any(choice.files for choice in choices.values()):
         hint = "ask for the dev output, or for a component that is installed and not optional"
         raise ComposerError(f"{profile.label} selects no file at all", hint)
-    return Resolution(problem, choices, (*inventory.findings, *remarks(problem, choices, optional)))
+    return Resolution(
+        problem, choices, (*inventory.findings, *resolution_findings(problem, choices, optional))
+    )
 
 
 def _majors_to_try(profile: Profile, inventory: Inventory, requests: Sequence[Request]) -> list[int]:
     """Return the CUDA majors worth trying, newest first, including any that is newer than the recipes."""
     known = inventory.catalogue.newest_releases
-    roots = {request.component: request.level or Level.dev for request in requests}
+    roots = {request.component: request.level or Output.dev for request in requests}
     names = Closure(full_graph(inventory.catalogue, max(known)), roots).levels
     found = {
         major for name in names for candidate in inventory.candidates(name) for major in candidate.cuda[:1]
@@ -60,7 +63,7 @@ def _majors_to_try(profile: Profile, inventory: Inventory, requests: Sequence[Re
     ]
     named = {major for constraint in (profile.cuda, *requested) for major in constraint.low[:1]}
     majors = sorted(
-        (major for major in {*known, *found, *named} if profile.cuda.touches((major,))), reverse=True
+        (major for major in {*known, *found, *named} if profile.cuda.overlaps((major,))), reverse=True
     )
     if not majors:
         hint = f"use one of: {', '.join(map(str, known))}"
@@ -76,7 +79,7 @@ def _add_optional(solved: Solved, optional: Sequence[Request]) -> Solved:
     problem, chosen = solved
     fixed = {name: chosen[name] for name in problem.requests}
     for request in optional:
-        highest = preferences.ceiling(request, problem.context.lock)
+        highest = preferences.highest_output(request, problem.context.lock)
         if not highest or not problem.inventory.candidates(request.component):
             continue
         recipe = problem.inventory.catalogue.recipes[request.component]
@@ -100,6 +103,6 @@ def _breaks_lock(solved: Solved, requested: Sequence[str]) -> bool:
     problem, chosen = solved
     lock = problem.context.lock
     return lock is not None and any(
-        not preferences.is_build_of(chosen[name], locked) if name in chosen else name in requested
+        not preferences.matches_lock(chosen[name], locked) if name in chosen else name in requested
         for name, locked in lock.components.items()
     )

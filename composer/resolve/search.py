@@ -8,13 +8,13 @@ import networkx as nx
 from composer import limits
 from composer.errors import ComposerError
 from composer.resolve.candidate import Candidate
-from composer.resolve.demands import Link
+from composer.resolve.demands import PairRule
 
 Domains = Mapping[str, Sequence[Candidate]]
-_RulesByPair = Mapping[tuple[str, str], list[Link]]
+_RulesByPair = Mapping[tuple[str, str], list[PairRule]]
 
 
-def search(domains: Domains, pair_rules: Iterable[Link]) -> dict[str, Candidate] | None:
+def search(domains: Domains, pair_rules: Iterable[PairRule]) -> dict[str, Candidate] | None:
     """Return the best consistent choice of candidates, or None if there is none.
 
     Best means that the first component has the earliest candidate that can work, then the second,
@@ -22,10 +22,10 @@ def search(domains: Domains, pair_rules: Iterable[Link]) -> dict[str, Candidate]
     """
     if not all(domains.values()):
         return None
-    rules_by_pair: dict[tuple[str, str], list[Link]] = defaultdict(list)
+    rules_by_pair: dict[tuple[str, str], list[PairRule]] = defaultdict(list)
     for pair_rule in pair_rules:
-        if pair_rule.chooser in domains and pair_rule.subject in domains:
-            rules_by_pair[pair_rule.chooser, pair_rule.subject].append(pair_rule)
+        if pair_rule.trigger in domains and pair_rule.target in domains:
+            rules_by_pair[pair_rule.trigger, pair_rule.target].append(pair_rule)
     graph: nx.Graph[str] = nx.Graph(list(rules_by_pair))
     graph.add_nodes_from(domains)
     chosen: dict[str, Candidate] = {}
@@ -48,9 +48,11 @@ def _backtrack(domains: Domains, rules_by_pair: _RulesByPair) -> dict[str, Candi
         if narrowed is None:
             stack.pop()
             continue
-        if (steps := steps + 1) > limits.RESOLVER_STEPS:
+        if (steps := steps + 1) > limits.MAX_RESOLVER_STEPS:
             hint = "pin a version or a source for some components, or list fewer sources"
-            raise ComposerError(f"no consistent set was found within {limits.RESOLVER_STEPS:,} steps", hint)
+            raise ComposerError(
+                f"no consistent set was found within {limits.MAX_RESOLVER_STEPS:,} steps", hint
+            )
         if not all(narrowed.values()):
             continue
         if len(stack) == len(names):

@@ -10,23 +10,23 @@ from composer.resolve import identity
 from composer.resolve.claims import find_matches
 from composer.resolve.inventory import Inventory
 from composer.sources.kinds import open_source
-from composer.sources.model import Contents, Package, Source
-from composer.sources.usual import usual_places
+from composer.sources.model import Package, Source, SourceContents
+from composer.sources.usual import default_sources
 from composer.spec.catalogue import Catalogue, load_catalogue
 from composer.spec.profile import Profile
 from composer.spec.versions import parse_version
 
 
-def take_inventory(profile: Profile) -> Inventory:
+def load_inventory(profile: Profile) -> Inventory:
     catalogue = load_catalogue(profile.recipe_directories)
-    sources = usual_sources() if profile.sources is None else map(open_source, profile.sources)
+    sources = open_default_sources() if profile.sources is None else map(open_source, profile.sources)
     return Inventory([_without_duplicate_builds(source, catalogue) for source in sources], catalogue)
 
 
-def usual_sources() -> Iterator[Source]:
+def open_default_sources() -> Iterator[Source]:
     opened = set()
-    for spec in usual_places():
-        if (real := inputs.real(spec.path)) in opened:
+    for spec in default_sources():
+        if (real := inputs.realpath(spec.path)) in opened:
             continue
         try:
             yield open_source(spec)
@@ -34,7 +34,7 @@ def usual_sources() -> Iterator[Source]:
             continue  # the user did not name this location, so it may hold no packages
         except ComposerError as error:
             finding = Finding("source-unreadable", "warning", error.message, error.hint)
-            yield Source(spec.name, spec.kind, spec.path, Contents((), findings=(finding,)))
+            yield Source(spec.name, spec.kind, spec.path, SourceContents((), findings=(finding,)))
         opened.add(real)
 
 

@@ -5,16 +5,16 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from composer.resolve.claims import Match
+from composer.resolve.claims import PackageMatch
 from composer.resolve.inventory import Inventory
-from composer.resolve.places import moved
+from composer.resolve.places import apply_moves
 from composer.sources.model import Package, Source
 
 # Headers, programs and libraries, in any directory. Licences and data files are not worth reporting.
 _REPORTABLE_FILE = re.compile(r"(include|bin)/.*|.*\.(h|hpp|cuh|a|bc|so(\.[0-9]+)*)")
 
 
-class Unclaimed(NamedTuple):
+class UnclaimedFile(NamedTuple):
     source: Source
     package: Package
     path: str
@@ -23,15 +23,15 @@ class Unclaimed(NamedTuple):
     """The reason that a recipe's [ignore] table gives, or empty if there is none."""
 
 
-def unclaimed(inventory: Inventory, components: Collection[str] | None = None) -> list[Unclaimed]:
+def find_unclaimed(inventory: Inventory, components: Collection[str] | None = None) -> list[UnclaimedFile]:
     """Return each header, library or program of a matched package that no recipe's output includes.
 
     `components` limits the search to the packages that they own. Plain trees are skipped, because no
     file list says which of their files belong to CUDA.
     """
     return [
-        Unclaimed(source, match.package, path, reason)
-        for source, matches in inventory.named.items()
+        UnclaimedFile(source, match.package, path, reason)
+        for source, matches in inventory.all_matches.items()
         for match in matches
         if match.repository and (components is None or (match.owner and match.owner.name in components))
         if inventory.is_readable(match, source)
@@ -39,16 +39,16 @@ def unclaimed(inventory: Inventory, components: Collection[str] | None = None) -
     ]
 
 
-def _unclaimed_paths(match: Match) -> Iterator[tuple[str, str]]:
-    claimed = {file_match.file.path for recipe in match.recipes for file_match in match.claims(recipe)}
-    for place, file in match.placed:
+def _unclaimed_paths(match: PackageMatch) -> Iterator[tuple[str, str]]:
+    claimed = {file_match.file.path for recipe in match.recipes for file_match in match.file_matches(recipe)}
+    for place, file in match.placed_files:
         if (
             file.path in claimed
             or not _REPORTABLE_FILE.fullmatch(place)
             or _is_package_directory(match.package, file.path)
         ):
             continue
-        reasons = (match.reason_to_ignore(moved(place, recipe), recipe) for recipe in match.recipes)
+        reasons = (match.reason_to_ignore(apply_moves(place, recipe), recipe) for recipe in match.recipes)
         yield file.path, next(filter(None, reasons), "")
 
 

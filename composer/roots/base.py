@@ -7,34 +7,34 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from composer.errors import ComposerError
-from composer.findings import Finding, abridge
+from composer.findings import Finding, abbreviate_list
 from composer.roots import drivers, model
 from composer.roots.model import SKELETON, BasePackage, Owner
-from composer.roots.system import System
-from composer.roots.tree import Tree, copy_of
+from composer.roots.system import BaseSystem
+from composer.roots.tree import RootTree, copied_entry
 from composer.sources.model import Package
 from composer.spec.root_facts import root_facts
 
 _BASE_FINDINGS = {
-    "dependency-missing": ("warning", "packages need what is not installed", "install it, if it is missed"),
-    "package-files-missing": ("warning", "files of packages are gone", "reinstall those packages"),
+    "dependency-missing": ("warning", "packages have missing dependencies", "install them if you need them"),
+    "package-files-missing": ("warning", "some packaged files are missing", "reinstall those packages"),
     "licence-missing": ("warning", "packages were installed without their licences", "reinstall them"),
-    "private-files-left-out": ("note", "left out files that not everybody may read", ""),
-    "unowned-file-taken": ("note", "took files that no package owns", ""),
+    "private-files-left-out": ("note", "left out files that are not world-readable", ""),
+    "unowned-file-taken": ("note", "copied files that no package owns", ""),
 }
 
 
-class Base:
+class BaseBuilder:
     """A builder that copies packages and files from the base system into a root's tree."""
 
-    def __init__(self, system: System, tree: Tree) -> None:
+    def __init__(self, system: BaseSystem, tree: RootTree) -> None:
         self.system, self.tree = system, tree
         self._added: set[Package] = set()
         self._skipped_drivers: set[str] = set()
         self._problems: dict[str, set[str]] = defaultdict(set)
         self._aliases: list[tuple[str, Package, str]] = []
         for name in root_facts().merged:
-            tree.link(name, f"usr/{name}")
+            tree.add_link(name, f"usr/{name}")
             self._add_links(f"usr/{name}")
 
     def add_packages(self, packages: Iterable[Package]) -> None:
@@ -68,14 +68,14 @@ class Base:
             self._add_licences(package)
         else:
             self._problems["unowned-file-taken"].add(path)
-        self.take(path, Owner("package", package.name) if package else SKELETON)
+        self.add_file(path, Owner("package", package.name) if package else SKELETON)
         return self.tree.resolve(path) is not None
 
-    def take(self, path: str, owner: Owner) -> None:
+    def add_file(self, path: str, owner: Owner) -> None:
         """Add one file and the links that lead to it."""
         if real := self.system.root.resolve(path):
             self._add_links(path, owner)
-            self._add_path(real, self.system.inside(real), owner)
+            self._add_path(real, self.system.path_in_root(real), owner)
 
     def packages(self) -> tuple[BasePackage, ...]:
         names = {entry.owner.name for entry in self.tree.entries.values() if entry.owner.kind == "package"}
@@ -86,11 +86,14 @@ class Base:
         )
 
     def findings(self) -> Iterator[Finding]:
-        yield from drivers.left_out(list(self._skipped_drivers))
+        yield from drivers.excluded_driver_findings(list(self._skipped_drivers))
         for code, (severity, text, hint) in _BASE_FINDINGS.items():
             if names := sorted(self._problems[code]):
                 yield Finding(
-                    code, "note" if severity == "note" else "warning", f"{text}: {abridge(names)}", hint
+                    code,
+                    "note" if severity == "note" else "warning",
+                    f"{text}: {abbreviate_list(names)}",
+                    hint,
                 )
 
     def _skip_if_driver(self, package: Package) -> bool:
@@ -106,7 +109,7 @@ class Base:
             self._aliases.append((located, package, actual))
         elif located and os.path.lexists(located):
             self._add_links(posixpath.dirname(path))
-            self._add_path(located, self.system.inside(located), Owner("package", package.name))
+            self._add_path(located, self.system.path_in_root(located), Owner("package", package.name))
         elif path.endswith("/copyright") or path.startswith("usr/share/licenses/"):
             self._problems["licence-missing"].add(package.name)
         elif path not in root_facts().documentation and path not in root_facts().never:
@@ -121,14 +124,14 @@ class Base:
         elif stat.S_ISLNK(mode):
             # Link to the final target, so that it needs no /etc/alternatives and cannot escape the root.
             if target := self.system.root.resolve(self.system.root.relative(located)):
-                self.tree.link(path, self.system.inside(target), owner)
+                self.tree.add_link(path, self.system.path_in_root(target), owner)
         elif stat.S_ISDIR(mode):
-            self.tree.offer(path, model.directory())
+            self.tree.add_if_absent(path, model.directory_entry())
         elif not mode & stat.S_IROTH:
             # Go by the mode, so that the superuser gets the same result as anyone else, with no secrets.
             self._problems["private-files-left-out"].add(f"/{path}")
         elif stat.S_ISREG(mode):
-            self.tree.offer(path, copy_of(located, owner))
+            self.tree.add_if_absent(path, copied_entry(located, owner))
 
     def _add_aliases(self) -> None:
         """Add alternatives and diverted files, preferring the system's own choice if it is in the root."""
@@ -137,10 +140,10 @@ class Base:
             return self.system.root.resolve(self.system.root.relative(alias[0])) != alias[2]
 
         for located, package, actual in sorted(self._aliases, key=is_inactive):
-            path, target = self.system.inside(located), self.system.inside(actual)
+            path, target = self.system.path_in_root(located), self.system.path_in_root(actual)
             owner = Owner("package", package.name)
             if target in self.tree.entries:
-                self.tree.link(path, target, owner)
+                self.tree.add_link(path, target, owner)
             elif os.path.lexists(actual):
                 # Without the package that diverted it, a file gets its original name back.
                 self._add_path(actual, target if path in self.tree.entries else path, owner)
@@ -150,17 +153,21 @@ class Base:
         """Add the symlinks among `path` and its parents, such as Arch's /usr/lib64."""
         while path.strip("/"):
             located = self.system.root.locate(path)
-            if located and self.system.inside(located) not in self.tree.entries and os.path.islink(located):
-                self._add_path(located, self.system.inside(located), owner)
+            if (
+                located
+                and self.system.path_in_root(located) not in self.tree.entries
+                and os.path.islink(located)
+            ):
+                self._add_path(located, self.system.path_in_root(located), owner)
             path, owner = posixpath.dirname(path), SKELETON
 
     def _add_licences(self, package: Package) -> None:
         listed = [file.path for file in package.files if file.path.startswith("usr/share/licenses/")]
         for path in (f"usr/share/doc/{package.name}/copyright", *listed):
-            self.take(path, Owner("package", package.name))
+            self.add_file(path, Owner("package", package.name))
 
 
-def named_packages(system: System, names: Iterable[str], origin: str) -> list[Package]:
+def require_packages(system: BaseSystem, names: Iterable[str], origin: str) -> list[Package]:
     """Return a package for each name, or raise with an install hint if any is not installed."""
     if missing := [name for name in names if not system.providers(name)]:
         message = f"{origin} names packages that are not installed on {system.label}: {', '.join(missing)}"

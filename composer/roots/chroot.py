@@ -12,10 +12,10 @@ from composer.roots.destination import check_outside_sources, check_root_destina
 from composer.roots.model import RootPlan
 from composer.roots.planner import plan_root
 from composer.roots.record import roots_directory
-from composer.roots.tree import fingerprint
+from composer.roots.tree import entries_fingerprint
 from composer.roots.write import write_tree
 from composer.spec.profile import Profile
-from composer.write.swap import exclusive
+from composer.write.swap import directory_lock
 
 
 def make_root(profile: Profile, target: Path) -> RootPlan:
@@ -23,7 +23,7 @@ def make_root(profile: Profile, target: Path) -> RootPlan:
     check_root_destination(target)
     with plan_root(profile) as root:
         check_outside_sources(target, root.entries, root.prefix, root.resolution)
-        with exclusive(target):
+        with directory_lock(target):
             write_tree(root.entries, target, f"writing {target}", ROOT_RECORD, check=check_root_destination)
     return root
 
@@ -34,9 +34,11 @@ def cached_root(root: RootPlan) -> tuple[Path, int, bool]:
     Each profile keeps one root: older ones are removed once no sandbox is using them.
     """
     profile_path = os.fsencode(root.resolution.problem.profile.path)
-    target = roots_directory() / hashlib.sha256(profile_path).hexdigest()[:16] / fingerprint(root.entries)
+    target = (
+        roots_directory() / hashlib.sha256(profile_path).hexdigest()[:16] / entries_fingerprint(root.entries)
+    )
     # One lock covers all of the profile's roots, because the others are removed under it.
-    with exclusive(target.parent):
+    with directory_lock(target.parent):
         target.parent.mkdir(exist_ok=True)
         is_new = not is_root(target)
         if is_new:

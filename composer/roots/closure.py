@@ -9,31 +9,33 @@ from typing import NamedTuple
 from composer.directories import cache_directory
 from composer.elf.facts import read_elf
 from composer.errors import ComposerError
-from composer.findings import Finding, abridge
-from composer.plan.loading import private_directory
+from composer.findings import Finding, abbreviate_list
+from composer.plan.loading import private_library_directory
 from composer.plan.model import Plan
 from composer.roots import ld_cache
-from composer.roots.base import Base
+from composer.roots.base import BaseBuilder
 from composer.roots.drivers import is_driver_library
 from composer.roots.planned_loader import PlannedLoader
-from composer.roots.tree import Tree, fingerprint
+from composer.roots.tree import RootTree, entries_fingerprint
 from composer.spec.catalogue import Catalogue
 
 
-class Gap(NamedTuple):
+class UnmetDependency(NamedTuple):
     """A library or interpreter that the file at `user` needs and the root does not provide."""
 
-    user: str
+    needed_by: str
     name: str
     """A library's name, or an interpreter's path."""
     version: str = ""
     """The missing symbol version, if the library is present but too old."""
 
     def __str__(self) -> str:
-        return f"/{self.user} needs {self.name}" + (f" with {self.version}" if self.version else "")
+        return f"/{self.needed_by} needs {self.name}" + (f" with {self.version}" if self.version else "")
 
 
-def close(base: Base, catalogue: Catalogue, plan: Plan, *, whole: bool) -> list[Finding]:
+def add_root_dependencies(
+    base: BaseBuilder, catalogue: Catalogue, plan: Plan, *, whole: bool
+) -> list[Finding]:
     """Add missing libraries and interpreters, and return warnings for those that cannot be supplied.
 
     With `whole`, each comes with its entire package. An unmet need of a user's program is an error.
@@ -43,7 +45,7 @@ def close(base: Base, catalogue: Catalogue, plan: Plan, *, whole: bool) -> list[
     private = _private_library_directories(plan)
     tried: set[str] = set()
     # Reading every ELF file takes seconds, and the sandbox plans its root on every run, so cache success.
-    marker = cache_directory() / "closed" / fingerprint(tree.entries)
+    marker = cache_directory() / "closed" / entries_fingerprint(tree.entries)
     satisfied = set(tree.entries if os.path.exists(marker) else plugins)
     while True:
         loader = PlannedLoader(tree)
@@ -51,7 +53,7 @@ def close(base: Base, catalogue: Catalogue, plan: Plan, *, whole: bool) -> list[
         unmet = [
             need for path in unchecked for need in _unmet_needs(tree, loader, path, private.get(path, ""))
         ]
-        satisfied.update(set(unchecked) - {need.user for need in unmet})
+        satisfied.update(set(unchecked) - {need.needed_by for need in unmet})
         new = {need.name: need for need in unmet if not need.version and need.name not in tried}
         if not unmet and not tried:
             with suppress(OSError):
@@ -69,11 +71,11 @@ def close(base: Base, catalogue: Catalogue, plan: Plan, *, whole: bool) -> list[
                 supply_library(base, name, whole=whole)
 
 
-def supply_library(base: Base, name: str, *, whole: bool) -> None:
-    path = base.system.library(name)
-    if path and base.supply(path, whole=whole) and name not in ld_cache.libraries(base.tree):
+def supply_library(base: BaseBuilder, name: str, *, whole: bool) -> None:
+    path = base.system.find_library(name)
+    if path and base.supply(path, whole=whole) and name not in ld_cache.ld_cache_libraries(base.tree):
         # The system finds it through loader configuration that the root does not have.
-        base.tree.link(f"usr/local/lib/{name}", base.tree.resolve(path) or "")
+        base.tree.add_link(f"usr/local/lib/{name}", base.tree.resolve(path) or "")
 
 
 def _private_library_directories(plan: Plan) -> dict[str, str]:
@@ -81,7 +83,7 @@ def _private_library_directories(plan: Plan) -> dict[str, str]:
     by_file = {}
     directories = set(map(posixpath.dirname, plan.entries))
     for path, entry in plan.entries.items():
-        if entry.wraps and (directory := private_directory(posixpath.basename(path))) in directories:
+        if entry.wraps and (directory := private_library_directory(posixpath.basename(path))) in directories:
             by_file[plan.entries[entry.wraps].value] = directory  # one file may have several names
     by_path = {path: by_file[entry.value] for path, entry in plan.entries.items() if entry.value in by_file}
     # A tool loads the libraries in its own directory together, as compute-sanitizer does.
@@ -89,7 +91,9 @@ def _private_library_directories(plan: Plan) -> dict[str, str]:
     return {f"{plan.prefix}/{path}"[1:]: f"{plan.prefix}/{extra}" for path, extra in by_path.items()}
 
 
-def _unmet_needs(tree: Tree, loader: PlannedLoader, path: str, library_path: str) -> Iterator[Gap]:
+def _unmet_needs(
+    tree: RootTree, loader: PlannedLoader, path: str, library_path: str
+) -> Iterator[UnmetDependency]:
     entry = tree.entries[path]
     is_executable = entry.kind in ("file", "data") and entry.mode == 0o755
     if not (is_executable or (entry.kind == "file" and ".so" in posixpath.basename(path))):
@@ -97,13 +101,15 @@ def _unmet_needs(tree: Tree, loader: PlannedLoader, path: str, library_path: str
     elf = read_elf(entry.source)
     if elf and elf.is_native and elf.needed:
         process = loader.load_with(f"/{path}", library_path)
-        yield from (Gap(path, name) for name in filter(None, [process.missing_interpreter]))
-        yield from (Gap(path, need.name) for need in process.missing if not is_driver_library(need.name))
-        yield from (Gap(path, need.name, need.lacking_versions[-1]) for need in process.too_old)
+        yield from (UnmetDependency(path, name) for name in filter(None, [process.missing_interpreter]))
+        yield from (
+            UnmetDependency(path, need.name) for need in process.missing if not is_driver_library(need.name)
+        )
+        yield from (UnmetDependency(path, need.name, need.missing_versions[-1]) for need in process.too_old)
     elif not elf and is_executable and entry.owner.kind != "package":
         # Packages are exempt: a stray script in one should not pull in Perl or Python.
         needed = _shebang_interpreters(entry.content or _read_head(entry.source))
-        yield from (Gap(path, name) for name in needed if tree.resolve(name) is None)
+        yield from (UnmetDependency(path, name) for name in needed if tree.resolve(name) is None)
 
 
 def _read_head(real: str) -> bytes:
@@ -119,16 +125,16 @@ def _shebang_interpreters(head: bytes) -> list[str]:
     return words[:1]
 
 
-def _report_unmet(unmet: list[Gap], tree: Tree, catalogue: Catalogue) -> list[Finding]:
-    def hint(needs: list[Gap]) -> str:
+def _report_unmet(unmet: list[UnmetDependency], tree: RootTree, catalogue: Catalogue) -> list[Finding]:
+    def hint(needs: list[UnmetDependency]) -> str:
         providers = sorted({recipe.name for need in needs if (recipe := catalogue.provider(need.name))})
         if providers:
             return f"put a suitable {' and '.join(providers)} in the profile's [components]"
         return "install the package that has it, and name that in [chroot] packages"
 
     unmet = sorted(set(unmet))
-    if fatal := [need for need in unmet if tree.entries[need.user].owner.kind == "program"]:
+    if fatal := [need for need in unmet if tree.entries[need.needed_by].owner.kind == "program"]:
         lines = ["[chroot] programs would not start in the root", *(f"  {need}" for need in fatal)]
         raise ComposerError("\n".join(lines), hint(fatal))
-    message = f"some files will not load in the root: {abridge([str(need) for need in unmet])}"
+    message = f"some files will not load in the root: {abbreviate_list([str(need) for need in unmet])}"
     return [Finding("unresolved-in-root", "warning", message, hint(unmet))] if unmet else []

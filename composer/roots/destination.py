@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from composer.errors import ComposerError
-from composer.findings import abridge
+from composer.findings import abbreviate_list
 from composer.layout import MANIFEST, ROOT_RECORD, is_prefix, is_root
 from composer.plan.model import Entry, Plan
 from composer.resolve.resolution import Resolution
@@ -15,7 +15,7 @@ from composer.roots import record
 from composer.roots.model import RootEntry
 from composer.sources.archives.archive import format_of
 from composer.write import manifest
-from composer.write.apart import check_apart
+from composer.write.apart import check_no_overlap
 
 
 def check_root_destination(target: Path) -> None:
@@ -23,7 +23,7 @@ def check_root_destination(target: Path) -> None:
     if not is_root(target):
         _check_empty(target, "choose a new or empty directory with -o; --into adds to another tool's root")
         return
-    old = record.load(target)
+    old = record.load_root_record(target)
     prefix = old.prefix.strip("/")
     owned = (
         {f"{prefix}/{path}" for path in _manifest_paths(target / prefix)}
@@ -57,7 +57,7 @@ def check_outside_sources(
         if entry.source and (entry.owner.kind == "component" or Path(entry.source).is_relative_to(target))
     }
     sources = resolution.problem.inventory.sources
-    check_apart(replace(plan, prefix=target, entries=files), sources, may_join_system=may_join_system)
+    check_no_overlap(replace(plan, prefix=target, entries=files), sources, may_join_system=may_join_system)
     explicit = {spec.path for spec in resolution.problem.profile.sources or () if spec.kind}
     for source in sources:
         if source.kind == "archives" and source.path not in explicit and _hides_archives(target, source.path):
@@ -103,7 +103,9 @@ def _check_empty(target: Path, hint: str) -> None:
     if target.exists() and not target.is_dir():
         raise ComposerError(f"{target} is a file, not a directory", hint)
     if names := sorted(os.listdir(target)) if target.exists() else []:
-        raise ComposerError(f"{target} is not empty ({abridge(names)}), and composer did not make it", hint)
+        raise ComposerError(
+            f"{target} is not empty ({abbreviate_list(names)}), and composer did not make it", hint
+        )
 
 
 def _check_unmodified(target: Path, expected: set[str], marker: str) -> None:
@@ -115,7 +117,9 @@ def _check_unmodified(target: Path, expected: set[str], marker: str) -> None:
         if path not in expected or _newer_than(item, finished)
     ]
     if changed:
-        message = f"making {target} again would lose what someone put there: {abridge(sorted(changed), 10)}"
+        message = (
+            f"making {target} again would lose added or changed files: {abbreviate_list(sorted(changed), 10)}"
+        )
         raise ComposerError(message, "move those files away or delete them, and run this again")
 
 

@@ -2,7 +2,7 @@
 
 import posixpath
 
-from composer.findings import Finding, abridge
+from composer.findings import Finding, abbreviate_list
 from composer.spec.driver import driver_facts
 
 
@@ -18,7 +18,7 @@ def is_driver_file(path: str) -> bool:
     return is_driver_library(name) or (name in driver_facts().programs and directory.endswith("bin"))
 
 
-def left_out(names: list[str]) -> list[Finding]:
-    message = f"left out what belongs to the driver: {abridge(sorted(names))}"
-    hint = "the host's comes in on entering, with `composer run --sandbox --gpu` or a container runtime"
+def excluded_driver_findings(names: list[str]) -> list[Finding]:
+    message = f"left out the driver's files: {abbreviate_list(sorted(names))}"
+    hint = "`composer run --sandbox --gpu` or a container runtime mounts the host's driver at run time"
     return [Finding("driver-left-out", "note", message, hint)] if names else []

@@ -8,25 +8,25 @@ from typing import NamedTuple
 
 from composer.elf.facts import read_elf
 from composer.errors import ComposerError, InvalidInput
-from composer.findings import Finding, abridge
+from composer.findings import Finding, abbreviate_list
 from composer.layout import MANIFEST, is_root
 from composer.plan.model import Plan
 from composer.resolve.resolution import Resolution
-from composer.roots.compilers import choose_compiler
+from composer.roots.compilers import choose_packaged_compiler
 from composer.roots.destination import check_outside_sources, check_prefix_destination
 from composer.roots.drivers import is_driver_library
 from composer.roots.model import RootEntry
 from composer.roots.planner import resolve_for_root
-from composer.roots.prefix import place_prefix, plan_prefix
-from composer.roots.system import DATABASES, System, SystemLibraries
-from composer.roots.tree import Tree
+from composer.roots.prefix import plan_root_prefix, prefix_root_entries
+from composer.roots.system import PACKAGE_DATABASES, BaseSystem, SystemLibraries
+from composer.roots.tree import RootTree
 from composer.roots.write import write_tree
-from composer.sources.root import Root
+from composer.sources.root import Sysroot
 from composer.spec.profile import Profile, SourceSpec
-from composer.write.swap import exclusive
+from composer.write.swap import directory_lock
 
 
-class Addition(NamedTuple):
+class AddedPrefix(NamedTuple):
     """The result of adding a prefix to an existing root."""
 
     directory: Path
@@ -36,13 +36,13 @@ class Addition(NamedTuple):
     findings: tuple[Finding, ...]
 
 
-def add_prefix(profile: Profile, directory: Path, mode: str) -> Addition:
+def add_prefix(profile: Profile, directory: Path, mode: str) -> AddedPrefix:
     """Write the profile's prefix into `directory`, another tool's root or a staging directory."""
     if directory.exists() and not directory.is_dir():
         raise InvalidInput(f"{directory} is a file, not a directory", "give a root or a staging directory")
     if is_root(directory):
         raise ComposerError(f"{directory} is a root that composer made", "make it again with -o")
-    system = System.at(directory) if directory.exists() else None
+    system = BaseSystem.from_path(directory) if directory.exists() else None
     target = _prefix_host_path(directory, profile.chroot.prefix)
     if system:
         _check_not_package_owned(system, target, profile.chroot.prefix)
@@ -51,39 +51,39 @@ def add_prefix(profile: Profile, directory: Path, mode: str) -> Addition:
         profile = replace(profile, sources=(SourceSpec(directory, str(directory)),))
     resolution = resolve_for_root(profile, [])
     # A staging directory has no libraries or compilers, so assume that the target's match this machine's.
-    complete = system if system and system.library("libc.so.6") else None
-    compiler = choose_compiler(resolution, complete)[0] if complete else None
-    plan = plan_prefix(
+    complete = system if system and system.find_library("libc.so.6") else None
+    compiler = choose_packaged_compiler(resolution, complete)[0] if complete else None
+    plan = plan_root_prefix(
         resolution, mode, SystemLibraries(complete, or_host=True) if complete else None, compiler
     )
     links = _symlink_targets(plan, resolution, directory, system) if mode == "symlink" else {}
-    prefix, entries = place_prefix(plan, resolution, links)
-    tree = Tree()
+    prefix, entries = prefix_root_entries(plan, resolution, links)
+    tree = RootTree()
     for path, entry in entries.items():
         tree.add(path, entry)
     check_outside_sources(target, entries, plan, resolution, may_join_system=True)
     _make_parents(target)
-    with exclusive(target):
+    with directory_lock(target):
         write_tree(tree.entries, target, f"writing {target}", MANIFEST, check=check_prefix_destination)
-    return Addition(
+    return AddedPrefix(
         target, prefix, entries, (*plan.findings, *(_library_findings(plan, complete) if complete else ()))
     )
 
 
 def _prefix_host_path(directory: Path, prefix: str) -> Path:
     """Return the prefix's host path, resolving links such as /opt -> /var/opt inside `directory`."""
-    root, parts = Root(directory, confined=True), prefix.strip("/").split("/")
+    root, parts = Sysroot(directory, confined=True), prefix.strip("/").split("/")
     location = root.path
     for count, part in enumerate(parts, start=1):
         inside = "/".join(parts[:count])
         location = root.resolve(inside) or os.path.join(location, part)
         if os.path.islink(location) or (os.path.exists(location) and not os.path.isdir(location)):
-            message = f"/{inside} in {directory} is not a directory, and leads to none inside"
+            message = f"/{inside} in {directory} is neither a directory nor a link to one in that root"
             raise ComposerError(message, "move it away, or choose another [chroot] prefix")
     return Path(location)
 
 
-def _check_not_package_owned(system: System, target: Path, prefix: str) -> None:
+def _check_not_package_owned(system: BaseSystem, target: Path, prefix: str) -> None:
     for package in system.packages.values():
         for path in system.paths(package):
             # A listed path counts even if it has been deleted: a reinstall would bring it back.
@@ -95,10 +95,12 @@ def _check_not_package_owned(system: System, target: Path, prefix: str) -> None:
 
 
 def _symlink_targets(
-    plan: Plan, resolution: Resolution, directory: Path, system: System | None
+    plan: Plan, resolution: Resolution, directory: Path, system: BaseSystem | None
 ) -> dict[str, str]:
     """Return each file's symlink target, as seen from inside the root."""
-    systems = [source.path for source in resolution.problem.inventory.sources if source.kind in DATABASES]
+    systems = [
+        source.path for source in resolution.problem.inventory.sources if source.kind in PACKAGE_DATABASES
+    ]
     links = {}
     for path, entry in plan.entries.items():
         if entry.kind != "file":
@@ -112,7 +114,7 @@ def _symlink_targets(
         top = next((top for top in tops if Path(entry.value).is_relative_to(top)), None)
         inside = f"/{Path(entry.value).relative_to(top)}" if top else ""
         if not inside or (system and not system.root.resolve(inside)):
-            message = f"a link to {entry.value} ({entry.package or path}) would lead nowhere in {directory}"
+            message = f"a link to {entry.value} ({entry.package or path}) would be dangling in {directory}"
             raise ComposerError(
                 message, "install the packages there and give it as --source, or use --mode copy"
             )
@@ -120,12 +122,12 @@ def _symlink_targets(
     return links
 
 
-def _library_findings(plan: Plan, system: System) -> list[Finding]:
+def _library_findings(plan: Plan, system: BaseSystem) -> list[Finding]:
     files = [entry.value for entry in plan.entries.values() if entry.is_sourced and not entry.optional]
     needed = {name for file in files if (elf := read_elf(file)) for name in elf.needed}
     needed -= {os.path.basename(path) for path in plan.entries}
-    names = sorted(name for name in needed if not is_driver_library(name) and not system.library(name))
-    message = f"the prefix needs libraries that {system.label} lacks: {abridge(names, 6)}"
+    names = sorted(name for name in needed if not is_driver_library(name) and not system.find_library(name))
+    message = f"the prefix needs libraries that {system.label} lacks: {abbreviate_list(names, 6)}"
     return (
         [Finding("unresolved-in-root", "warning", message, "install their packages there")] if names else []
     )

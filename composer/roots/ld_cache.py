@@ -9,24 +9,26 @@ from collections.abc import Mapping
 
 from composer import machine
 from composer.elf.facts import read_elf
-from composer.roots.tree import Tree
+from composer.roots.tree import RootTree
 from composer.sources.system import library_directories
 from composer.spec.root_facts import root_facts
 
-SETTINGS = "etc/ld.so.conf.d"
+LD_CONF_DIRECTORY = "etc/ld.so.conf.d"
 _CACHE_HEADER = struct.Struct("=20sII20x")
 _CACHE_ENTRY = struct.Struct("=iIIIQ")
 
 
-def libraries(tree: Tree) -> dict[str, str]:
+def ld_cache_libraries(tree: RootTree) -> dict[str, str]:
     """Return the path that ld.so.cache should give for each library name."""
     names = defaultdict(list)
     for path in tree.entries:
         directory, _, name = path.rpartition("/")
-        if directory == SETTINGS or (name.startswith(("lib", "ld")) and ".so" in name):
+        if directory == LD_CONF_DIRECTORY or (name.startswith(("lib", "ld")) and ".so" in name):
             names[directory].append(name)
     conf_texts = [
-        tree.content(f"{SETTINGS}/{name}") for name in sorted(names[SETTINGS]) if name.endswith(".conf")
+        tree.content(f"{LD_CONF_DIRECTORY}/{name}")
+        for name in sorted(names[LD_CONF_DIRECTORY])
+        if name.endswith(".conf")
     ]
     configured = re.findall(r"^\s*(/[^#\n]*?)/*\s*(?:#|$)", os.fsdecode(b"\n".join(conf_texts)), re.MULTILINE)
     paths: dict[str, str] = {}
@@ -40,7 +42,7 @@ def libraries(tree: Tree) -> dict[str, str]:
     return paths
 
 
-def dump(paths: Mapping[str, str]) -> bytes:
+def dump_ld_cache(paths: Mapping[str, str]) -> bytes:
     """Serialise library names and paths in the ld.so.cache format."""
     flags = root_facts().cache_flags.get(machine.host().name, 3)
     start = _CACHE_HEADER.size + _CACHE_ENTRY.size * len(paths)

@@ -16,10 +16,16 @@ from composer.hashing import file_digest
 from composer.plan.model import Plan
 from composer.resolve.resolution import Choice, Resolution
 from composer.sources.archives.shelf import ArchiveRoot
-from composer.sources.archives.streams import DAMAGE, DAMAGE_TOO, size_limit, small, tar_items
+from composer.sources.archives.streams import (
+    CORRUPT_ARCHIVE_ERRORS,
+    DAMAGE_TOO,
+    read_small_text,
+    size_limit,
+    tar_members,
+)
 from composer.sources.model import Package
 
-DIRECTORY = "share/licenses"
+LICENCE_DIRECTORY = "share/licenses"
 _LICENCE_NAME = re.compile(
     r"(?:.*[-_. ])?(?:licen[cs]es?|copying|copyright|notices?|eula)(?:[-_. ].*)?|.*thirdpartynotices.*", re.I
 )
@@ -30,13 +36,13 @@ _IN_LICENCE_DIRECTORY = re.compile(r"(?:share|\.dist-info)/licenses/")
 def licence_files(resolution: Resolution) -> dict[str, str]:
     """Map each licence's path in the prefix (share/licenses/COMPONENT/FILE) to its real path."""
     return {
-        f"{DIRECTORY}/{name}/{file}": real
+        f"{LICENCE_DIRECTORY}/{name}/{file}": real
         for name, choice in sorted(resolution.choices.items())
         for file, real in _distinct_licences(choice.packages, choice).items()
     }
 
 
-def brought_licence_files(resolution: Resolution, plan: Plan) -> dict[str, str]:
+def bundled_licence_files(resolution: Resolution, plan: Plan) -> dict[str, str]:
     """Map each bundled library's licence (share/licenses/COMPONENT/PACKAGE/FILE) to its real path."""
     component_files = {file.real for choice in resolution.choices.values() for file in choice.files}
     bundled = {
@@ -45,14 +51,14 @@ def brought_licence_files(resolution: Resolution, plan: Plan) -> dict[str, str]:
         if entry.is_sourced and entry.component in resolution.choices and entry.value not in component_files
     }
     return {
-        f"{DIRECTORY}/{name}/{package.name}/{file}": real
+        f"{LICENCE_DIRECTORY}/{name}/{package.name}/{file}": real
         for name, library in sorted(bundled)
-        if (package := lender(resolution, name, library))
+        if (package := owning_package(resolution, name, library))
         for file, real in _distinct_licences([package], resolution.choices[name]).items()
     }
 
 
-def lender(resolution: Resolution, component: str, real: str) -> Package | None:
+def owning_package(resolution: Resolution, component: str, real: str) -> Package | None:
     """Return the package that owns a library bundled because the host's is too old, such as libstdc++."""
     name = os.path.basename(real)
     sources = (resolution.choices[component].candidate.source, *resolution.problem.inventory.sources)
@@ -150,13 +156,13 @@ def _conda_licences(package: Package) -> list[tuple[str, str]]:
 def _read_conda_info(archive: Path) -> dict[str, bytes]:
     def read_members(stream: IO[bytes], limit: int) -> dict[str, bytes]:
         return {
-            path: os.fsencode(small(item))
-            for item in tar_items(stream, limit)
+            path: os.fsencode(read_small_text(item))
+            for item in tar_members(stream, limit)
             if item.content
             and (path := item.path.removeprefix("./")).startswith(("info/licenses/", "info/index.json"))
         }
 
-    with suppress(*DAMAGE, *DAMAGE_TOO), open(archive, "rb") as file:
+    with suppress(*CORRUPT_ARCHIVE_ERRORS, *DAMAGE_TOO), open(archive, "rb") as file:
         if archive.suffix != ".conda":
             return read_members(file, size_limit(file))
         with zipfile.ZipFile(file) as outer:

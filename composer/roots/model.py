@@ -84,17 +84,17 @@ def sizes_by_owner(entries: Mapping[str, RootEntry]) -> dict[Owner, int]:
     return dict(sorted(totals.items(), key=lambda pair: (-pair[1], pair[0])))
 
 
-def directory(mode: int = 0o755) -> RootEntry:
+def directory_entry(mode: int = 0o755) -> RootEntry:
     return RootEntry("directory", mode)
 
 
-def link(target: str, owner: Owner = SKELETON) -> RootEntry:
+def link_entry(target: str, owner: Owner = SKELETON) -> RootEntry:
     return RootEntry("link", 0o777, owner, target=target)
 
 
-def data(content: bytes, owner: Owner = SKELETON, *, executable: bool = False) -> RootEntry:
+def data_entry(content: bytes, owner: Owner = SKELETON, *, executable: bool = False) -> RootEntry:
     return RootEntry("data", 0o755 if executable else 0o644, owner, content=content, size=len(content))
 
 
-def file(source: str, size: int, owner: Owner, *, executable: bool = False) -> RootEntry:
+def file_entry(source: str, size: int, owner: Owner, *, executable: bool = False) -> RootEntry:
     return RootEntry("file", 0o755 if executable else 0o644, owner, source=source, size=size)

@@ -6,14 +6,14 @@ from pathlib import Path
 from composer.elf.loader import Loader
 from composer.elf.process import Process
 from composer.roots import ld_cache
-from composer.roots.tree import Tree
-from composer.sources.root import Root
+from composer.roots.tree import RootTree
+from composer.sources.root import Sysroot
 
 
-class _PlannedSysroot(Root):
+class _PlannedSysroot(Sysroot):
     """A sysroot that maps each planned path to its source file on the host."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: RootTree) -> None:
         super().__init__(Path("/"))
         self._tree = tree
         self._paths_by_source: dict[str, str] = {}
@@ -33,10 +33,10 @@ class _PlannedSysroot(Root):
 
 
 class PlannedLoader(Loader):
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: RootTree) -> None:
         super().__init__(os.devnull)
         self._root = _PlannedSysroot(tree)
-        self._cache = {name: [path] for name, path in ld_cache.libraries(tree).items()}
+        self._cache = {name: [path] for name, path in ld_cache.ld_cache_libraries(tree).items()}
 
     def load_with(self, path: str, directory: str) -> Process:
         """Load `path` with `directory`, unless it is empty, as LD_LIBRARY_PATH."""

@@ -6,32 +6,32 @@ from dataclasses import replace
 from pathlib import Path
 
 from composer.hashing import file_digest
-from composer.layout import ALWAYS_THERE, MANIFEST
+from composer.layout import MANIFEST, REQUIRED_DIRECTORIES
 from composer.lock.digests import file_digests
 from composer.plan.host_compiler import HostCompiler
 from composer.plan.model import Component, Entry, Plan
-from composer.plan.planner import make_draft
+from composer.plan.planner import make_plan
 from composer.resolve.preferences import source_label
 from composer.resolve.resolution import Resolution
 from composer.roots import drivers, model
-from composer.roots.licences import brought_licence_files, licence_files
+from composer.roots.licences import bundled_licence_files, licence_files
 from composer.roots.model import SKELETON, Owner, RootEntry
 from composer.roots.system import SystemLibraries
-from composer.roots.tree import copy_of
+from composer.roots.tree import copied_entry
 from composer.write import manifest
 
 
-def plan_prefix(
+def plan_root_prefix(
     resolution: Resolution, mode: str, libraries: SystemLibraries | None, compiler: HostCompiler | None
 ) -> Plan:
     """Plan the prefix, with licence files and without the driver. Entries still refer to host files."""
     prefix = Path(resolution.problem.profile.chroot.prefix)
     digests = file_digests(resolution, remember=True)
-    draft = make_draft(resolution, prefix, mode, digests, libraries=libraries, compiler=compiler)
-    plan = draft.placed(prefix)
+    draft = make_plan(resolution, prefix, mode, digests, libraries=libraries, compiler=compiler)
+    plan = draft.relocate(prefix)
     entries = {
-        path: Entry("copy", real, path.split("/")[2], digest=file_digest(real)).stamped()
-        for path, real in (licence_files(resolution) | brought_licence_files(resolution, plan)).items()
+        path: Entry("copy", real, path.split("/")[2], digest=file_digest(real)).with_current_stat()
+        for path, real in (licence_files(resolution) | bundled_licence_files(resolution, plan)).items()
     }
     # A package must not ship a .gitignore, and a root is never in a checkout.
     entries |= {path: entry for path, entry in plan.entries.items() if path != ".gitignore"}
@@ -39,25 +39,25 @@ def plan_prefix(
     return replace(
         plan,
         entries={path: entry for path, entry in sorted(entries.items()) if path not in driver_files},
-        findings=(*plan.findings, *drivers.left_out(driver_files)),
+        findings=(*plan.findings, *drivers.excluded_driver_findings(driver_files)),
     )
 
 
-def place_prefix(
+def prefix_root_entries(
     plan: Plan, resolution: Resolution, links: Mapping[str, str]
 ) -> tuple[Plan, dict[str, RootEntry]]:
     """Return the manifest's plan and the prefix's root entries. Paths in `links` are linked, not copied."""
     portable_plan = _strip_host_details(plan, resolution, links)
-    entries = dict.fromkeys(ALWAYS_THERE, model.directory())
+    entries = dict.fromkeys(REQUIRED_DIRECTORIES, model.directory_entry())
     for path, entry in plan.entries.items():
         owner = Owner("component", entry.component) if entry.component in resolution.choices else SKELETON
         if path in links or entry.kind == "link":
-            entries[path] = model.link(links.get(path, entry.value), owner)
+            entries[path] = model.link_entry(links.get(path, entry.value), owner)
         elif entry.is_sourced:
-            entries[path] = copy_of(entry.value, owner, executable=entry.executable)
+            entries[path] = copied_entry(entry.value, owner, executable=entry.executable)
         else:
-            entries[path] = model.data(entry.content, owner, executable=entry.executable)
-    entries[MANIFEST] = model.data(manifest.dump(portable_plan).encode())
+            entries[path] = model.data_entry(entry.content, owner, executable=entry.executable)
+    entries[MANIFEST] = model.data_entry(manifest.dump(portable_plan).encode())
     return portable_plan, entries
 
 

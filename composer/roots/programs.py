@@ -10,12 +10,12 @@ from composer.elf.process import Need
 from composer.errors import InvalidInput
 from composer.roots.drivers import is_driver_file, is_driver_library
 from composer.roots.model import Owner
-from composer.roots.tree import Tree, copy_of
+from composer.roots.tree import RootTree, copied_entry
 from composer.spec.catalogue import Catalogue
 from composer.spec.profile import Profile
 
 
-def checked_programs(profile: Profile) -> list[Path]:
+def validate_programs(profile: Profile) -> list[Path]:
     """Validate and return the profile's `[chroot] programs`."""
     by_name: dict[str, Path] = {}
     for path in profile.chroot.programs:
@@ -24,9 +24,9 @@ def checked_programs(profile: Profile) -> list[Path]:
         if not path.is_file():
             problem = "is not a file" if path.exists() else "does not exist"
         elif not (elf.is_native if elf else _is_script(path)):
-            problem, hint = "is no program for this machine", "name an executable, or a script with #!"
+            problem, hint = "cannot run on this machine", "name an executable, or a script with #!"
         elif is_driver_file(f"bin/{path.name}"):
-            problem, hint = "belongs to the driver", "leave it out: it comes in with the host's driver"
+            problem, hint = "belongs to the driver", "leave it out: the host's driver supplies it"
         elif by_name.setdefault(path.name, path) != path:
             problem, hint = f"has the same name as {by_name[path.name]}", "rename one"
         if problem:
@@ -34,18 +34,18 @@ def checked_programs(profile: Profile) -> list[Path]:
     return list(by_name.values())
 
 
-def add_programs(tree: Tree, programs: list[Path], catalogue: Catalogue, prefix: str) -> None:
+def add_programs(tree: RootTree, programs: list[Path], catalogue: Catalogue, prefix: str) -> None:
     """Add the programs, and the private libraries that they find through RPATH or RUNPATH."""
     for path in programs:
         owner = Owner("program", path.name)
-        tree.add(f"usr/local/bin/{path.name}", copy_of(os.path.realpath(path), owner, executable=True))
-        for need in own_needs(path, catalogue):
+        tree.add(f"usr/local/bin/{path.name}", copied_entry(os.path.realpath(path), owner, executable=True))
+        for need in program_needs(path, catalogue):
             is_private = need.rule in ("RPATH", "RUNPATH") and not _is_external(need.name, catalogue)
             if need.found and is_private and tree.resolve(f"{prefix}/lib/{need.name}") is None:
-                tree.offer(f"usr/local/lib/{need.name}", copy_of(need.found.real, owner))
+                tree.add_if_absent(f"usr/local/lib/{need.name}", copied_entry(need.found.real, owner))
 
 
-def own_needs(program: Path, catalogue: Catalogue) -> Iterator[Need]:
+def program_needs(program: Path, catalogue: Catalogue) -> Iterator[Need]:
     """Yield the needs of a program and of the private libraries on its RPATH, as in a build tree."""
     if not read_elf(str(program)):
         return

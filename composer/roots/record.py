@@ -9,10 +9,10 @@ from composer.directories import cache_directory
 from composer.errors import InvalidInput
 from composer.layout import ROOT_RECORD
 
-FORMAT = 1
+RECORD_FORMAT = 1
 
 
-class Record(NamedTuple):
+class RootRecord(NamedTuple):
     prefix: str
     environment: dict[str, str]
     files: list[str]
@@ -24,18 +24,18 @@ def roots_directory() -> Path:
     return cache_directory() / "roots"
 
 
-def dump(prefix: str, environment: Mapping[str, str], files: Iterable[str]) -> bytes:
-    record = Record(prefix, dict(environment), sorted({*files, ROOT_RECORD}))
-    return json.dumps({"format": FORMAT, **record._asdict()}, indent=1).encode() + b"\n"
+def dump_root_record(prefix: str, environment: Mapping[str, str], files: Iterable[str]) -> bytes:
+    record = RootRecord(prefix, dict(environment), sorted({*files, ROOT_RECORD}))
+    return json.dumps({"format": RECORD_FORMAT, **record._asdict()}, indent=1).encode() + b"\n"
 
 
-def load(root: Path) -> Record:
+def load_root_record(root: Path) -> RootRecord:
     try:
         document = json.loads((root / ROOT_RECORD).read_bytes())
-        if document["format"] > FORMAT:
+        if document["format"] > RECORD_FORMAT:
             raise InvalidInput(f"{root} was made by a newer composer", "upgrade composer")
         environment = {name: str(value) for name, value in document["environment"].items()}
-        return Record(str(document["prefix"]), environment, list(map(str, document["files"])))
+        return RootRecord(str(document["prefix"]), environment, list(map(str, document["files"])))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         hint = f"move anything of your own out of {root}, delete it, and make it again"
         raise InvalidInput(f"{root / ROOT_RECORD} is damaged ({error})", hint) from error

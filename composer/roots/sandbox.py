@@ -10,18 +10,18 @@ from pathlib import Path
 
 from composer.errors import ComposerError
 from composer.roots import record
-from composer.roots.gpu import Gpu
-from composer.sources.root import Root
+from composer.roots.gpu import GpuFiles
+from composer.sources.root import Sysroot
 from composer.sources.system import optional_text
 
-DRIVER = "/run/driver"
+DRIVER_MOUNT_POINT = "/run/driver"
 _ISOLATION_OPTIONS = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
 _FRESH_MOUNTS = {"dev": "--dev", "proc": "--proc", "tmp": "--tmpfs", "run": "--tmpfs"}
 _INHERITED_VARIABLES = ("TERM", "TZ", "SOURCE_DATE_EPOCH")
 _INHERITED_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
-def bubblewrap() -> str:
+def find_bubblewrap() -> str:
     """Return the path of bwrap, after checking that it can create a sandbox here."""
     alternative = "or make a root with `composer chroot` and enter it with chroot or proot"
     program = shutil.which("bwrap")
@@ -46,25 +46,25 @@ def bubblewrap() -> str:
     if result.returncode:
         message = f"bubblewrap cannot make a sandbox here: {result.stderr.decode(errors='replace').strip()}"
         hint = (
-            "it needs user namespaces: have sysctl's user.max_user_namespaces above 0, "
-            "kernel.unprivileged_userns_clone at 1 and kernel.apparmor_restrict_unprivileged_userns at 0, "
-            f"and in a container a seccomp profile that allows them; {alternative}"
+            "it needs user namespaces: set the sysctls user.max_user_namespaces above 0, "
+            "kernel.unprivileged_userns_clone to 1 and kernel.apparmor_restrict_unprivileged_userns to 0, "
+            f"and in a container use a seccomp profile that allows them; {alternative}"
         )
         raise ComposerError(message, hint)
     return program
 
 
-def environment(root: Path, environ: Mapping[str, str], gpu: Gpu | None) -> dict[str, str]:
+def sandbox_environment(root: Path, environ: Mapping[str, str], gpu: GpuFiles | None) -> dict[str, str]:
     names = (*_INHERITED_VARIABLES, *(_INHERITED_GPU_VARIABLES if gpu else ()))
     result = {"HOME": "/tmp"} | {name: environ[name] for name in names if name in environ}
-    result |= record.load(root).environment
+    result |= record.load_root_record(root).environment
     for name, directory in {"PATH": "bin", "LD_LIBRARY_PATH": "lib"}.items() if gpu else ():
-        result[name] = ":".join(filter(None, (result.get(name), f"{DRIVER}/{directory}")))
+        result[name] = ":".join(filter(None, (result.get(name), f"{DRIVER_MOUNT_POINT}/{directory}")))
     return result
 
 
-def options(
-    root: Path, cwd: Path, variables: Mapping[str, str], gpu: Gpu | None, read_only: Path
+def bubblewrap_options(
+    root: Path, cwd: Path, variables: Mapping[str, str], gpu: GpuFiles | None, read_only: Path
 ) -> list[str]:
     """Return bwrap's options. `root` and `read_only` stay read-only even inside the working directory."""
     _check_working_directory(root, cwd, read_only)
@@ -90,10 +90,12 @@ def options(
     return [*arguments, "--remount-ro", "/"]
 
 
-def finds(root: Path, cwd: Path, program: str, variables: Mapping[str, str], gpu: Gpu | None) -> bool:
+def has_program(
+    root: Path, cwd: Path, program: str, variables: Mapping[str, str], gpu: GpuFiles | None
+) -> bool:
     """Return True if the sandbox has `program`. bwrap's failure to run it would look like the program's."""
     directories: Sequence[str] = [""] if "/" in program else variables.get("PATH", "").split(":")
-    sysroot = Root(root, confined=True)
+    sysroot = Sysroot(root, confined=True)
     for path in (os.path.normpath(os.path.join(cwd, directory, program)) for directory in directories):
         if os.path.lexists(path) if Path(path).is_relative_to(cwd) else sysroot.resolve(path):
             return True
@@ -142,11 +144,11 @@ def _account_mounts(root: Path) -> Iterator[str]:
             yield from ("--ro-bind-data", str(reader), f"/etc/{file}")
 
 
-def _driver_mounts(gpu: Gpu) -> Iterator[str]:
+def _driver_mounts(gpu: GpuFiles) -> Iterator[str]:
     """Yield options to mount the driver file by file, since other host libraries share its directory."""
     for directory, files in (("lib", gpu.libraries), ("bin", gpu.programs)):
         for name, real in files.items():
-            yield from ("--ro-bind", real, f"{DRIVER}/{directory}/{name}")
+            yield from ("--ro-bind", real, f"{DRIVER_MOUNT_POINT}/{directory}/{name}")
     for device in gpu.devices:
         yield from ("--dev-bind", device, device)
     # The driver reads the machine's topology there.

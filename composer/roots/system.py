@@ -12,29 +12,29 @@ from pathlib import Path
 from composer.elf.host import HostLibraries
 from composer.elf.loader import Loader
 from composer.errors import ComposerError
-from composer.roots.tree import merged
-from composer.sources.kinds import open_source, reader
+from composer.roots.tree import usr_merged
+from composer.sources.kinds import load_reader, open_source
 from composer.sources.model import ListedFile, Package, Source
 from composer.sources.relations import Relations
-from composer.sources.root import Root
+from composer.sources.root import Sysroot
 from composer.sources.system import optional_text
 from composer.spec.profile import SourceSpec
 
-DATABASES = ("dpkg", "pacman", "rpm")
+PACKAGE_DATABASES = ("dpkg", "pacman", "rpm")
 
 
-def os_release(root: Root) -> dict[str, str]:
+def os_release(root: Sysroot) -> dict[str, str]:
     real = root.resolve("etc/os-release") or root.resolve("usr/lib/os-release")
     text = optional_text(Path(real)) if real else ""
     return dict(re.findall(r"""^(\w+)=["']?(.*?)["']?[ \t]*$""", text, re.MULTILINE))
 
 
-class System:
+class BaseSystem:
     """A sysroot with a dpkg, pacman or rpm database."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.root = Root(source.path, confined=True)
+        self.root = Sysroot(source.path, confined=True)
         self.label = "this machine" if self.root.path == "/" else self.root.path
         self.packages = {
             package.name: package for package in source.contents.packages if package.format != "tree"
@@ -42,21 +42,21 @@ class System:
         self._loader = Loader(source.path)
 
     @classmethod
-    def at(cls, path: Path) -> System | None:
+    def from_path(cls, path: Path) -> BaseSystem | None:
         """Open the system at `path`, or return None if it has no package database."""
-        kind = next((kind for kind in DATABASES if reader(kind).detect(path)), None)
+        kind = next((kind for kind in PACKAGE_DATABASES if load_reader(kind).detect(path)), None)
         return cls(open_source(SourceSpec(path, str(path), kind))) if kind else None
 
     @classmethod
-    def among(cls, sources: Sequence[Source]) -> System:
+    def from_sources(cls, sources: Sequence[Source]) -> BaseSystem:
         """Return the first source that is a complete system (a CUDA-only one has no libc), else the host."""
-        for system in (cls(source) for source in sources if source.kind in DATABASES):
-            if system.library("libc.so.6"):
+        for system in (cls(source) for source in sources if source.kind in PACKAGE_DATABASES):
+            if system.find_library("libc.so.6"):
                 return system
-        if host := cls.at(Path("/")):
+        if host := cls.from_path(Path("/")):
             return host
         message = "a root is made of installed packages, and this machine has no dpkg, rpm or pacman database"
-        raise ComposerError(message, "add a system's root that has one to the sources")
+        raise ComposerError(message, "add a system root with a package database to the sources")
 
     def files(self, package: Package) -> tuple[ListedFile, ...]:
         try:
@@ -96,14 +96,14 @@ class System:
                 return package
         return None
 
-    def library(self, soname: str) -> str | None:
+    def find_library(self, soname: str) -> str | None:
         """Return the path, inside the system, at which its loader finds `soname`."""
         found = self._loader.find(soname).found
         return found.path if found else None
 
-    def inside(self, real: str) -> str:
+    def path_in_root(self, real: str) -> str:
         """Convert the real path of one of this system's files to its path in a root."""
-        return merged(real[len(self.root.path) :].lstrip("/"))
+        return usr_merged(real[len(self.root.path) :].lstrip("/"))
 
     def install_hint(self, names: Iterable[str]) -> str:
         return " ".join((*self.source.contents.installer, *names))
@@ -128,12 +128,12 @@ class System:
 class SystemLibraries(HostLibraries):
     """The libraries that a prefix can rely on when it will run on a system other than the host."""
 
-    def __init__(self, system: System, *, or_host: bool = False) -> None:
+    def __init__(self, system: BaseSystem, *, or_host: bool = False) -> None:
         """With `or_host`, fall back to the host: the root's owner can still install what it lacks."""
         super().__init__()
         self._system, self._or_host = system, or_host
 
     def find(self, soname: str) -> str | None:
-        if path := self._system.library(soname):
+        if path := self._system.find_library(soname):
             return self._system.root.resolve(path)
         return super().find(soname) if self._or_host else None

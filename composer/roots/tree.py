@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from composer.errors import ComposerError
-from composer.plan.entries import relative
+from composer.plan.entries import relative_link
 from composer.roots import model
 from composer.roots.model import Owner, RootEntry
 from composer.sources.root import MAX_LINKS
 from composer.spec.root_facts import root_facts
 
 
-class Tree:
+class RootTree:
     def __init__(self) -> None:
         self.entries: dict[str, RootEntry] = {}
 
@@ -24,15 +24,15 @@ class Tree:
         self._add_parents(path)
         self.entries[path] = entry
 
-    def offer(self, path: str, entry: RootEntry) -> None:
+    def add_if_absent(self, path: str, entry: RootEntry) -> None:
         """Add an entry if the path is free. A file also replaces a link, such as /bin/x -> /usr/bin/x."""
         old = self.entries.get(path)
         if old is None or (old.kind == "link" and entry.kind == "file"):
             self.add(path, entry)
 
-    def link(self, path: str, target: str, owner: Owner = model.SKELETON) -> None:
+    def add_link(self, path: str, target: str, owner: Owner = model.SKELETON) -> None:
         if path != target:
-            self.offer(path, model.link(relative(target, path), owner))
+            self.add_if_absent(path, model.link_entry(relative_link(target, path), owner))
 
     def resolve(self, path: str) -> str | None:
         """Follow links as a process in the root would. Return the final path ("" for /), or None."""
@@ -68,7 +68,7 @@ class Tree:
     def _add_parents(self, path: str) -> None:
         parent = posixpath.dirname(path)
         if parent and parent not in self.entries:
-            self.add(parent, model.directory())
+            self.add(parent, model.directory_entry())
         elif parent and self.entries[parent].kind != "directory":
             message = f"/{path} cannot be in the root, where /{parent} is a {self.entries[parent].kind}"
             raise ComposerError(
@@ -76,7 +76,7 @@ class Tree:
             )
 
 
-def fingerprint(entries: Mapping[str, RootEntry]) -> str:
+def entries_fingerprint(entries: Mapping[str, RootEntry]) -> str:
     """Return a digest that changes whenever an entry or its source file does."""
     digest = hashlib.sha256()
     for path, entry in entries.items():
@@ -87,13 +87,13 @@ def fingerprint(entries: Mapping[str, RootEntry]) -> str:
     return digest.hexdigest()[:32]
 
 
-def merged(path: str) -> str:
+def usr_merged(path: str) -> str:
     """Return `path` as it is under a merged /usr: bin/sh becomes usr/bin/sh."""
     return f"usr/{path}" if path.partition("/")[0] in root_facts().merged else path
 
 
-def copy_of(real: str, owner: Owner, *, executable: bool = False) -> RootEntry:
+def copied_entry(real: str, owner: Owner, *, executable: bool = False) -> RootEntry:
     status = os.stat(real)
-    return model.file(
+    return model.file_entry(
         real, status.st_size, owner, executable=executable or bool(status.st_mode & stat.S_IXUSR)
     )

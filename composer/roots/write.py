@@ -48,7 +48,7 @@ def write_tree(
                     os.link(entry.source, destination)
                     continue
             if entry.kind == "file":
-                for step in _copy(entry, destination):
+                for step in _copy_file(entry, destination):
                     report(done := min(done + step, copied))
             else:
                 _create_entry(entry, destination)
@@ -78,7 +78,7 @@ def _create_entry(entry: RootEntry, destination: str) -> None:
     os.chmod(destination, entry.mode)
 
 
-def _copy(entry: RootEntry, destination: str) -> Iterator[int]:
+def _copy_file(entry: RootEntry, destination: str) -> Iterator[int]:
     """Copy a file, yielding the bytes done in each step. A reflink is safe: it is copy-on-write."""
     with open(entry.source, "rb") as source, open(destination, "xb") as copy:
         before = os.fstat(source.fileno())

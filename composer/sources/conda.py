@@ -12,15 +12,15 @@ from typing import Any
 from composer import inputs
 from composer.sources import wheels
 from composer.sources.model import (
-    GARBLED,
-    Contents,
+    UNPRINTABLE,
     ListedFile,
     Package,
-    damaged,
-    is_garbled,
+    SourceContents,
+    damaged_metadata,
+    is_unprintable,
     recorded_digest,
 )
-from composer.sources.root import Root
+from composer.sources.root import Sysroot
 
 _CLIENTS = ("conda", "mamba", "micromamba")
 
@@ -29,23 +29,23 @@ def detect(path: Path) -> bool:
     return inputs.is_dir(path / "conda-meta")
 
 
-def read(path: Path) -> Contents:
-    root = Root(path)
+def read(path: Path) -> SourceContents:
+    root = Sysroot(path)
     packages, findings = [], []
     for file in inputs.glob(path / "conda-meta", "*.json"):
         try:
             with _open_record(file) as record:
-                name, version = texts([record["name"], record["version"]], "name and version")
-                depends = tuple(texts(record.get("depends") or [], "depends"))
-                texts(record["files"], "files")
-                if is_garbled(name, version):
-                    raise ValueError(GARBLED)
+                name, version = string_list([record["name"], record["version"]], "name and version")
+                depends = tuple(string_list(record.get("depends") or [], "depends"))
+                string_list(record["files"], "files")
+                if is_unprintable(name, version):
+                    raise ValueError(UNPRINTABLE)
             packages.append(Package(name, version, "conda", root, partial(_read_files, file), depends))
         except (OSError, ValueError) as error:
-            findings.append(damaged(file.stem, error))
+            findings.append(damaged_metadata(file.stem, error))
     # pip is how PyTorch and its CUDA libraries get into most conda environments.
     from_pip = wheels.read(path)
-    return Contents(
+    return SourceContents(
         (*packages, *from_pip.packages),
         "conda",
         (_find_client(path), "install", "--prefix", str(path), "--channel", "conda-forge"),
@@ -66,7 +66,7 @@ def _open_record(file: Path) -> Iterator[Any]:
         raise ValueError(f"{file} is not a package record ({error})") from error
 
 
-def texts(values: object, what: str) -> list[str]:
+def string_list(values: object, what: str) -> list[str]:
     """Return a JSON list of strings. Raise ValueError for other types, a NUL or a lone surrogate."""
     with suppress(TypeError, UnicodeError):
         if isinstance(values, list) and b"\0" not in os.fsencode("".join(values)):
@@ -78,7 +78,7 @@ def _read_files(file: Path) -> list[ListedFile]:
     """Return a package's files. Rereading its record is cheaper than keeping every package's list."""
     with _open_record(file) as record:
         details = {entry["_path"]: entry for entry in record.get("paths_data", {}).get("paths", ())}
-        return [_listed_file(path, details.get(path, {})) for path in texts(record["files"], "files")]
+        return [_listed_file(path, details.get(path, {})) for path in string_list(record["files"], "files")]
 
 
 def _listed_file(path: str, entry: dict[str, Any]) -> ListedFile:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from composer.findings import Finding
 from composer.sources import pacman, relations, rpm
-from composer.sources.dpkg_lists import Lists
-from composer.sources.model import Contents, Package, damaged
-from composer.sources.root import Root
-from composer.sources.system import Database, read_text
+from composer.sources.dpkg_lists import FileLists
+from composer.sources.model import Package, SourceContents, damaged_metadata
+from composer.sources.root import Sysroot
+from composer.sources.system import PackageDatabase, read_text
 
 _DATABASE = "var/lib/dpkg"
 # The last word of Status. The first is only the selection state: a held package is still usable.
@@ -24,33 +24,33 @@ _RESTORE_HINT = "restore the entry from status-old, or from /var/backups"
 
 
 def detect(path: Path) -> bool:
-    status = Root(path, confined=True).resolve(f"{_DATABASE}/status")
+    status = Sysroot(path, confined=True).resolve(f"{_DATABASE}/status")
     # On other distributions, dpkg may be installed as a tool, with an empty database.
     return status is not None and (
         os.path.getsize(status) > 0 or not (rpm.detect(path) or pacman.detect(path))
     )
 
 
-def read(path: Path) -> Contents:
-    root = Root(path, confined=True)
-    directory = Path(root.resolve(_DATABASE) or root.listed(_DATABASE))
+def read(path: Path) -> SourceContents:
+    root = Sysroot(path, confined=True)
+    directory = Path(root.resolve(_DATABASE) or root.host_path(_DATABASE))
     status = Path(root.resolve(f"{_DATABASE}/status") or directory / "status")
-    database = Database(root, "deb")
-    lists = Lists(directory, database.findings)
+    database = PackageDatabase(root, "deb")
+    lists = FileLists(directory, database.findings)
     for fields in _read_status(status, database.findings):
         if (state := _install_state(fields)) in _PRESENT_STATES:
             name, version = fields["Package"].strip(), fields["Version"].strip()
             architecture = fields.get("Architecture", "all").strip()
-            view, related = root.view(), partial(relations.of_deb, fields)
+            view, related = root.view(), partial(relations.deb_relations, fields)
             damage: list[Finding] = []
             files = partial(lists.files, name, architecture, view, damage)
-            package = Package(name, version, "deb", view, files, read_relations=related, flaws=damage)
+            package = Package(name, version, "deb", view, files, read_relations=related, findings=damage)
             skip_reason = "" if state in _ON_DISK_STATES else "dpkg did not finish installing it"
             database.add(package, architecture, skip_reason)
-    return database.contents(lists.owned, ("apt-get", "install"))
+    return database.contents(lists.owned_paths, ("apt-get", "install"))
 
 
-def stanzas(text: str) -> Iterator[dict[str, str]]:
+def parse_stanzas(text: str) -> Iterator[dict[str, str]]:
     """Yield the stanzas of a Debian control file, with only the first line of each field."""
     for stanza in text.split("\n\n"):
         lines = (line.partition(":") for line in stanza.split("\n") if line[:1].strip())
@@ -65,16 +65,18 @@ def _read_status(status: Path, findings: list[Finding]) -> Iterator[dict[str, st
         pairs = _FIELD.findall(f"\n{stanza}")
         fields = dict(pairs)
         if index == len(complete) and not stanza.endswith("\n"):
-            problem = "it is cut short"
+            problem = "it is truncated"
         elif "" in fields or "\0" in stanza:
             problem = "it has a line that is not a field"
         elif len(fields) < len(pairs):
-            problem = "it has a field twice, as when a blank line is lost"
+            problem = "it repeats a field, so a blank line may be missing"
         elif not (problem := _stanza_problem(fields)):
             yield fields
         if problem and stanza.strip():
             names = " and ".join(value[:100] for key, value in pairs if key == "Package")
-            findings.append(damaged(f"entry {names or index + 1} of {status}", problem, _RESTORE_HINT))
+            findings.append(
+                damaged_metadata(f"entry {names or index + 1} of {status}", problem, _RESTORE_HINT)
+            )
 
 
 def _stanza_problem(fields: dict[str, str]) -> str:

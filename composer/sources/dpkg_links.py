@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from composer import inputs
 from composer.findings import Finding
-from composer.sources.model import damaged
+from composer.sources.model import damaged_metadata
 from composer.sources.system import read_text
 
 _DIVERSION = re.compile(r"^/+([^\0\n]*)\n/+([^\0\n]*)\n([^\0\s/]+)\n", re.MULTILINE)
@@ -21,28 +21,30 @@ class Diversion(NamedTuple):
     diverter: str
 
 
-def diversions(database: Path, findings: list[Finding]) -> dict[str, Diversion]:
+def read_diversions(database: Path, findings: list[Finding]) -> dict[str, Diversion]:
     """Return the valid diversions by path, and report damage in `findings`."""
     file, hint = database / "diversions", "restore it from diversions-old, or from /var/backups"
     try:
         text = read_text(file)
     except OSError as error:
         if not isinstance(error, FileNotFoundError):
-            findings.append(damaged(file, error.strerror, hint))
+            findings.append(damaged_metadata(file, error.strerror, hint))
         return {}
     if _DIVERSION.sub("", text):
-        findings.append(damaged(f"part of {file}", "it is not two paths and a package", hint))
+        findings.append(damaged_metadata(f"part of {file}", "it is not two paths and a package", hint))
     return {path: Diversion(target, package) for path, target, package in _DIVERSION.findall(text)}
 
 
-def alternatives(database: Path, findings: list[Finding]) -> dict[str, list[str]]:
+def read_alternatives(database: Path, findings: list[Finding]) -> dict[str, list[str]]:
     """Map each file that is registered as an alternative to the links it gets when selected."""
     names = defaultdict(list)
     for group in inputs.glob(database, "alternatives/*"):
         try:
             links = [] if group.suffix == ".dpkg-tmp" else list(_parse_link_group(read_text(group)))
         except (OSError, ValueError) as error:
-            findings.append(damaged(group, error, "delete it, and reinstall the packages that offer it"))
+            findings.append(
+                damaged_metadata(group, error, "delete it, and reinstall the packages that provide it")
+            )
             continue
         for link, target in links:
             names[target.lstrip("/")].append(link.lstrip("/"))
@@ -56,7 +58,7 @@ def _parse_link_group(text: str) -> Iterator[tuple[str, str]]:
     links, lines = head.split("\n")[1::2], tail.split("\n")
     step = len(links) + 1
     if not links or "\0" in text or lines[-2:] != ["", ""] or (len(lines) - 2) % step:
-        raise ValueError("it is cut short, or is no list of alternatives")
+        raise ValueError("it is truncated, or is not a list of alternatives")
     for start in range(0, len(lines) - 2, step):
         choice, priority, *followers = lines[start : start + step]
         if not choice.startswith("/") or not _PRIORITY.fullmatch(priority):

@@ -8,23 +8,23 @@ from typing import Protocol
 from composer import inputs
 from composer.errors import ComposerError, InvalidInput, suggest
 from composer.layout import is_prefix
-from composer.sources.model import Contents, Source
+from composer.sources.model import Source, SourceContents
 from composer.spec.profile import SourceSpec
 
 
-class Kind(Protocol):
+class SourceReader(Protocol):
     def detect(self, path: Path) -> bool: ...
 
-    def read(self, path: Path) -> Contents: ...
+    def read(self, path: Path) -> SourceContents: ...
 
 
 # In the order of detection: a conda environment holds wheels too, and a tree may hold an archive.
 KINDS = ("conda", "dpkg", "pacman", "rpm", "wheels", "tree", "archives")
 
 
-def reader(kind: str) -> Kind:
+def load_reader(kind: str) -> SourceReader:
     """Import and return a kind's reader. Imports are lazy because `archives` loads every decompressor."""
-    module: Kind = import_module(f"composer.sources.{kind}")
+    module: SourceReader = import_module(f"composer.sources.{kind}")
     return module
 
 
@@ -32,22 +32,22 @@ def open_source(spec: SourceSpec) -> Source:
     """Detect the kind of a source, unless `spec` gives it, and read its packages."""
     subject = f"the source {spec.name}" + ("" if spec.name == str(spec.path) else f" ({spec.path})")
     if spec.kind and spec.kind not in KINDS:
-        raise InvalidInput(f"{subject} cannot be of the kind '{spec.kind}'", suggest(spec.kind, KINDS))
+        raise InvalidInput(f"{subject} has an unknown kind, '{spec.kind}'", suggest(spec.kind, KINDS))
     try:
         if not inputs.exists(spec.path):
             os.stat(spec.path)  # raises an OSError that gives the reason
         if is_prefix(spec.path):
             raise InvalidInput(f"{subject} is a composed prefix", "name the sources that it was built from")
         kinds = [spec.kind] if spec.kind else list(KINDS)
-        kind = next((kind for kind in kinds if reader(kind).detect(spec.path)), None)
+        kind = next((kind for kind in kinds if load_reader(kind).detect(spec.path)), None)
         if kind == "tree" and not spec.kind:
             from composer.sources import archives
 
-            kind = "archives" if archives.predominate(spec.path) else kind
+            kind = "archives" if archives.is_mostly_archives(spec.path) else kind
         if kind is None:
             hint = "give a venv, a conda environment, a system's root, a tree with lib/, or package files"
             raise InvalidInput(f"{subject} is not a source of the kind {' or '.join(kinds)}", hint)
-        return Source(spec.name, kind, spec.path, reader(kind).read(spec.path))
+        return Source(spec.name, kind, spec.path, load_reader(kind).read(spec.path))
     except FileNotFoundError as error:
         hint = "check the path; in a profile it is relative to the profile's directory"
         raise InvalidInput(f"cannot read {subject}: {error.filename} does not exist", hint) from error

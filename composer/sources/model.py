@@ -12,9 +12,9 @@ from typing import NamedTuple
 from composer.errors import ComposerError
 from composer.findings import Finding
 from composer.sources.relations import Relations
-from composer.sources.root import Root
+from composer.sources.root import Sysroot
 
-GARBLED = "its name or version is not text"
+UNPRINTABLE = "its name or version is not text"
 _DIGEST_LENGTHS = {"md5": 32, "sha1": 40, "sha224": 56, "sha256": 64, "sha384": 96, "sha512": 128}
 _HEX = re.compile("[0-9a-f]+")
 
@@ -36,7 +36,7 @@ class Package:
     """The version in the package manager's spelling, or empty if there is no package manager."""
     format: str
     """The package format: `wheel`, `conda`, `deb` and so on, or `tree` if there is no file list."""
-    root: Root
+    root: Sysroot
     read_files: Callable[[], Iterable[ListedFile]]
     """A lazy reader of the file list. A system has thousands of packages that no recipe names."""
     depends: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ class Package:
     """False for an archive that is not unpacked yet: its listed files cannot be inspected."""
     read_relations: Callable[[], Relations] = Relations
     """A lazy reader of dependencies. Only distro databases have them, and only a rootfs needs them."""
-    flaws: list[Finding] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     """Non-fatal damage found while reading `files`."""
 
     @cached_property
@@ -56,7 +56,7 @@ class Package:
 
 
 @dataclass(frozen=True)
-class Contents:
+class SourceContents:
     packages: tuple[Package, ...]
     format: str = ""
     """The format of the packages that `installer` installs."""
@@ -77,13 +77,13 @@ class Source:
     name: str
     kind: str
     path: Path
-    contents: Contents
+    contents: SourceContents
 
 
 class BadArchive(ComposerError, ValueError):
     """A package file that cannot be read, or must not be unpacked."""
 
-    def __init__(self, path: Path, problem: str, hint: str = "get a sound copy of it, or remove it") -> None:
+    def __init__(self, path: Path, problem: str, hint: str = "download it again, or remove it") -> None:
         super().__init__(f"refused {path}: {problem}", hint)
 
     @property
@@ -97,18 +97,18 @@ def recorded_digest(algorithm: str, value: str) -> str:
     return f"{algorithm}:{value}" if is_valid else ""
 
 
-def is_garbled(name: str, version: str) -> bool:
+def is_unprintable(name: str, version: str) -> bool:
     """Return True if the name or version is unprintable. No package manager or lock allows that."""
     return not (name + version).isprintable()
 
 
-def foreign(architecture: str) -> str:
+def wrong_architecture(architecture: str) -> str:
     """Return the reason for skipping a package of another architecture."""
     return f"it is for another type of machine ({architecture})"
 
 
-def damaged(path: Path | str, problem: object, hint: str = "reinstall that package") -> Finding:
+def damaged_metadata(path: Path | str, problem: object, hint: str = "reinstall that package") -> Finding:
     """Return the warning for an unreadable record, which skips one package rather than the whole source."""
     if isinstance(problem, BadArchive):
         return problem.finding
-    return Finding("damaged-metadata", "warning", f"passed over {path}: {problem}", hint)
+    return Finding("damaged-metadata", "warning", f"skipped {path}: {problem}", hint)

@@ -11,34 +11,34 @@ from pathlib import Path
 from composer import inputs
 from composer.findings import Finding
 from composer.sources import relations
-from composer.sources.model import Contents, ListedFile, Package, damaged
-from composer.sources.root import Root
-from composer.sources.system import Database, optional_text, read_text
+from composer.sources.model import ListedFile, Package, SourceContents, damaged_metadata
+from composer.sources.root import Sysroot
+from composer.sources.system import PackageDatabase, optional_text, read_text
 
 # Each section is a title, its lines, and a blank line.
 _SECTION = re.compile(r"%[A-Z0-9]+%\n(?:[^\0\n]+\n)*\n+")
 
 
 def detect(path: Path) -> bool:
-    local = _find_database(Root(path, confined=True))
+    local = _find_database(Sysroot(path, confined=True))
     return local is not None and any(inputs.exists(entry / "desc") for entry in _package_directories(local))
 
 
-def read(path: Path) -> Contents:
-    root = Root(path, confined=True)
+def read(path: Path) -> SourceContents:
+    root = Sysroot(path, confined=True)
     local = _find_database(root)
     entries = _package_directories(local) if local else []
-    database = Database(root, "pacman")
+    database = PackageDatabase(root, "pacman")
     for entry in entries:
         try:
             fields = _read_desc(entry)
         except (OSError, ValueError) as error:
-            database.findings.append(damaged(entry.name, error))
+            database.findings.append(damaged_metadata(entry.name, error))
             continue
         name, version = fields["NAME"][0], fields["VERSION"][0]
         damage: list[Finding] = []
-        files, related = partial(_read_files, entry, damage), partial(relations.of_pacman, fields)
-        package = Package(name, version, "pacman", root, files, read_relations=related, flaws=damage)
+        files, related = partial(_read_files, entry, damage), partial(relations.pacman_relations, fields)
+        package = Package(name, version, "pacman", root, files, read_relations=related, findings=damage)
         database.add(package, "".join(fields.get("ARCH", ())))
 
     def owned() -> Iterator[str]:
@@ -48,10 +48,12 @@ def read(path: Path) -> Contents:
 
 
 def _package_directories(local: Path) -> list[Path]:
-    return [Path(item) for item in inputs.listing(local) if item.is_dir()] if inputs.is_dir(local) else []
+    return (
+        [Path(item) for item in inputs.list_directory(local) if item.is_dir()] if inputs.is_dir(local) else []
+    )
 
 
-def _find_database(root: Root) -> Path | None:
+def _find_database(root: Sysroot) -> Path | None:
     config = root.resolve("etc/pacman.conf")
     text = optional_text(Path(config)) if config else ""
     configured = re.findall(r"^[ \t]*DBPath[ \t]*=[ \t]*/*(\S.*?)\s*$", text, re.MULTILINE)
@@ -63,7 +65,7 @@ def _read_desc(entry: Path) -> dict[str, list[str]]:
     fields = _parse_sections(_read_validated(entry / "desc"))
     name, version = fields.get("NAME"), fields.get("VERSION")
     if not (name and version and entry.name == f"{name[0]}-{version[0]}"):
-        raise ValueError(f"{entry / 'desc'} does not give that name and version")
+        raise ValueError(f"{entry / 'desc'} does not match its directory's name and version")
     return fields
 
 
@@ -72,7 +74,7 @@ def _read_validated(path: Path) -> str:
     while section := _SECTION.match(text, end):
         end = section.end()
     if end < len(text):
-        raise ValueError(f"{path} is cut short or damaged")
+        raise ValueError(f"{path} is truncated or damaged")
     return text
 
 
@@ -92,7 +94,7 @@ def _read_files(entry: Path, findings: list[Finding]) -> list[ListedFile]:
     except FileNotFoundError:
         pass  # old packages have none
     except (OSError, EOFError, ValueError, zlib.error) as error:
-        findings.append(damaged(entry / "mtree", error))  # only the digests are lost
+        findings.append(damaged_metadata(entry / "mtree", error))  # only the digests are lost
     # Names that start with a dot, such as .PKGINFO, are not installed.
     if not paths and any(not path.startswith(".") for path in recorded):
         raise ValueError(f"{entry / 'files'} lists none of the files that the package installed")

@@ -16,7 +16,7 @@ class Relations(NamedTuple):
     licence: str = ""
 
 
-def of_deb(fields: Mapping[str, str]) -> Relations:
+def deb_relations(fields: Mapping[str, str]) -> Relations:
     def clauses(*keys: str) -> list[tuple[str, ...]]:
         texts = (text for key in keys for text in fields.get(key, "").split(",") if text.strip())
         return [tuple(re.findall(r"(?:^|\|)\s*([^\s:(|]+)", text)) for text in texts]
@@ -25,7 +25,7 @@ def of_deb(fields: Mapping[str, str]) -> Relations:
     return Relations(tuple(clauses("Pre-Depends", "Depends")), provides, fields.get("Architecture", ""))
 
 
-def of_pacman(sections: Mapping[str, Sequence[str]]) -> Relations:
+def pacman_relations(sections: Mapping[str, Sequence[str]]) -> Relations:
     def names(key: str) -> tuple[str, ...]:
         return tuple(re.split("[<>=]", line)[0] for line in sections.get(key, ()))
 

@@ -12,7 +12,7 @@ from composer import inputs
 MAX_LINKS = 40  # the kernel's own limit
 
 
-class Root:
+class Sysroot:
     """The directory that a package's paths are relative to.
 
     In a `confined` root, such as a system's, absolute links and `..` never lead outside. Otherwise
@@ -20,14 +20,16 @@ class Root:
     """
 
     def __init__(self, path: Path, *, confined: bool = False) -> None:
-        self.path = inputs.real(path)
+        self.path = inputs.realpath(path)
         self._top = self.path.rstrip("/") if confined else ""
         self._directories: dict[str, str | None] = {}
         self._redirects: dict[str, str] = {}
 
-    def view(self) -> Root:
+    def view(self) -> Sysroot:
         """Return a copy with its own redirects, so that one package's do not affect the others."""
-        view = object.__new__(Root)  # copy.copy takes five times as long, and there is one for each package
+        view = object.__new__(
+            Sysroot
+        )  # copy.copy takes five times as long, and there is one for each package
         vars(view).update(vars(self), _redirects={})
         return view
 
@@ -40,7 +42,7 @@ class Root:
         """Return the host path that `relative` was redirected to, or None."""
         return self._redirects.get(self.locate(relative) or "")
 
-    def listed(self, relative: str) -> str:
+    def host_path(self, relative: str) -> str:
         """Return the host path of `relative`, without following links."""
         return os.path.normpath(os.path.join(self.path, relative))
 
@@ -61,7 +63,7 @@ class Root:
         """Return a host path relative to this root: the inverse of `resolve`."""
         return os.path.relpath(real, self.path)
 
-    def offers(self, relative: str) -> Iterator[tuple[Root, str]]:
+    def find_loadable(self, relative: str) -> Iterator[tuple[Sysroot, str]]:
         """Yield the root and host path of each file that a package here could load as `relative`."""
         if real := self.resolve(relative):
             yield self, real

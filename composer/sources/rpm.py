@@ -6,10 +6,10 @@ from itertools import compress
 from pathlib import Path
 
 from composer.sources import rpm_database
-from composer.sources.model import Contents, Package, damaged
-from composer.sources.root import Root
-from composer.sources.rpm_header import ARCHITECTURE, NAME, Header
-from composer.sources.system import Database
+from composer.sources.model import Package, SourceContents, damaged_metadata
+from composer.sources.root import Sysroot
+from composer.sources.rpm_header import ARCHITECTURE, NAME, RpmHeader
+from composer.sources.system import PackageDatabase
 
 # The last is where Debian's rpm writes when it fills a root.
 _DATABASE_DIRECTORIES = ("usr/lib/sysimage/rpm", "var/lib/rpm", "usr/share/rpm", "root/.rpmdb")
@@ -18,19 +18,21 @@ _REINSTALL["zypper"] = ("install", "--force")
 
 
 def detect(path: Path) -> bool:
-    return _find_database(Root(path, confined=True)) is not None
+    return _find_database(Sysroot(path, confined=True)) is not None
 
 
-def read(path: Path) -> Contents:
-    root = Root(path, confined=True)
-    file = _find_database(root) or path / _DATABASE_DIRECTORIES[0] / rpm_database.SQLITE
-    database, headers = Database(root, "rpm"), []
-    is_legacy = file.name in rpm_database.OLDER
-    records: Sequence[Header | bytes] = rpm_database.exported(file) if is_legacy else rpm_database.blobs(file)
+def read(path: Path) -> SourceContents:
+    root = Sysroot(path, confined=True)
+    file = _find_database(root) or path / _DATABASE_DIRECTORIES[0] / rpm_database.SQLITE_DATABASE
+    database, headers = PackageDatabase(root, "rpm"), []
+    is_legacy = file.name in rpm_database.LEGACY_DATABASES
+    records: Sequence[RpmHeader | bytes] = (
+        rpm_database.read_legacy_headers(file) if is_legacy else rpm_database.read_sqlite_headers(file)
+    )
     for number, record in enumerate(records, 1):
         name = ""
         try:
-            header = record if isinstance(record, Header) else Header(record)
+            header = record if isinstance(record, RpmHeader) else RpmHeader(record)
             if not (name := header.text(NAME)):
                 raise ValueError("a header has no name")
             files = header.installed_files
@@ -38,7 +40,7 @@ def read(path: Path) -> Contents:
             database.add(package, header.text(ARCHITECTURE))
             headers.append(header)
         except ValueError as error:
-            database.findings.append(damaged(f"entry {name or number} of {file}", error))
+            database.findings.append(damaged_metadata(f"entry {name or number} of {file}", error))
     database.packages.sort(key=str)
 
     def owned() -> Iterator[str]:
@@ -50,8 +52,8 @@ def read(path: Path) -> Contents:
     return database.contents(owned, (tool, "install"), (tool, *_REINSTALL[tool]))
 
 
-def _find_database(root: Root) -> Path | None:
+def _find_database(root: Sysroot) -> Path | None:
     # A converted system may still have the older file beside the newer.
-    names = (rpm_database.SQLITE, *rpm_database.OLDER)
+    names = (rpm_database.SQLITE_DATABASE, *rpm_database.LEGACY_DATABASES)
     found = (root.resolve(f"{directory}/{name}") for name in names for directory in _DATABASE_DIRECTORIES)
     return next(map(Path, filter(None, found)), None)

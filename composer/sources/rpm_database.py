@@ -11,14 +11,14 @@ from pathlib import Path
 
 from composer import inputs
 from composer.errors import ComposerError
-from composer.sources.rpm_header import Header
+from composer.sources.rpm_header import RpmHeader
 
-SQLITE = "rpmdb.sqlite"
-OLDER = {"Packages.db": "ndb", "Packages": "Berkeley DB"}
+SQLITE_DATABASE = "rpmdb.sqlite"
+LEGACY_DATABASES = {"Packages.db": "ndb", "Packages": "Berkeley DB"}
 _READ_ATTEMPTS = 3
 
 
-def blobs(database: Path) -> list[bytes]:
+def read_sqlite_headers(database: Path) -> list[bytes]:
     """Return the raw headers in a SQLite database."""
     import sqlite3  # imported late: detection loads this module for many sources that are not rpm
 
@@ -38,9 +38,9 @@ def blobs(database: Path) -> list[bytes]:
     raise ComposerError(f"the rpm database {database} keeps changing", "try again when rpm has finished")
 
 
-def exported(database: Path) -> list[Header]:
+def read_legacy_headers(database: Path) -> list[RpmHeader]:
     """Return the headers in a legacy database. rpmdb reads a copy, because it takes locks."""
-    description = f"{database} is in rpm's {OLDER[database.name]} format"
+    description = f"{database} is in rpm's {LEGACY_DATABASES[database.name]} format"
     program = inputs.which("rpmdb")
     if program is None:
         raise ComposerError(f"{description}, which only rpm can read", "install rpm, or leave the source out")
@@ -58,7 +58,7 @@ def exported(database: Path) -> list[Header]:
         if errors or result.returncode or not result.stdout:
             raise ValueError("; ".join(errors) or "it found no package")
         while stream.tell() < len(result.stdout):
-            headers.append(Header.read(stream))
+            headers.append(RpmHeader.read(stream))
     except ValueError as error:
         hint = "use an rpm that has that back end, or give the .rpm files as the source"
         raise ComposerError(f"{description}, and this rpm cannot read it: {error}", hint) from error

@@ -25,7 +25,7 @@ LICENCE, PROVIDES, REQUIRES, INODES = 1014, 1047, 1049, 1096
 DIRECTORY_INDEXES, BASE_NAMES, DIRECTORIES, LONG_SIZES, DIGEST_ALGORITHM = 1116, 1117, 1118, 5008, 5011
 
 
-class Header:
+class RpmHeader:
     """A parsed rpm header. Malformed data raises ValueError."""
 
     def __init__(self, blob: bytes) -> None:
@@ -38,12 +38,12 @@ class Header:
         self._data = blob[8 + 16 * count : self.size]
 
     @staticmethod
-    def read(stream: IO[bytes]) -> Header:
+    def read(stream: IO[bytes]) -> RpmHeader:
         lead = stream.read(16)
         if len(lead) < 16 or not lead.startswith(_HEADER_MAGIC):
             raise ValueError("a header is missing")
         count, length = struct.unpack(">II", lead[8:])
-        return Header(lead[8:] + stream.read(min(16 * count + length, _MAX_HEADER_SIZE)))
+        return RpmHeader(lead[8:] + stream.read(min(16 * count + length, _MAX_HEADER_SIZE)))
 
     def strings(self, tag: int) -> list[str]:
         _, offset, number = self._index.get(tag, (0, len(self._data), 0))

@@ -7,8 +7,15 @@ from pathlib import Path
 from composer import inputs, machine
 from composer.findings import Finding
 from composer.sources import unowned
-from composer.sources.model import GARBLED, Contents, Package, damaged, foreign, is_garbled
-from composer.sources.root import Root
+from composer.sources.model import (
+    UNPRINTABLE,
+    Package,
+    SourceContents,
+    damaged_metadata,
+    is_unprintable,
+    wrong_architecture,
+)
+from composer.sources.root import Sysroot
 
 
 def library_directories() -> tuple[str, ...]:
@@ -34,30 +41,30 @@ def optional_text(path: Path | str) -> str:
 
 
 @dataclass
-class Database:
+class PackageDatabase:
     """The packages and findings that a reader has collected under one root."""
 
-    root: Root
+    root: Sysroot
     format: str
     packages: list[Package] = field(default_factory=list)
     passed_over: list[tuple[Package, str]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     def add(self, package: Package, architecture: str, skip_reason: str = "") -> None:
-        if is_garbled(package.name, package.version):
-            self.findings.append(damaged(f"{str(package)!a} under {self.root.path}", GARBLED))
-        elif reason := skip_reason if is_native(architecture) else foreign(architecture):
+        if is_unprintable(package.name, package.version):
+            self.findings.append(damaged_metadata(f"{str(package)!a} under {self.root.path}", UNPRINTABLE))
+        elif reason := skip_reason if is_native(architecture) else wrong_architecture(architecture):
             self.passed_over.append((package, reason))
         else:
             self.packages.append(package)
 
     def contents(
-        self, owned: unowned.Owned, installer: tuple[str, ...], reinstaller: tuple[str, ...] = ()
-    ) -> Contents:
+        self, owned: unowned.OwnedPaths, installer: tuple[str, ...], reinstaller: tuple[str, ...] = ()
+    ) -> SourceContents:
         sudo = ("sudo",) if os.geteuid() else ()
         launcher = sudo if self.root.path == "/" else (*sudo, "chroot", self.root.path)
-        return Contents(
-            (*self.packages, unowned.package(self.root, library_directories(), owned)),
+        return SourceContents(
+            (*self.packages, unowned.unowned_package(self.root, library_directories(), owned)),
             self.format,
             (*launcher, *installer),
             library_directories(),

@@ -6,22 +6,22 @@ from functools import partial
 
 from composer import inputs
 from composer.sources.model import ListedFile, Package
-from composer.sources.root import Root
+from composer.sources.root import Sysroot
 
 _HEADER_DIRECTORIES = ("usr/local/include", "usr/include")
 
-Owned = Callable[[], Iterable[str]]
+OwnedPaths = Callable[[], Iterable[str]]
 """A function that lists every path that a package owns under the root, perhaps with a leading slash."""
 
 
-def package(root: Root, library_directories: Sequence[str], owned: Owned) -> Package:
+def unowned_package(root: Sysroot, library_directories: Sequence[str], owned: OwnedPaths) -> Package:
     """Return the files from installer scripts or `make install` as one tree, for recipe globs to match."""
     return Package(
         "unowned files", "", "tree", root, partial(_find_unowned, root, library_directories, owned)
     )
 
 
-def _find_unowned(root: Root, library_directories: Sequence[str], owned: Owned) -> list[ListedFile]:
+def _find_unowned(root: Sysroot, library_directories: Sequence[str], owned: OwnedPaths) -> list[ListedFile]:
     seen: set[str] = set()
     found: dict[str, str] = {}
     for directory in _HEADER_DIRECTORIES:
@@ -42,7 +42,7 @@ def _find_unowned(root: Root, library_directories: Sequence[str], owned: Owned) 
     return [ListedFile(path) for path, real in found.items() if real not in owned_paths]
 
 
-def _walk_files(root: Root, top: str, seen: set[str], *, deep: bool) -> Iterator[tuple[str, str]]:
+def _walk_files(root: Sysroot, top: str, seen: set[str], *, deep: bool) -> Iterator[tuple[str, str]]:
     """Yield each file's path under the root, with its real path."""
     pending = [(top, root.resolve(top))]
     for relative, directory in pending:
@@ -50,7 +50,7 @@ def _walk_files(root: Root, top: str, seen: set[str], *, deep: bool) -> Iterator
             continue
         seen.add(directory)
         try:
-            items = inputs.listing(directory)
+            items = inputs.list_directory(directory)
         except OSError:
             continue
         for item in items:

@@ -19,7 +19,7 @@ def active_environment(environ: Mapping[str, str]) -> str:
     return environ.get("VIRTUAL_ENV") or environ.get("CONDA_PREFIX", "")
 
 
-def usual_places() -> Iterator[SourceSpec]:
+def default_sources() -> Iterator[SourceSpec]:
     """Yield the default sources in order of preference."""
     yield from _from_environ("VIRTUAL_ENV", "CONDA_PREFIX")
     # A distro's own Python has /usr for its prefix, which must not be read as a tree.

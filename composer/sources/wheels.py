@@ -10,15 +10,15 @@ from pathlib import Path
 
 from composer import inputs
 from composer.sources.model import (
-    GARBLED,
-    Contents,
+    UNPRINTABLE,
     ListedFile,
     Package,
-    damaged,
-    is_garbled,
+    SourceContents,
+    damaged_metadata,
+    is_unprintable,
     recorded_digest,
 )
-from composer.sources.root import Root
+from composer.sources.root import Sysroot
 from composer.sources.usual import SITE_GLOBS
 
 _NO_RECORD = "it has no readable RECORD"
@@ -30,25 +30,27 @@ def detect(path: Path) -> bool:
     )
 
 
-def read(path: Path) -> Contents:
+def read(path: Path) -> SourceContents:
     packages, passed_over, findings = [], [], []
     for site in _site_directories(path):
-        root = Root(site)
+        root = Sysroot(site)
         for info in inputs.glob(site, "*.dist-info"):
             name, _, version = info.stem.rpartition("-")
             if name.startswith("~"):
                 continue  # left behind by an interrupted pip uninstall
-            package = Package(normalise(name), version, "wheel", root, partial(_read_files, info / "RECORD"))
-            if is_garbled(name, version):
-                findings.append(damaged(info, GARBLED))
+            package = Package(
+                normalise_name(name), version, "wheel", root, partial(_read_files, info / "RECORD")
+            )
+            if is_unprintable(name, version):
+                findings.append(damaged_metadata(info, UNPRINTABLE))
             elif name and inputs.is_readable(info / "RECORD"):
                 packages.append(package)
             elif name.startswith("nvidia"):
-                findings.append(damaged(info, _NO_RECORD))
+                findings.append(damaged_metadata(info, _NO_RECORD))
             else:
                 # Distros strip RECORD from their own Python packages, which are not needed here.
                 passed_over.append((package, _NO_RECORD))
-    return Contents(
+    return SourceContents(
         tuple(packages),
         "wheel",
         _install_command(path),
@@ -57,13 +59,13 @@ def read(path: Path) -> Contents:
     )
 
 
-def normalise(name: str) -> str:
+def normalise_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def _site_directories(path: Path) -> list[Path]:
     # lib64 is a link to lib in most environments.
-    nested = {Path(inputs.real(site)) for glob in SITE_GLOBS for site in inputs.glob(path, glob)}
+    nested = {Path(inputs.realpath(site)) for glob in SITE_GLOBS for site in inputs.glob(path, glob)}
     return sorted(nested) or [path]
 
 
@@ -80,7 +82,7 @@ def _read_files(path: Path) -> list[ListedFile]:
         raise ValueError(f"{path} is not text")
     # Detect truncation: every RECORD lists itself, and only that line may lack a newline.
     if ".dist-info/RECORD" not in text or not text.endswith(("\n", ",,")):
-        raise ValueError(f"{path} is cut short")
+        raise ValueError(f"{path} is truncated")
     return files
 
 
@@ -99,7 +101,10 @@ def _install_command(path: Path) -> tuple[str, ...]:
     pip, python = home / "bin/pip", home / "bin/python"
     if inputs.is_file(pip):
         on_path = inputs.which("pip")
-        return ("pip" if on_path and inputs.real(on_path) == inputs.real(pip) else str(pip), "install")
+        return (
+            "pip" if on_path and inputs.realpath(on_path) == inputs.realpath(pip) else str(pip),
+            "install",
+        )
     if inputs.is_file(python):
         has_uv = inputs.which("uv")
         return (

@@ -9,15 +9,15 @@ from composer import inputs, shipped
 from composer.errors import InvalidInput
 from composer.spec.document import read_document
 from composer.spec.globs import Globs
-from composer.spec.level import Level
-from composer.spec.package_names import interpret
+from composer.spec.level import Output
+from composer.spec.package_names import parse_name
 from composer.spec.probe import Probe, read_probes
 from composer.spec.recipe import Recipe
 from composer.spec.recipe_file import read_recipe
 from composer.spec.repositories import Repository, load_repositories
 from composer.spec.rules import Rules, load_rules
 from composer.spec.versions import Numbers, parse_version
-from composer.spec.wishes import Meaning
+from composer.spec.wishes import ParsedName
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,12 @@ class Catalogue:
     def recipe(self, name: str, origin: str) -> Recipe:
         """Return the recipe for a name as a user typed it, which may be a package name."""
         try:
-            return self.recipes[self.meaning(name).component]
+            return self.recipes[self.parse_name(name).component]
         except InvalidInput as error:
             message = f"{origin} names the component '{name}', which {error.message}"
             raise InvalidInput(message, error.hint) from None
 
-    def exactly(self, name: str, origin: str) -> Recipe:
+    def exact_recipe(self, name: str, origin: str) -> Recipe:
         """Return the recipe of exactly this name. Use it for names that are stored and looked up again."""
         recipe = self.recipes.get(name) or self.recipe(name, origin)
         if recipe.name != name:
@@ -49,14 +49,14 @@ class Catalogue:
             raise InvalidInput(message, f"did you mean '{recipe.name}'?")
         return recipe
 
-    def meaning(self, name: str) -> Meaning:
-        return interpret(name, self.recipes, self.repositories.values())
+    def parse_name(self, name: str) -> ParsedName:
+        return parse_name(name, self.recipes, self.repositories.values())
 
     def provider(self, library: str) -> Recipe | None:
         """Return the recipe whose runtime has this library, preferring a non-CUDA one (as for libOpenCL)."""
         path = f"lib/{library}"
         providers = (
-            recipe for recipe in self.recipes.values() if path in recipe.outputs[Level.runtime].files
+            recipe for recipe in self.recipes.values() if path in recipe.outputs[Output.runtime].files
         )
         return min(providers, key=lambda recipe: recipe.cuda is not None, default=None)
 
@@ -85,10 +85,10 @@ def load_catalogue(directories: Iterable[Path] = ()) -> Catalogue:
         check_references(recipe, catalogue)
     for rule in catalogue.rules.known_bad.values():
         for name in (rule.component, *(rule.partner or ())[:1]):
-            catalogue.exactly(name, f"{rule.file}: {rule.name}")
+            catalogue.exact_recipe(name, f"{rule.file}: {rule.name}")
     for framework, builds in catalogue.rules.frameworks.items():
         for name in {name for build in builds for name in build.components}:
-            catalogue.exactly(name, f"a rule for the framework {framework}")
+            catalogue.exact_recipe(name, f"a rule for the framework {framework}")
     return catalogue
 
 
@@ -116,8 +116,8 @@ def _read_shipped_recipe(path: Path, repositories: tuple[str, ...]) -> Recipe:
 
 
 def check_references(recipe: Recipe, catalogue: Catalogue) -> None:
-    needed = [need.component for need in recipe.needs(Level.static)]
+    needed = [need.component for need in recipe.needs(Output.static)]
     for name in (*needed, *recipe.members, *recipe.optional_members):
-        if catalogue.exactly(name, str(recipe.path)).is_group:
+        if catalogue.exact_recipe(name, str(recipe.path)).is_group:
             hint = "name the components themselves: only a profile can name a group"
             raise InvalidInput(f"{recipe.path} names the group '{name}'", hint)

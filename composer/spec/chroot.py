@@ -37,7 +37,7 @@ def _read_chroot_prefix(table: Table) -> str:
         raise table.invalid("prefix", f"is '{text}', which is not a plain absolute path", hint)
     # The loader splits paths at ':' and ';', and nvcc passes paths to a shell.
     if match := re.search(r"[:;$\n]", text):
-        raise table.invalid("prefix", f"has {match[0]!r} in it, which nvcc or the loader cannot take", hint)
+        raise table.invalid("prefix", f"contains {match[0]!r}, which nvcc or the loader cannot handle", hint)
     if not parts or "/".join(parts) in root_facts().reserved:
         raise table.invalid("prefix", f"is '{text}', which the system itself uses", hint)
     return "/" + "/".join(parts)

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 from composer import limits
 from composer.errors import InvalidInput, suggest
 from composer.spec.globs import Globs, translate
-from composer.spec.names import folded, spelled
-from composer.spec.toml_text import Number, is_shipped, read_values
+from composer.spec.names import match_name, normalize_name
+from composer.spec.toml_text import FloatText, is_shipped, read_toml
 from composer.spec.versions import Constraint
 
 FORMAT = 1
-UPGRADE = "upgrade composer"
+UPGRADE_HINT = "upgrade composer"
 
 Value = TypeVar("Value")
 
@@ -26,13 +26,13 @@ _TYPE_NAMES = {
     str: "a string",
     bool: "true or false",
     int: "a whole number",
-    Number: "a number",
+    FloatText: "a number",
     list: "a list",
     dict: "a table",
 }
 
 
-def absolute(path: str | Path) -> Path:
+def absolute_path(path: str | Path) -> Path:
     """Make `path` absolute, keeping symlinks, except that `..` after one resolves as in the kernel."""
     result = Path()
     for part in Path(path).absolute().parts:
@@ -43,7 +43,7 @@ def absolute(path: str | Path) -> Path:
     return Path(os.path.normpath(result))
 
 
-def native(text: str) -> str:
+def to_fs_encoding(text: str) -> str:
     """Return `text` as a path or variable, keeping its UTF-8 bytes if the locale cannot encode it."""
     try:
         os.fsencode(text)
@@ -54,10 +54,10 @@ def native(text: str) -> str:
 
 def read_document(path: Path) -> Table:
     """Read a TOML file and check its `format` key."""
-    table = Table(read_values(path), path).respell("format")
+    table = Table(read_toml(path), path).normalize_known_keys("format")
     version = table.get("format", int, FORMAT)
     if version != FORMAT:
-        hint = UPGRADE if version > FORMAT else f"write format = {FORMAT}"
+        hint = UPGRADE_HINT if version > FORMAT else f"write format = {FORMAT}"
         raise table.invalid("format", f"is {version}, and this composer reads format {FORMAT}", hint)
     return table
 
@@ -81,17 +81,17 @@ class Table:
         """Reject any key that is not in `keys`, and normalize the rest to their spelling there."""
         for key in self.values:
             if key not in keys:
-                if not spelled(key, keys):
+                if not match_name(key, keys):
                     raise self.invalid(key, "is not a known key", suggest(key, keys))
-                return self.respell(*keys).only(*keys)
+                return self.normalize_known_keys(*keys).only(*keys)
         return self
 
-    def respell(self, *keys: str) -> Table:
-        return self._rename_keys({key: spelled(key, keys) or key for key in self.values})
+    def normalize_known_keys(self, *keys: str) -> Table:
+        return self._rename_keys({key: match_name(key, keys) or key for key in self.values})
 
-    def fold(self) -> Table:
+    def normalize_keys(self) -> Table:
         """Normalize all keys, for a table whose keys are names that the user chooses."""
-        return self._rename_keys({key: folded(key) for key in self.values})
+        return self._rename_keys({key: normalize_name(key) for key in self.values})
 
     def _rename_keys(self, names: dict[str, str]) -> Table:
         written: dict[str, str] = {}
@@ -113,14 +113,14 @@ class Table:
         value = self.get(key, str, default)
         if key not in self:
             return value
-        if name := spelled(value, choices):
+        if name := match_name(value, choices):
             return name
         raise self.invalid(key, f"cannot be '{value}'", suggest(value, choices))
 
     def choices(self, key: str, choices: Collection[str], noun: str) -> tuple[str, ...]:
         names = []
         for text in self.strings(key):
-            if not (name := spelled(text, choices)):
+            if not (name := match_name(text, choices)):
                 raise self.invalid(key, f"has '{text}', which is not {noun}", suggest(text, choices))
             names.append(name)
         return tuple(names)
@@ -158,18 +158,18 @@ class Table:
 
         if not text:
             raise self.invalid(key, "is empty", "give a path")
-        return re.sub(r"\$\{(\w+)\}", substitute, os.path.expanduser(native(text)))
+        return re.sub(r"\$\{(\w+)\}", substitute, os.path.expanduser(to_fs_encoding(text)))
 
     def path(self, key: str, text: str) -> Path:
         """Return `text` as an absolute path, resolved against this file's directory."""
-        return absolute(self.file.parent / self.expand(key, text))
+        return absolute_path(self.file.parent / self.expand(key, text))
 
     def constraint(self, key: str) -> Constraint:
         if key not in self.values:
             return _UNCONSTRAINED
         value = self.values[key]
-        text = self.short(
-            key, str(value) if type(value) in (int, Number) else self._check_type(key, value, str)
+        text = self.check_length(
+            key, str(value) if type(value) in (int, FloatText) else self._check_type(key, value, str)
         )
         try:
             constraint = Constraint.parse(text)
@@ -189,14 +189,14 @@ class Table:
         if is_shipped(self.file):
             return glob
         try:
-            translate(self.short(key, glob))
+            translate(self.check_length(key, glob))
         except ValueError as error:
             raise self.invalid(key, f"has the pattern '{glob}', in which {error}", "correct it") from None
         return glob
 
     def regex(self, key: str, *, captures: bool = True) -> str:
         """Return the validated regex at `key`. With `captures`, it must have groups: a version's parts."""
-        pattern = self.short(key, self.get(key, str))
+        pattern = self.check_length(key, self.get(key, str))
         if is_shipped(self.file):
             return pattern
         from composer.spec.regexes import check_regex
@@ -206,13 +206,13 @@ class Table:
         except ValueError as error:
             raise self.invalid(key, str(error), "correct it") from None
         if captures and not groups:
-            raise self.invalid(key, "captures nothing", "put the version's part of it in parentheses")
+            raise self.invalid(key, "captures nothing", "put parentheses around the version")
         return pattern
 
-    def short(self, key: str, text: str) -> str:
+    def check_length(self, key: str, text: str) -> str:
         """Return `text`, a pattern or a version, after checking its length."""
-        if len(text) > limits.PATTERN_CHARACTERS:
-            problem = f"is over the limit of {limits.PATTERN_CHARACTERS:,} characters"
+        if len(text) > limits.MAX_PATTERN_LENGTH:
+            problem = f"is over the limit of {limits.MAX_PATTERN_LENGTH:,} characters"
             raise self.invalid(key[:80], problem, "shorten it, or split a pattern into several")
         return text
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 _STARS = ("*", "**", "**/")
 
 
-class Walker:
+class LinearMatcher:
     def __init__(self, tokens: Sequence[str], pieces: Sequence[str]) -> None:
         """Build the matcher from a glob's tokens and, in `pieces`, the regex for each token."""
         self._tokens = tokens

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from composer.spec.glob_walk import Walker
+from composer.spec.glob_walk import LinearMatcher
 
 _TOKEN = re.compile(r"\*\*/|\*\*|\[[^\]]+\]|.", re.DOTALL)
 _WILDCARDS = {"**/": "(?P<deep{}>(?:.*/)?)", "**": "(?P<deep{}>.*)", "*": "(?P<flat{}>[^/]*)"}
@@ -51,7 +51,7 @@ def _character_class(token: str) -> str:
 
 
 @cache
-def _is_tangled(glob: str) -> bool:
+def _is_slow_as_regex(glob: str) -> bool:
     """Return True if the glob's regex could backtrack excessively on a path of 100 characters."""
     # For each open brace: the number of ways to reach it, and to match its earlier alternatives.
     outer: list[tuple[int, int]] = []
@@ -76,8 +76,8 @@ def _literal_prefixes(glob: str) -> list[str]:
 
 
 @cache
-def _walker(glob: str) -> Walker:
-    return Walker(_TOKEN.findall(glob), _regex_pieces(glob))
+def _linear_matcher(glob: str) -> LinearMatcher:
+    return LinearMatcher(_TOKEN.findall(glob), _regex_pieces(glob))
 
 
 @dataclass(frozen=True)
@@ -90,17 +90,19 @@ class Globs:
         return bool(self.globs)
 
     def __contains__(self, text: str) -> bool:
-        return text.startswith(self.starts) and self._match(text) is not None
+        return text.startswith(self.prefixes) and self._match(text) is not None
 
     @cached_property
-    def starts(self) -> tuple[str, ...]:
+    def prefixes(self) -> tuple[str, ...]:
         """Return the literal prefixes of all matches. Testing them first avoids most regex compilation."""
         return tuple({start for glob in self.globs for start in _literal_prefixes(glob)})
 
     @cached_property
     def _match(self) -> Callable[[str], object]:
-        walkers = [_walker(glob).match for glob in self.globs if _is_tangled(glob)]
-        regexes = [_NAMED_GROUP.sub("(?:", translate(glob)) for glob in self.globs if not _is_tangled(glob)]
+        walkers = [_linear_matcher(glob).match for glob in self.globs if _is_slow_as_regex(glob)]
+        regexes = [
+            _NAMED_GROUP.sub("(?:", translate(glob)) for glob in self.globs if not _is_slow_as_regex(glob)
+        ]
         regex_match = re.compile("|".join(regexes or ["(?!)"]), re.DOTALL).fullmatch
         if not walkers:
             return regex_match
@@ -128,7 +130,7 @@ class Rename:
 
     def _captures(self, path: str) -> list[tuple[str, str]] | None:
         if self._regex is None:
-            return _walker(self.glob).match(path)
+            return _linear_matcher(self.glob).match(path)
         if not (match := self._regex.fullmatch(path)):
             return None
         groups = match.groupdict().items()
@@ -136,4 +138,4 @@ class Rename:
 
     @cached_property
     def _regex(self) -> re.Pattern[str] | None:
-        return None if _is_tangled(self.glob) else re.compile(translate(self.glob), re.DOTALL)
+        return None if _is_slow_as_regex(self.glob) else re.compile(translate(self.glob), re.DOTALL)

@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 
-class Level(IntEnum):
+class Output(IntEnum):
     """An output of a component. Each implies the ones before it."""
 
     runtime = 1
@@ -11,8 +11,8 @@ class Level(IntEnum):
     static = 3
 
     @property
-    def implied(self) -> list["Level"]:
-        return [level for level in Level if level <= self]
+    def implied(self) -> list["Output"]:
+        return [level for level in Output if level <= self]
 
 
-OUTPUTS = tuple(level.name for level in Level)
+OUTPUTS = tuple(level.name for level in Output)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from composer.errors import InvalidInput
-from composer.spec.document import FORMAT, UPGRADE, Table, native, read_document
+from composer.spec.document import FORMAT, UPGRADE_HINT, Table, read_document, to_fs_encoding
 from composer.spec.level import OUTPUTS
 from composer.spec.toml_text import read_text
 
@@ -13,7 +13,7 @@ HEADER = "# Written by composer. Commit it; `composer lock --update` chooses afr
 
 
 @dataclass(frozen=True)
-class Locked:
+class LockedComponent:
     version: str
     cuda: str
     """The CUDA major. Like `version`, empty if unknown."""
@@ -28,7 +28,7 @@ class Locked:
 class Lock:
     requested: Mapping[str, str]
     """Each name in the profile with its highest output, to tell a new request from an unmet one."""
-    components: Mapping[str, Locked]
+    components: Mapping[str, LockedComponent]
 
 
 def dump_lock(lock: Lock) -> str:
@@ -42,7 +42,7 @@ def dump_lock(lock: Lock) -> str:
     document = {"format": FORMAT, "components": components, "requested": dict(sorted(lock.requested.items()))}
     # TOML cannot hold surrogates for undecoded bytes, and a plan cannot hold what the locale cannot encode.
     text = tomli_w.dumps(document).encode(errors="surrogateescape").decode(errors="replace")
-    if native(text) != text:
+    if to_fs_encoding(text) != text:
         text = "".join(char if char.isascii() else f"\\U{ord(char):08x}" for char in text)
     return HEADER + text
 
@@ -57,13 +57,17 @@ def read_lock(path: Path) -> Lock:
             {name: _read_locked_component(components.table(name)) for name in components},
         )
     except InvalidInput as error:
-        if error.hint == UPGRADE or isinstance(error.__cause__, OSError):
+        if error.hint == UPGRADE_HINT or isinstance(error.__cause__, OSError):
             raise
-        hint = "write it again with `composer lock --update`" if is_ours(path) else f"move {path.name} away"
+        hint = (
+            "write it again with `composer lock --update`"
+            if is_composer_lock(path)
+            else f"move {path.name} away"
+        )
         raise InvalidInput(f"not a usable lock: {error.message}", hint) from error
 
 
-def is_ours(path: Path) -> bool:
+def is_composer_lock(path: Path) -> bool:
     """Return True if composer wrote the file, even if a merge damaged it. A uv.lock may be another tool's."""
     try:
         text = read_text(path, errors="replace")
@@ -72,13 +76,13 @@ def is_ours(path: Path) -> bool:
     return not text.strip() or HEADER.strip() in text.split("\n")
 
 
-def _read_locked_component(table: Table) -> Locked:
+def _read_locked_component(table: Table) -> LockedComponent:
     packages = table.only("version", "cuda", "output", "source", "digest", "packages").table("packages")
-    return Locked(
+    return LockedComponent(
         version=table.get("version", str, ""),
         cuda=table.get("cuda", str, ""),
         output=table.choice("output", OUTPUTS),
-        source=native(table.get("source", str)),
+        source=to_fs_encoding(table.get("source", str)),
         digest=table.get("digest", str),
         packages={name: packages.get(name, str) for name in packages},
     )

@@ -6,36 +6,36 @@ from collections.abc import Iterable, Mapping
 from composer import limits
 from composer.errors import InvalidInput, suggest
 from composer.spec.globs import Globs
-from composer.spec.level import Level
-from composer.spec.names import folded, spelled
+from composer.spec.level import Output
+from composer.spec.names import match_name, normalize_name
 from composer.spec.recipe import Recipe
 from composer.spec.repositories import Repository
 from composer.spec.versions import Numbers, parse_version
-from composer.spec.wishes import Meaning
+from composer.spec.wishes import ParsedName
 
 _DEV_WORDS = {"dev", "devel", "headers"}
 
 
-def interpret(name: str, recipes: Mapping[str, Recipe], repositories: Iterable[Repository]) -> Meaning:
+def parse_name(name: str, recipes: Mapping[str, Recipe], repositories: Iterable[Repository]) -> ParsedName:
     """Parse a component or package name.
 
     Raise InvalidInput unless it means one component. The message completes a sentence about `name`.
     """
-    if component := spelled(name, recipes):
-        return Meaning(component)
-    if len(name) > limits.WORD_CHARACTERS:
-        raise InvalidInput(f"is over the limit of {limits.WORD_CHARACTERS} characters", "shorten it")
-    package = folded(name)
+    if component := match_name(name, recipes):
+        return ParsedName(component)
+    if len(name) > limits.MAX_WORD_LENGTH:
+        raise InvalidInput(f"is over the limit of {limits.MAX_WORD_LENGTH} characters", "shorten it")
+    package = normalize_name(name)
     rest, cuda = _split_cuda_version(package, repositories)
     component = _component_for_package(package, _package_stem(rest), recipes)
     number = re.search(r"[0-9][0-9.]*", re.sub(r"-linux-.*", "", rest.replace(component, "")))
     words = set(rest.split("-")) - set(component.split("-"))
-    level = Level.static if "static" in words else Level.dev if words & _DEV_WORDS else Level.runtime
-    return Meaning(component, cuda, parse_version(number[0]) if number else (), level)
+    level = Output.static if "static" in words else Output.dev if words & _DEV_WORDS else Output.runtime
+    return ParsedName(component, cuda, parse_version(number[0]) if number else (), level)
 
 
 def _split_cuda_version(package: str, repositories: Iterable[Repository]) -> tuple[str, Numbers]:
-    patterns = (pattern for repo in repositories for field, pattern in repo.cuda_marks if field == "name")
+    patterns = (pattern for repo in repositories for field, pattern in repo.cuda_patterns if field == "name")
     for pattern in patterns:
         if match := re.search(pattern, package):
             rest = f"{package[: match.start()]}-{package[match.end() :]}".strip("-")
@@ -53,7 +53,7 @@ def _component_for_package(package: str, stem: str, recipes: Mapping[str, Recipe
     def matches(globs: Globs) -> bool:
         return any(spelling in globs for spelling in spellings)
 
-    same_name = spelled(stem, recipes) or spelled(stem.rstrip("0123456789."), recipes)
+    same_name = match_name(stem, recipes) or match_name(stem.rstrip("0123456789."), recipes)
     packagings = [
         (name, packaging) for name, recipe in recipes.items() for packaging in recipe.packages.values()
     ]

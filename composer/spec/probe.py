@@ -36,5 +36,5 @@ def _read_probe(table: Table) -> Probe:
     kinds = [kind for kind in _PROBE_PATTERN_KINDS if kind in table]
     if "file" not in table or len(kinds) != 1:
         hint = f"give header and macros, or file and one of: {', '.join(_PROBE_PATTERN_KINDS)}"
-        raise table.invalid("file", "does not say where to look", hint)
+        raise table.invalid("file", "is missing, or needs exactly one pattern", hint)
     return Probe(table.globs("file"), kinds[0], table.regex(kinds[0]))

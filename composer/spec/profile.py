@@ -10,15 +10,14 @@ from pathlib import Path
 from composer import limits, shipped
 from composer.errors import InvalidInput, suggest
 from composer.spec.chroot import ChrootSpec, read_chroot
-from composer.spec.document import Table, absolute, native, read_document
-from composer.spec.level import Level
-from composer.spec.names import folded, spelled
+from composer.spec.document import Table, absolute_path, read_document, to_fs_encoding
+from composer.spec.level import Output
+from composer.spec.names import match_name, normalize_name
 from composer.spec.overrides import read_overrides
 from composer.spec.settings import Setting, read_settings
 from composer.spec.targets import Architecture, FrameworkSpec, read_architectures, read_frameworks
 from composer.spec.versions import ANY, Constraint
-from composer.spec.wishes import Request as Request
-from composer.spec.wishes import Wish, read_level, read_wishes, settle
+from composer.spec.wishes import RawRequest, Request, merge_requests, read_highest_output, read_raw_requests
 
 _KEYS = (
     "format",
@@ -58,7 +57,7 @@ class Profile:
     requests: tuple[Request, ...] = ()
     sources: tuple[SourceSpec, ...] | None = None
     """None to search the default locations."""
-    level: Level = Level.dev
+    level: Output = Output.dev
     cuda: Constraint = ANY
     architectures: tuple[Architecture, ...] = ()
     host_compiler: str = ""
@@ -95,14 +94,14 @@ def load_profile(reference: str | Path) -> Profile:
     """Read the profile at a path, or the shipped one of that name."""
     profile, raw_requests = _read_with_ancestors(_locate_profile(str(reference), Path()), ())
     # Merge last, since a child's recipes may define a name that its parent uses.
-    requests, cuda = settle(raw_requests, profile.recipe_directories, profile.cuda, profile.level)
+    requests, cuda = merge_requests(raw_requests, profile.recipe_directories, profile.cuda, profile.level)
     return replace(profile, requests=requests, cuda=cuda)
 
 
 def _locate_profile(reference: str, base: Path, child: Path | None = None) -> Path:
-    path = absolute(base / os.path.expanduser(reference))
+    path = absolute_path(base / os.path.expanduser(reference))
     names = [profile.stem for profile in shipped.PROFILES.glob("*.toml")]
-    name = spelled(reference, names)
+    name = match_name(reference, names)
     if name and (not os.path.isfile(path) or path == child):
         return shipped.PROFILES / f"{name}.toml"
     if os.path.isdir(path):
@@ -124,37 +123,37 @@ def _toml_files(directory: Path) -> list[Path]:
     return list(directory.glob("*.toml")) if os.path.isdir(directory) else []
 
 
-def _read_with_ancestors(path: Path, descendants: tuple[Path, ...]) -> tuple[Profile, list[Wish]]:
+def _read_with_ancestors(path: Path, descendants: tuple[Path, ...]) -> tuple[Profile, list[RawRequest]]:
     """Return the profile without requests, and the raw requests of its ancestors and itself, in order."""
     table = read_document(path).only(*_KEYS)
     base = Profile(path, path.stem)
-    raw_requests: list[Wish] = []
+    raw_requests: list[RawRequest] = []
     if "extends" in table:
         parent = _locate_profile(table.expand("extends", table.get("extends", str)), path.parent, path)
         chain = (*descendants, path.resolve())
         if parent.resolve() in chain:
             raise table.invalid("extends", f"leads back to {parent}", "remove one 'extends' of the loop")
-        if len(chain) > limits.EXTENDS_DEPTH:
-            problem = f"goes past the limit of {limits.EXTENDS_DEPTH} profiles above {chain[0].name}"
+        if len(chain) > limits.MAX_EXTENDS_DEPTH:
+            problem = f"goes past the limit of {limits.MAX_EXTENDS_DEPTH} profiles above {chain[0].name}"
             raise table.invalid("extends", problem, "merge some of them")
         base, raw_requests = _read_with_ancestors(parent, chain)
 
-    raw_requests += read_wishes(table, _KEYS)
+    raw_requests += read_raw_requests(table, _KEYS)
     if not raw_requests and not descendants:
-        raise table.invalid("[components]", "names nothing", 'add a [components] table with toolkit = "*"')
+        raise table.invalid("[components]", "is empty", 'add a [components] table with toolkit = "*"')
     directories = [table.path("recipes", text) for text in table.strings("recipes")]
     views = table.choices("views", VIEWS, "a view") if "views" in table else base.views
     profile = replace(
         base,
         path=path,
-        name=native(table.get("name", str, path.stem)),
+        name=to_fs_encoding(table.get("name", str, path.stem)),
         sources=_read_sources(table) if "sources" in table else base.sources,
-        level=read_level(table) or base.level,
+        level=read_highest_output(table) or base.level,
         cuda=table.constraint("cuda") if "cuda" in table else base.cuda,
         architectures=read_architectures(table) if "architectures" in table else base.architectures,
         host_compiler=_read_host_compiler(table) if "host-compiler" in table else base.host_compiler,
         frameworks=read_frameworks(table) if "frameworks" in table else base.frameworks,
-        allow=base.allow + tuple(map(folded, table.strings("allow"))),
+        allow=base.allow + tuple(map(normalize_name, table.strings("allow"))),
         library_path=table.get("library-path", bool, base.library_path),
         views=views,
         bazel_cccl=_read_bazel_cccl(table, views) or base.bazel_cccl,
@@ -169,7 +168,7 @@ def _read_with_ancestors(path: Path, descendants: tuple[Path, ...]) -> tuple[Pro
 def _read_host_compiler(table: Table) -> str:
     """Return `host-compiler` as an absolute path, or as a bare name to look up on PATH."""
     text = table.expand("host-compiler", table.get("host-compiler", str))
-    return str(absolute(table.file.parent / text)) if "/" in text else text
+    return str(absolute_path(table.file.parent / text)) if "/" in text else text
 
 
 def _read_bazel_cccl(profile: Table, views: tuple[str, ...]) -> Path | None:
@@ -186,9 +185,13 @@ def _read_sources(profile: Table) -> tuple[SourceSpec, ...]:
     for table in profile.tables("sources", shorthand="path"):
         written = table.only("path", "name", "kind").get("path", str)
         path = table.path("path", written)
-        source = SourceSpec(path, native(table.get("name", str, written)), folded(table.get("kind", str, "")))
+        source = SourceSpec(
+            path, to_fs_encoding(table.get("name", str, written)), normalize_name(table.get("kind", str, ""))
+        )
         if sources.setdefault(source.name, source) != source:
-            raise table.invalid("name", f"is '{source.name}', like an earlier source's", "rename one")
+            raise table.invalid(
+                "name", f"is '{source.name}', which an earlier source also uses", "rename one"
+            )
     if not sources:
         raise profile.invalid("sources", "is empty", "list a source, or remove the key to search the machine")
     return tuple(sources.values())

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from composer.spec.globs import Globs, Rename
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.probe import Probe
 from composer.spec.settings import Setting
 from composer.spec.templates import Template
@@ -15,7 +15,7 @@ from composer.spec.versions import ANY, Constraint, Numbers
 @dataclass(frozen=True)
 class Need:
     component: str
-    level: Level
+    level: Output
     cuda: Constraint = ANY
     """The CUDA majors for which the dependency applies."""
     match: str = ""
@@ -23,7 +23,7 @@ class Need:
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputSpec:
     files: Globs = field(default_factory=Globs)
     plugins: Globs = field(default_factory=Globs)
     """The subset of `files` that is allowed to fail to load."""
@@ -44,7 +44,7 @@ class Packaging:
     """Packages whose files all belong to this component, except those that another recipe takes as shared."""
     shared: Globs
     """Packages from which the component takes only the files that its outputs' globs match."""
-    install: Mapping[Level, Template]
+    install: Mapping[Output, Template]
     version: Template | None
     """The version to install for a CUDA release, if the component's own numbering does not imply it."""
 
@@ -81,7 +81,7 @@ class Recipe:
     name: str
     path: Path
     summary: str
-    outputs: Mapping[Level, Output]
+    outputs: Mapping[Output, OutputSpec]
     packages: Mapping[str, Packaging]
     version_probes: tuple[Probe, ...]
     cuda: CudaBinding | None
@@ -110,13 +110,13 @@ class Recipe:
         """Return True if the component's version defines the toolkit's release."""
         return self.cuda is not None and self.cuda.is_release and not self.cuda.any_minor
 
-    def needs(self, level: Level) -> list[Need]:
+    def needs(self, level: Output) -> list[Need]:
         return [need for implied in level.implied for need in self.outputs[implied].needs]
 
-    def companions(self, library: str) -> Globs:
+    def dlopen_targets(self, library: str) -> Globs:
         """Return globs for the names that `library` opens with dlopen."""
         pairs = (pair for output in self.outputs.values() for pair in output.opens)
         return Globs(tuple(glob for openers, opened in pairs if library in openers for glob in opened.globs))
 
-    def has_content(self, level: Level) -> bool:
+    def has_content(self, level: Output) -> bool:
         return any(self.outputs[implied].files for implied in level.implied) or bool(self.needs(level))

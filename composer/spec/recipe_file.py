@@ -7,10 +7,10 @@ from pathlib import Path
 from composer.errors import suggest
 from composer.spec.document import Table, read_document
 from composer.spec.globs import Globs, Rename
-from composer.spec.level import OUTPUTS, Level
-from composer.spec.names import folded, spelled
+from composer.spec.level import OUTPUTS, Output
+from composer.spec.names import match_name, normalize_name
 from composer.spec.probe import read_probes
-from composer.spec.recipe import CudaBinding, Need, Output, Packaging, Recipe
+from composer.spec.recipe import CudaBinding, Need, OutputSpec, Packaging, Recipe
 from composer.spec.settings import read_settings
 from composer.spec.templates import Template
 from composer.spec.versions import parse_version
@@ -19,7 +19,7 @@ _KEYS = (
     *("format", "name", "summary", "redist", "version", "cuda", "packages", *OUTPUTS),
     *("keep", "move", "alias", "ignore", "real-programs", "members", "optional-members"),
 )
-_DIRECTORIES = {
+_FILE_KEY_DIRECTORIES = {
     "programs": "bin/",
     "libraries": "lib/",
     "plugins": "lib/",
@@ -42,7 +42,7 @@ def read_recipe(path: Path, repositories: Collection[str]) -> Recipe:
         name=name,
         path=path,
         summary=table.get("summary", str, ""),
-        outputs={level: _read_output(table.table(level.name), level) for level in Level},
+        outputs={level: _read_output(table.table(level.name), level) for level in Output},
         packages={key: _read_packaging(packages.table(key)) for key in packages.only(*repositories)},
         version_probes=read_probes(table, "version"),
         cuda=_read_cuda_binding(table.table("cuda")) if "cuda" in table else None,
@@ -56,8 +56,8 @@ def read_recipe(path: Path, repositories: Collection[str]) -> Recipe:
         ),
         ignored=tuple((Globs((ignored.glob(key, key),)), ignored.get(key, str)) for key in ignored),
         real_programs={key: _prefix_path(programs, key, programs.get(key, str)) for key in programs},
-        members=tuple(map(folded, table.strings("members"))),
-        optional_members=tuple(map(folded, table.strings("optional-members"))),
+        members=tuple(map(normalize_name, table.strings("members"))),
+        optional_members=tuple(map(normalize_name, table.strings("optional-members"))),
     )
     if recipe.is_group:
         table.only("format", "name", "summary", "members", "optional-members")
@@ -67,16 +67,16 @@ def read_recipe(path: Path, repositories: Collection[str]) -> Recipe:
     return recipe
 
 
-def _read_output(table: Table, level: Level) -> Output:
-    table.only(*_DIRECTORIES, "required", "needs", "env", "generate", "opens")
-    lists = {key: table.globs(key, directory) for key, directory in _DIRECTORIES.items()}
+def _read_output(table: Table, level: Output) -> OutputSpec:
+    table.only(*_FILE_KEY_DIRECTORIES, "required", "needs", "env", "generate", "opens")
+    lists = {key: table.globs(key, directory) for key, directory in _FILE_KEY_DIRECTORIES.items()}
     files = Globs(tuple(glob for globs in lists.values() for glob in globs.globs))
     if "required" in table:
         required = tuple(Globs((glob,)) for glob in table.globs("required").globs)
     else:
         required = (files,) if files else ()
     generate = table.table("generate")
-    return Output(
+    return OutputSpec(
         files=files,
         plugins=lists["plugins"],
         required=required,
@@ -97,24 +97,26 @@ def _read_opens(table: Table) -> tuple[tuple[Globs, Globs], ...]:
     return tuple((Globs((table.glob(key, key),)), table.globs(key)) for key in table)
 
 
-def _read_need(table: Table, dependent: Level) -> Need:
+def _read_need(table: Table, dependent: Output) -> Need:
     component, _, output = table.only("component", "cuda", "match").get("component", str).partition(":")
-    if not (known := spelled(output or "runtime", OUTPUTS)):
+    if not (known := match_name(output or "runtime", OUTPUTS)):
         raise table.invalid("component", f"names the output '{output}'", suggest(output, OUTPUTS))
-    level = Level[known]
-    if dependent is Level.runtime and level is not Level.runtime:
+    level = Output[known]
+    if dependent is Output.runtime and level is not Output.runtime:
         problem = f"asks for {level.name} files, which a runtime-only prefix never has"
         raise table.invalid("component", problem, "move the need to [dev]")
-    return Need(folded(component), level, table.constraint("cuda"), table.choice("match", _RELATIONS, ""))
+    return Need(
+        normalize_name(component), level, table.constraint("cuda"), table.choice("match", _RELATIONS, "")
+    )
 
 
 def _read_packaging(table: Table) -> Packaging:
     table.only("match", "shared", "install", "version")
     if isinstance(table.values.get("install"), dict):
         templates = table.table("install").only(*OUTPUTS)
-        install = {Level[key]: _make_template(templates, key, templates.get(key, str)) for key in templates}
+        install = {Output[key]: _make_template(templates, key, templates.get(key, str)) for key in templates}
     elif "install" in table:
-        install = dict.fromkeys(Level, _make_template(table, "install", table.get("install", str)))
+        install = dict.fromkeys(Output, _make_template(table, "install", table.get("install", str)))
     else:
         install = {}
     version = _make_template(table, "version", table.get("version", str)) if "version" in table else None

@@ -18,7 +18,7 @@ def check_regex(pattern: str) -> int:
     except (re.error, ValueError, OverflowError, RecursionError) as error:
         raise ValueError(f"is not a regular expression: {error}") from None
     if _has_nested_quantifier(pattern):
-        raise ValueError(r"repeats a repeat, as (\d+\.?)+ does, which can take for ever; [\d.]+ does not")
+        raise ValueError(r"has nested quantifiers, as in (\d+\.?)+, which can hang; write it like [\d.]+")
     return groups
 
 

@@ -13,7 +13,7 @@ class Repository:
     name: str
     format: str
     """The `format` of its packages."""
-    cuda_marks: tuple[tuple[str, str], ...]
+    cuda_patterns: tuple[tuple[str, str], ...]
     """Pairs of a package field and a regular expression that finds the CUDA version in it."""
     installer: tuple[str, ...]
     """The install command for a user who has no source of this format. Empty if there is none."""
@@ -38,7 +38,7 @@ def _read_repository(name: str, table: Table) -> Repository:
     return Repository(
         name=name,
         format=table.get("format", str),
-        cuda_marks=tuple((field, mark.regex(field)) for mark in marks for field in mark),
+        cuda_patterns=tuple((field, mark.regex(field)) for mark in marks for field in mark),
         installer=table.strings("installer"),
         reinstall=table.strings("reinstall"),
         exact=Template(table.get("exact", str, "{{ package }}"), f"{table.file}: {name}.exact"),

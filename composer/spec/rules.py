@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from composer import inputs
 from composer.spec.document import Table, read_document
-from composer.spec.names import folded
+from composer.spec.names import normalize_name
 from composer.spec.targets import FrameworkSpec, read_frameworks
 from composer.spec.versions import Constraint, Numbers, parse_version
 
-FAMILIES = ("gcc", "clang")
+COMPILER_FAMILIES = ("gcc", "clang")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,10 @@ def load_rules(directories: Iterable[Path]) -> Rules:
             file = read_document(path).only(
                 "format", "known-bad", "frameworks", "architectures", "host-compilers"
             )
-            known_bad, frameworks = file.table("known-bad").fold(), file.table("frameworks").fold()
+            known_bad, frameworks = (
+                file.table("known-bad").normalize_keys(),
+                file.table("frameworks").normalize_keys(),
+            )
             rules.known_bad |= {name: _read_known_bad(name, known_bad.table(name)) for name in known_bad}
             rules.frameworks |= {name: _read_framework_builds(frameworks.table(name)) for name in frameworks}
             _add_architectures(rules, file.table("architectures"))
@@ -78,13 +81,13 @@ def _read_known_bad(name: str, table: Table) -> KnownBad:
     scopes = ("frameworks", "architectures", "glibc", "with", "unpatched")
     table.only("component", "versions", "instead", "effect", "source", "note", *scopes)
     table.get("versions", str)
-    partners = table.table("with").fold()
+    partners = table.table("with").normalize_keys()
     if len(partners.values) > 1:
         raise table.invalid("with", "names several components", "write one rule for each")
     return KnownBad(
         name=name,
         file=table.file,
-        component=folded(table.get("component", str)),
+        component=normalize_name(table.get("component", str)),
         versions=table.constraint("versions"),
         instead=table.constraint("instead"),
         effect=table.get("effect", str),
@@ -115,14 +118,14 @@ def _read_framework_builds(table: Table) -> tuple[FrameworkBuild, ...]:
             row.constraint("cuda"),
             {key: row.constraint(key) for key in row if key not in ("versions", "cuda")},
         )
-        for row in map(Table.fold, table.tables("builds"))
+        for row in map(Table.normalize_keys, table.tables("builds"))
     )
 
 
 def _add_architectures(rules: Rules, table: Table) -> None:
     releases = table.only("source", "compilers", "releases").table("releases")
     rules.architectures |= {name: releases.constraint(name) for name in releases}
-    rules.gpu_compilers += tuple(map(folded, table.strings("compilers")))
+    rules.gpu_compilers += tuple(map(normalize_name, table.strings("compilers")))
 
 
 def _add_compilers(rules: Rules, table: Table) -> None:
@@ -137,8 +140,8 @@ def _add_compilers(rules: Rules, table: Table) -> None:
     for row in table.tables("rejected"):
         row.only("family", "versions", "nvcc", "machine")
         scope = row.constraint("versions"), row.constraint("nvcc"), row.get("machine", str, "")
-        rules.rejected_compilers += (RejectedCompiler(row.choice("family", FAMILIES), *scope),)
+        rules.rejected_compilers += (RejectedCompiler(row.choice("family", COMPILER_FAMILIES), *scope),)
 
 
 def _read_compiler_majors(table: Table) -> dict[str, int]:
-    return {family: (*table.constraint(family).low, 0)[0] for family in table.only(*FAMILIES)}
+    return {family: (*table.constraint(family).low, 0)[0] for family in table.only(*COMPILER_FAMILIES)}

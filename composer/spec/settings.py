@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from composer.spec.document import Table, native
-from composer.spec.toml_text import Number
+from composer.spec.document import Table, to_fs_encoding
+from composer.spec.toml_text import FloatText
 
 _LIST_ACTIONS = ("prepend", "append")
 _LIST_SEPARATORS = (":", " ", ";", ",")
@@ -29,12 +29,12 @@ def read_settings(table: Table) -> tuple[Setting, ...]:
             raise table.invalid(name, "is set by composer itself", "remove it")
         if table.values[name] is False:
             settings.append(Setting(name, "leave"))
-        elif type(table.values[name]) in (int, Number):
+        elif type(table.values[name]) in (int, FloatText):
             settings.append(Setting(name, "set", (str(table.values[name]),)))
         elif isinstance(table.values[name], dict):
             settings += _read_list_settings(name, table.table(name).only(*_LIST_ACTIONS, "separator"))
         else:
-            settings.append(Setting(name, "set", (native(table.get(name, str)),)))
+            settings.append(Setting(name, "set", (to_fs_encoding(table.get(name, str)),)))
     return tuple(settings)
 
 
@@ -43,7 +43,9 @@ def _read_list_settings(name: str, table: Table) -> list[Setting]:
     if "separator" in table and separator not in _LIST_SEPARATORS:
         raise table.invalid("separator", f"cannot be '{separator}'", 'use ":", " ", ";" or ","')
     actions = [key for key in table if key in _LIST_ACTIONS]
-    changes = [Setting(name, key, tuple(map(native, table.strings(key))), separator) for key in actions]
+    changes = [
+        Setting(name, key, tuple(map(to_fs_encoding, table.strings(key))), separator) for key in actions
+    ]
     if not changes:
         raise table.invalid("prepend", "is missing", "give prepend or append")
     for change in changes:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from composer.spec.document import Table
-from composer.spec.names import folded
+from composer.spec.names import normalize_name
 from composer.spec.versions import Constraint
 
 
@@ -28,7 +28,11 @@ class Architecture(NamedTuple):
 def read_frameworks(table: Table) -> tuple[FrameworkSpec, ...]:
     specs = []
     for written in table.strings("frameworks"):
-        text = re.sub(r"^[\w-]+", lambda name: folded(name[0]), table.short("frameworks", written).strip())
+        text = re.sub(
+            r"^[\w-]+",
+            lambda name: normalize_name(name[0]),
+            table.check_length("frameworks", written).strip(),
+        )
         # Accept what pip shows: a local version, as in 2.6.0+cu124, and extras, as in jax[cuda12].
         match = re.fullmatch(r"([A-Za-z][A-Za-z_-]*)(?:\[.*\])?\s*([^+]*)(?:\+\w+)?", text)
         try:
@@ -45,7 +49,7 @@ def read_frameworks(table: Table) -> tuple[FrameworkSpec, ...]:
 def read_architectures(table: Table) -> tuple[Architecture, ...]:
     architectures = set()
     for item in table.items("architectures"):
-        match = re.fullmatch(r"(?:sm-?|compute-?)?([1-9][0-9]?)\.?([0-9])([af]?)", folded(str(item)))
+        match = re.fullmatch(r"(?:sm-?|compute-?)?([1-9][0-9]?)\.?([0-9])([af]?)", normalize_name(str(item)))
         if not match or int(match[1]) < 2:
             hint = 'name each GPU as "sm_90", "90" or "9.0"'
             raise table.invalid("architectures", f"has '{item}', which is not a GPU architecture", hint)

@@ -27,7 +27,7 @@ _COUNTED_NODES = (
 )
 
 
-class PastLimit(TemplateError):
+class TemplateLimitError(TemplateError):
     pass
 
 
@@ -49,8 +49,8 @@ _usage: ContextVar[_Usage] = ContextVar("usage")
 def compile_limited(
     text: str, filters: Mapping[str, Callable[..., Any]], options: Mapping[str, Any]
 ) -> Callable[[dict[str, object]], str]:
-    if len(text) > limits.TEMPLATE_LENGTH:
-        raise PastLimit(f"it is over the limit of {limits.TEMPLATE_LENGTH:,} characters")
+    if len(text) > limits.MAX_TEMPLATE_LENGTH:
+        raise TemplateLimitError(f"it is over the limit of {limits.MAX_TEMPLATE_LENGTH:,} characters")
     sandbox = LimitedSandbox(**options)
     sandbox.filters = {
         name: _limit_filter(name, function) for name, function in {**sandbox.filters, **filters}.items()
@@ -167,11 +167,11 @@ def _count_step(characters: int) -> None:
     usage = _usage.get()
     usage.steps += 1
     usage.characters += characters
-    if usage.steps > limits.TEMPLATE_STEPS:
-        raise PastLimit(f"it runs past the limit of {limits.TEMPLATE_STEPS:,} steps")
+    if usage.steps > limits.MAX_TEMPLATE_STEPS:
+        raise TemplateLimitError(f"it runs past the limit of {limits.MAX_TEMPLATE_STEPS:,} steps")
     _check_size(usage.characters)
 
 
 def _check_size(characters: int) -> None:
-    if characters > limits.TEMPLATE_CHARACTERS:
-        raise PastLimit(f"it makes more than the limit of {limits.TEMPLATE_CHARACTERS:,} characters")
+    if characters > limits.MAX_TEMPLATE_OUTPUT:
+        raise TemplateLimitError(f"its output is over the limit of {limits.MAX_TEMPLATE_OUTPUT:,} characters")

@@ -47,7 +47,7 @@ _LINE_HINTS = (
 )
 
 
-class Number(str):
+class FloatText(str):
     """A TOML float kept as written, because as a float 12.10 would become 12.1."""
 
 
@@ -66,11 +66,11 @@ def read_bytes(path: Path) -> bytes:
         with open(path, "rb") as stream:
             data = stream.read(_READ_SIZE)  # reading up to the limit would allocate that much for every file
             if len(data) == _READ_SIZE:
-                data += stream.read(limits.FILE_BYTES)
+                data += stream.read(limits.MAX_FILE_BYTES)
     except OSError as error:
         raise InvalidInput(f"cannot read {path}: {error.strerror}", "check the path") from error
-    if len(data) > limits.FILE_BYTES:
-        message = f"{path} is over the limit of {limits.FILE_BYTES:,} bytes"
+    if len(data) > limits.MAX_FILE_BYTES:
+        message = f"{path} is over the limit of {limits.MAX_FILE_BYTES:,} bytes"
         raise InvalidInput(message, "check that it is the file that you meant")
     return data
 
@@ -87,14 +87,14 @@ def read_text(path: Path, errors: str = "strict") -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_values(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path)
     if not is_shipped(path):
         if not text.isascii() or any(word in text for word in ("True", "TRUE", "False", "FALSE")):
             text = re.sub(f"{_STRING_OR_COMMENT}|{_TYPO}", _fix_typo, text)
         _check_toml_limits(re.sub(_STRING_OR_COMMENT, "s", text), path)
     try:
-        return tomli.loads(text, parse_float=Number)
+        return tomli.loads(text, parse_float=FloatText)
     except ValueError as error:
         raise InvalidInput(f"{path} is not valid TOML: {error}", _syntax_hint(text, str(error))) from error
 
@@ -124,11 +124,11 @@ def _check_toml_limits(skeleton: str, path: Path) -> None:
         depth += 1 if bracket in "[{" else -1
         deepest = max(deepest, depth)
     parts = max(run.count(".") for run in re.split(r"[][{},=\n]", skeleton)) + 1
-    if max(deepest, parts) > limits.NESTING:
-        message = f"{path} nests lists or tables past the limit of {limits.NESTING} levels"
+    if max(deepest, parts) > limits.MAX_NESTING:
+        message = f"{path} nests lists or tables past the limit of {limits.MAX_NESTING} levels"
         raise InvalidInput(message, "close the brackets, or check that it is the file that you meant")
-    if long := re.search(rf"\b\w{{{limits.WORD_CHARACTERS + 1}}}", skeleton):
-        message = f"{path} has a number or a bare key over the limit of {limits.WORD_CHARACTERS} characters"
+    if long := re.search(rf"\b\w{{{limits.MAX_WORD_LENGTH + 1}}}", skeleton):
+        message = f"{path} has a number or a bare key over the limit of {limits.MAX_WORD_LENGTH} characters"
         raise InvalidInput(f"{message}: {long[0][:20]}...", "shorten it, or put it in quotes")
 
 

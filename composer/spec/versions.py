@@ -95,7 +95,7 @@ class Constraint:
             not self.high or _sort_key(version) < _sort_key(self.high)
         )
 
-    def touches(self, prefix: Numbers) -> bool:
+    def overlaps(self, prefix: Numbers) -> bool:
         """Return True if some admitted version starts with `prefix`."""
         return not (self & Constraint.under(prefix)).is_empty
 

@@ -13,14 +13,15 @@ from composer.directories import store_directory
 from composer.errors import ComposerError
 from composer.plan.model import Plan
 from composer.store import registry
-from composer.store.layout import FILES, LOCK, PACKAGES, addresses, aside, locked
+from composer.store.layout import FILES, LOCK, PACKAGES, hidden_sibling, store_lock, used_addresses
 from composer.store.leftovers import remove_leftovers
-from composer.write.turns import turn
+from composer.write.turns import file_lock
 
 if TYPE_CHECKING:
     import tempfile
 
     from composer.sources.archives.archive import Archive
+
 
 Unpacker = Callable[["Archive"], str]
 """A function that unpacks an archive and returns the directory of its files."""
@@ -36,7 +37,7 @@ class Store:
         self._locks = locks
         self._is_locked = False
 
-    def keep(self, archive: Archive) -> str:
+    def unpack_to_store(self, archive: Archive) -> str:
         """Unpack the archive unless the store has it already, and return the directory of its files."""
         entry = self._path / PACKAGES / archive.address
         self._acquire_lock()
@@ -45,7 +46,7 @@ class Store:
 
             with (
                 self._os_errors(),
-                turn(aside(entry, "lock"), f"another build to unpack {archive.path.name}"),
+                file_lock(hidden_sibling(entry, "lock"), f"another build to unpack {archive.path.name}"),
             ):
                 if not entry.exists():
                     unpack(archive, entry, _FIX_HINT)
@@ -53,17 +54,17 @@ class Store:
 
     def register(self, plan: Plan) -> None:
         """Record the archives that a plan uses. Call it before writing the prefix, in case of a crash."""
-        if used := addresses(plan):
+        if used := used_addresses(plan):
             self._acquire_lock()
             with self._os_errors():
-                registry.register(self._path, plan.prefix, used)
+                registry.register_prefix(self._path, plan.prefix, used)
 
     def _acquire_lock(self) -> None:
         if self._is_locked:
             return
         with self._os_errors():
             (self._path / PACKAGES).mkdir(parents=True, exist_ok=True)
-            self._locks.enter_context(locked(self._path / LOCK, "composer gc", shared=True))
+            self._locks.enter_context(store_lock(self._path / LOCK, "composer gc", shared=True))
         self._is_locked = True
         remove_leftovers(self._path)
 
@@ -76,12 +77,12 @@ class Store:
 
 
 @contextmanager
-def writing() -> Iterator[Store]:
+def open_store() -> Iterator[Store]:
     with ExitStack() as locks:
         yield Store(locks)
 
 
-def borrow(archive: Archive) -> str:
+def unpack_temporary(archive: Archive) -> str:
     """Return the directory of an archive's files without writing to the store. It may vanish at exit."""
     from composer.store.unpack import unpack
 

@@ -13,7 +13,7 @@ from composer.sources.model import Package, Source
 from composer.store.access import Unpacker
 
 
-def settle(
+def resolve_with_archives(
     inventory: Inventory,
     resolve: Callable[[Inventory], Resolution],
     unpacker: Unpacker,
@@ -27,7 +27,7 @@ def settle(
     for root in _archive_roots(
         package for source in inventory.sources for package in source.contents.packages
     ):
-        root.shelf.unpacker = unpacker
+        root.archive_set.unpacker = unpacker
     while True:
         try:
             resolution = resolve(inventory)
@@ -69,7 +69,7 @@ def _unpack_choices(choices: Iterable[Choice]) -> bool:
     members = [
         (member.package, member.listed.path)
         for choice in choices
-        for member in choice.candidate.members
+        for member in choice.candidate.all_files
         if member.level <= choice.level
     ]
     needed = list(dict.fromkeys(_archive_roots(package for package, _ in members)))
@@ -78,7 +78,7 @@ def _unpack_choices(choices: Iterable[Choice]) -> bool:
         root.unpack()
     # Link targets come last, so that a link prefers an archive that was chosen anyway.
     for package, path in members:
-        owner = package.root.holder(path)[0] if isinstance(package.root, ArchiveRoot) else None
+        owner = package.root.find_owner(path)[0] if isinstance(package.root, ArchiveRoot) else None
         if owner and not owner.is_unpacked:
             owner.unpack()
             any_new = True
@@ -103,7 +103,7 @@ def _raise_archive_error(inventory: Inventory, refusal: Unsatisfiable) -> None:
         root = match.package.root
         if (
             isinstance(root, ArchiveRoot)
-            and root.archive.refusal
+            and root.archive.error
             and any(recipe in unresolved for recipe in match.recipes)
         ):
-            raise root.archive.refusal from refusal
+            raise root.archive.error from refusal

@@ -19,7 +19,7 @@ from composer.write.swap import has_leftovers, remove_tree
 
 
 @dataclass(frozen=True)
-class Unpacked:
+class StoreEntry:
     archive: str
     path: str
     bytes: int
@@ -27,19 +27,19 @@ class Unpacked:
 
 
 @dataclass
-class Collection:
+class GcResult:
     store: Path
-    freed: list[Unpacked] = field(default_factory=list)
-    kept: list[Unpacked] = field(default_factory=list)
+    freed: list[StoreEntry] = field(default_factory=list)
+    kept: list[StoreEntry] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
 
-def collect(*, dry_run: bool = False, forget: Sequence[Path] = ()) -> Collection:
+def collect_garbage(*, dry_run: bool = False, forget: Sequence[Path] = ()) -> GcResult:
     """Free the store entries that no prefix uses. `forget` names unreachable prefixes to unregister."""
     store = store_directory()
-    result = Collection(store)
+    result = GcResult(store)
     store_exists = (store / layout.LOCK).exists()
-    with layout.locked(store / layout.LOCK, "a build to finish") if store_exists else nullcontext():
+    with layout.store_lock(store / layout.LOCK, "a build to finish") if store_exists else nullcontext():
         usage = _refresh_registrations(result, {os.path.realpath(path) for path in forget}, dry_run)
         if store_exists and not dry_run:
             remove_leftovers(store)
@@ -50,13 +50,13 @@ def collect(*, dry_run: bool = False, forget: Sequence[Path] = ()) -> Collection
                 (result.kept if users else result.freed).append(_describe_entry(entry, users))
         for entry in () if dry_run else (Path(freed.path) for freed in result.freed):
             # Rename first, so that a build never finds a half-deleted entry.
-            remove_tree(entry.rename(layout.aside(entry, "partial")))
+            remove_tree(entry.rename(layout.hidden_sibling(entry, "partial")))
     return result
 
 
-def _refresh_registrations(result: Collection, forget: set[str], dry_run: bool) -> dict[str, set[str]]:
+def _refresh_registrations(result: GcResult, forget: set[str], dry_run: bool) -> dict[str, set[str]]:
     """Return the addresses that each registered prefix uses, and update the registrations."""
-    registrations = registry.registrations(result.store)
+    registrations = registry.load_registrations(result.store)
     if unknown := sorted(forget - {registration.prefix for registration in registrations}):
         raise InvalidInput(f"{unknown[0]} is not a prefix that uses the store", "see `composer gc --dry-run`")
     usage = {}
@@ -67,13 +67,13 @@ def _refresh_registrations(result: Collection, forget: set[str], dry_run: bool) 
             used = set() if registration.prefix in forget else set(registration.packages)
             result.findings += [_unreachable_finding(registration, error)] if used else []
         if used and registration.prefix in forget:
-            message = f"{registration.prefix} is still there, and uses the store"
+            message = f"{registration.prefix} still exists and uses the store"
             result.findings.append(Finding("prefix-in-use", "warning", message, "delete it first"))
         usage[registration.prefix] = used
         if not dry_run and not used:
-            registry.file_of(result.store, registration.prefix).unlink(missing_ok=True)
+            registry.registration_path(result.store, registration.prefix).unlink(missing_ok=True)
         elif not dry_run and used != set(registration.packages):
-            registry.save(result.store, registration._replace(packages=sorted(used)))
+            registry.save_registration(result.store, registration._replace(packages=sorted(used)))
     return usage
 
 
@@ -85,14 +85,16 @@ def _addresses_in_use(registration: Registration) -> set[str]:
         if registration.host != os.uname().nodename:
             raise ComposerError(f"it was built on {registration.host}")
         if registration.mount != registry.mount_point(str(prefix.parent)):
-            raise ComposerError(f"{registration.mount} is not mounted as it was")
+            raise ComposerError(f"{registration.mount} is no longer mounted in the same place")
         if has_leftovers(prefix):
             raise ComposerError("a build of it was interrupted")
         return set()
-    used = layout.addresses(manifest.load(prefix))
+    used = layout.used_addresses(manifest.load(prefix))
     if os.path.lexists(prefix / PREVIOUS):
         # Read the current manifest again, because a rollback may have just swapped the two.
-        used = used.union(*(layout.addresses(manifest.load(prefix, name)) for name in (PREVIOUS, MANIFEST)))
+        used = used.union(
+            *(layout.used_addresses(manifest.load(prefix, name)) for name in (PREVIOUS, MANIFEST))
+        )
     return used
 
 
@@ -103,10 +105,10 @@ def _unreachable_finding(registration: Registration, error: Exception) -> Findin
     return Finding("prefix-unreachable", "note", message, hint)
 
 
-def _describe_entry(entry: Path, users: list[str]) -> Unpacked:
+def _describe_entry(entry: Path, users: list[str]) -> StoreEntry:
     statuses = (os.lstat(f"{parent}/{name}") for parent, _, names in os.walk(entry) for name in names)
     size = sum({status.st_ino: status.st_size for status in statuses}.values())
     origin = entry / layout.ORIGIN
-    return Unpacked(
+    return StoreEntry(
         os.fsdecode(origin.read_bytes()) if origin.is_file() else entry.name, str(entry), size, users
     )

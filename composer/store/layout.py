@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from composer.plan.model import Plan
-from composer.write.turns import lock
+from composer.write.turns import lock_descriptor
 
 PACKAGES, PREFIXES, LOCK = "packages", "prefixes", "lock"
 FILES, ORIGIN = "files", "origin"
@@ -17,21 +17,21 @@ LEFTOVER = re.compile(rf"\.{ADDRESS.pattern}\.(?:partial|lock)")
 _IN_STORE = re.compile(rf"/{PACKAGES}/({ADDRESS.pattern})/{FILES}/")
 
 
-def aside(entry: Path, role: str) -> Path:
+def hidden_sibling(entry: Path, role: str) -> Path:
     return entry.with_name(f".{entry.name}.{role}")
 
 
-def addresses(plan: Plan) -> set[str]:
+def used_addresses(plan: Plan) -> set[str]:
     """Return the addresses of the store entries that a plan takes files from."""
     values = (entry.value for entry in plan.entries.values() if f"/{FILES}/" in entry.value)
     return {address for value in values for address in _IN_STORE.findall(value)}
 
 
 @contextmanager
-def locked(path: Path, waiting_for: str, *, shared: bool = False) -> Iterator[None]:
+def store_lock(path: Path, waiting_for: str, *, shared: bool = False) -> Iterator[None]:
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
-        lock(descriptor, waiting_for, shared=shared)
+        lock_descriptor(descriptor, waiting_for, shared=shared)
         yield
     finally:
         os.close(descriptor)

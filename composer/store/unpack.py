@@ -11,24 +11,24 @@ from pathlib import Path
 from composer.errors import ComposerError
 from composer.sources.archives.archive import Archive
 from composer.sources.archives.model import Member
-from composer.sources.archives.shelf import directories, follow
-from composer.store.layout import FILES, ORIGIN, aside
-from composer.write.foreign import duplicate
-from composer.write.swap import remove_tree as remove
+from composer.sources.archives.shelf import follow_links, member_directories
+from composer.store.layout import FILES, ORIGIN, hidden_sibling
+from composer.write.foreign import link_or_copy
+from composer.write.swap import remove_tree
 
 
 def unpack(archive: Archive, entry: Path, hint: str) -> None:
     """Unpack `archive` as `entry`. The caller must ensure that no other process is creating it."""
-    staging = aside(entry, "partial")
+    staging = hidden_sibling(entry, "partial")
     try:
         with _reporting_disk_errors(archive, staging, hint):
-            remove(staging)
+            remove_tree(staging)
         _extract_to_staging(archive, staging, hint)
         with _reporting_disk_errors(archive, staging, hint):
             staging.rename(entry)
     finally:
         with suppress(OSError):
-            remove(staging)
+            remove_tree(staging)
 
 
 @contextmanager
@@ -57,7 +57,7 @@ def _extract_to_staging(archive: Archive, staging: Path, hint: str) -> None:
         written[member.digest, member.executable] = top / path
 
     with writing():
-        for directory in sorted(directories(members)):
+        for directory in sorted(member_directories(members)):
             (top / directory).mkdir(parents=True)
         archive.extract(sink)
         _finalise(top, members, written)
@@ -67,12 +67,14 @@ def _extract_to_staging(archive: Archive, staging: Path, hint: str) -> None:
 
 
 def _finalise(top: Path, members: Mapping[str, Member], written: Mapping[tuple[str, bool], Path]) -> None:
-    present = directories(members) | set(members)
+    present = member_directories(members) | set(members)
     for path, member in members.items():
         if member.digest:
             if not (top / path).exists():
-                duplicate(written[member.digest, member.executable], top / path)  # a hard link in the archive
+                link_or_copy(
+                    written[member.digest, member.executable], top / path
+                )  # a hard link in the archive
             os.chmod(top / path, 0o555 if member.executable else 0o444)
-        elif (target := follow(path, members.get)) in present:
+        elif (target := follow_links(path, members.get)) in present:
             # Point at the final target, so that no link in the store leads out of its own package.
             os.symlink(posixpath.relpath(f"/{target}", posixpath.dirname(f"/{path}")), top / path)

@@ -17,7 +17,7 @@ _CONDA_DIRECTORIES = ("bin", "conda-meta", "include", "lib", "lib64", "libexec",
 _SYSTEM_DIRECTORIES = ("bin", "lib", "lib32", "lib64", "opt", "sbin", "usr")
 
 
-class Located(Protocol):
+class SourceLocation(Protocol):
     @property
     def name(self) -> str: ...
     @property
@@ -26,7 +26,7 @@ class Located(Protocol):
     def path(self) -> Path: ...
 
 
-def check_apart(plan: Plan, sources: Iterable[Located], *, may_join_system: bool = False) -> None:
+def check_no_overlap(plan: Plan, sources: Iterable[SourceLocation], *, may_join_system: bool = False) -> None:
     """Fail if the prefix overlaps a source or the store. `may_join_system` allows system directories."""
     prefix = plan.prefix.resolve()
     _check_chosen_files(plan, prefix)
@@ -74,14 +74,14 @@ def _is_package_directory(kind: str, top: Path, inside: Path) -> bool:
     return inside.parts[0] in _CONDA_DIRECTORIES if kind == "conda" else any(top.glob("*.dist-info"))
 
 
-def _check_listed_files(source: Located, prefix: Path, inside: Path) -> None:
-    from composer.sources.kinds import reader
+def _check_listed_files(source: SourceLocation, prefix: Path, inside: Path) -> None:
+    from composer.sources.kinds import load_reader
 
     top = source.path.resolve()
     # A directory that all packages share, such as /opt or /usr/lib, belongs to none of them.
     depth = 1 if source.kind == "conda" else 3 if inside.parts[0] == "usr" else 2
     ancestors = {str(top / parent) for parent in inside.parents if len(parent.parts) >= depth}
-    for package in reader(source.kind).read(source.path).packages if ancestors else ():
+    for package in load_reader(source.kind).read(source.path).packages if ancestors else ():
         try:
             paths = [os.path.join(package.root.path, file.path.lstrip("/")) for file in package.files]
         except (OSError, ValueError):

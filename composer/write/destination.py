@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from composer.errors import ComposerError, InvalidInput
-from composer.findings import Finding, abridge
+from composer.findings import Finding, abbreviate_list
 from composer.layout import MANIFEST, is_prefix
 from composer.plan.model import Plan
 from composer.write import manifest
-from composer.write.swap import restore
+from composer.write.swap import restore_directory
 
 # The loader splits paths at the first two, and nvcc hands paths to a shell.
 _FORBIDDEN_CHARACTERS = {":": "':'", ";": "';'", "$": "'$'", "\n": "a newline"}
@@ -38,16 +38,16 @@ def _recorded_prefix(path: Path) -> Path | None:
     with suppress(ComposerError):  # without an atomic exchange, another build may just have renamed it
         if is_prefix(path):
             return manifest.load(path, entries=False).prefix
-    restore(path)
+    restore_directory(path)
     return manifest.load(path, entries=False).prefix if is_prefix(path) else None
 
 
 def _absolute_path(given: Path) -> Path:
     if ".." not in given.parts:
         return Path(os.path.abspath(given))
-    from composer.spec.document import absolute
+    from composer.spec.document import absolute_path
 
-    return absolute(given)
+    return absolute_path(given)
 
 
 def path_findings(plan: Plan) -> tuple[Finding, ...]:
@@ -75,12 +75,14 @@ def check_destination(prefix: Path) -> None:
     except PermissionError as error:
         raise ComposerError(f"cannot read {prefix}: {error.strerror}", _UNREADABLE_HINT) from error
     if names:
-        restore(prefix)
+        restore_directory(prefix)
         if is_prefix(prefix):
             return
         with suppress(FileNotFoundError, NotADirectoryError):
             os.stat(prefix / MANIFEST)  # raises if this is a prefix, but an unreadable one
-        raise ComposerError(f"{prefix} is not empty ({abridge(names)}), and composer did not make it", hint)
+        raise ComposerError(
+            f"{prefix} is not empty ({abbreviate_list(names)}), and composer did not make it", hint
+        )
     check_writable(prefix)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from composer.findings import Finding
-from composer.layout import ALWAYS_THERE
+from composer.layout import REQUIRED_DIRECTORIES
 from composer.plan.model import Entry, Plan
 
 # Causes: another file system, one without hard links, or another user's file under fs.protected_hardlinks.
@@ -29,7 +29,7 @@ def write_entries(plan: Plan, directory: Path) -> list[Finding]:
 def directories_of(paths: Iterable[str]) -> set[str]:
     """Return every directory of a prefix that has entries at these paths."""
     result = set()
-    for directory in {*ALWAYS_THERE, *(path.rpartition("/")[0] for path in paths)}:
+    for directory in {*REQUIRED_DIRECTORIES, *(path.rpartition("/")[0] for path in paths)}:
         while directory and directory not in result:
             result.add(directory)
             directory = directory.rpartition("/")[0]

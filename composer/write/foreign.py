@@ -8,47 +8,49 @@ from itertools import count
 from pathlib import Path
 
 from composer.errors import ComposerError
-from composer.findings import Finding, abridge
+from composer.findings import Finding, abbreviate_list
 from composer.plan.model import Plan
 from composer.write.directory import directories_of
-from composer.write.survey import Survey
+from composer.write.survey import Comparison
 from composer.write.swap import make_writable
 
 _RESCUE_DIRECTORY = "composer-kept"
 
 
-def refuse_to_overwrite(plan: Plan, state: Survey) -> None:
+def check_no_overwrite(plan: Plan, state: Comparison) -> None:
     planned = directories_of(plan.entries) if state.added else set()
     conflicts = [path for path in state.added if path in planned]
     conflicts += [
         path for path in _added_paths(state) if any(parent in plan.entries for parent in _ancestry(path))
     ]
     if paths := sorted(state.changed + conflicts):
-        message = f"building would overwrite what someone put into {plan.prefix}: {abridge(paths, 10)}"
+        message = (
+            f"building would overwrite files added or edited in {plan.prefix}: {abbreviate_list(paths, 10)}"
+        )
         raise ComposerError(message, "move those files away or delete them, and build again")
 
 
-def kept(state: Survey) -> list[Finding]:
+def foreign_file_findings(state: Comparison) -> list[Finding]:
     if not (paths := _added_paths(state)):
         return []
-    message = f"kept files in the prefix that no component provides: {abridge(paths)}"
+    message = f"kept files in the prefix that no component provides: {abbreviate_list(paths)}"
     hint = "delete them if the prefix should hold only the profile"
     return [Finding("foreign-files", "warning", message, hint)]
 
 
-def carry_over(state: Survey, old: Path, new: Path) -> None:
+def carry_over(state: Comparison, old: Path, new: Path) -> None:
     """Link or copy foreign files from `old` to `new`, skipping any deleted since the comparison."""
     for path in state.directories:
         (new / path).mkdir(parents=True, exist_ok=True)
     for path in state.added:
         with suppress(FileNotFoundError):
-            duplicate(old / path, new / path)
+            link_or_copy(old / path, new / path)
     for path in reversed(state.directories):
         with suppress(FileNotFoundError):
             (new / path).chmod(stat.S_IMODE((old / path).stat().st_mode))
 
 
-def duplicate(old: Path, new: Path) -> None:
+def link_or_copy(old: Path, new: Path) -> None:
     import shutil
 
     new.parent.mkdir(parents=True, exist_ok=True)
@@ -62,7 +64,7 @@ def duplicate(old: Path, new: Path) -> None:
             os.mknod(new, status.st_mode, status.st_rdev)
 
 
-def rescue(state: Survey, old: Path, prefix: Path) -> list[Finding]:
+def rescue_late_files(state: Comparison, old: Path, prefix: Path) -> list[Finding]:
     """Move into `prefix` the files that were added to the old tree too late to be carried over."""
     late = [
         path for path in _added_paths(state) + state.changed if not _is_same_file(old / path, prefix / path)
@@ -75,11 +77,13 @@ def rescue(state: Survey, old: Path, prefix: Path) -> list[Finding]:
     for path, place in zip(late, places, strict=True):
         (prefix / place).parent.mkdir(parents=True, exist_ok=True)
         (old / path).rename(prefix / place)
-    message = f"kept files that were put into the prefix while it was being replaced: {abridge(places, 10)}"
+    message = (
+        f"kept files that were put into the prefix while it was being replaced: {abbreviate_list(places, 10)}"
+    )
     return [Finding("foreign-files", "warning", message, "delete them, or move them to where they belong")]
 
 
-def _added_paths(state: Survey) -> list[str]:
+def _added_paths(state: Comparison) -> list[str]:
     """Return the foreign files and the empty foreign directories."""
     parents = {os.path.dirname(path) for path in state.added + state.directories}
     return sorted(state.added + [path for path in state.directories if path not in parents])

@@ -7,30 +7,30 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer.errors import ComposerError
-from composer.findings import Finding, abridge
+from composer.findings import Finding, abbreviate_list
 from composer.layout import MANIFEST, PREVIOUS, is_prefix
 from composer.plan.model import Entry, Plan
 from composer.write import foreign, manifest
 from composer.write.destination import can_write, check_destination, check_writable
 from composer.write.directory import write_entries, write_file
-from composer.write.survey import Survey, survey, survey_of_nothing
-from composer.write.swap import aside, discard_old, exclusive, has_leftovers, replacing
+from composer.write.survey import Comparison, compare_prefix, compare_with_empty
+from composer.write.swap import directory_lock, discard_old, has_leftovers, replacing, temp_sibling
 
 
-class Outcome(NamedTuple):
+class InstallResult(NamedTuple):
     changed: bool
     findings: tuple[Finding, ...] = ()
 
 
-def install(plan: Plan) -> Outcome:
+def install(plan: Plan) -> InstallResult:
     """Make the prefix match the plan, replacing it atomically if it differs."""
     # Check before locking, so an up-to-date prefix needs no write access.
     is_tidy = not (has_leftovers(plan.prefix) and can_write(plan.prefix))
     if is_tidy and (state := _compare_if_up_to_date(plan)):
-        return Outcome(False, tuple(foreign.kept(state)))
+        return InstallResult(False, tuple(foreign.foreign_file_findings(state)))
     check_writable(plan.prefix)
     try:
-        with exclusive(plan.prefix):
+        with directory_lock(plan.prefix):
             check_destination(plan.prefix)
             return _install_locked(plan, _remove_old_tree(plan.prefix))
     except OSError as error:
@@ -40,21 +40,21 @@ def install(plan: Plan) -> Outcome:
         raise ComposerError(f"cannot write {plan.prefix}: {error.strerror}", hint) from error
 
 
-def _compare_if_up_to_date(plan: Plan) -> Survey | None:
+def _compare_if_up_to_date(plan: Plan) -> Comparison | None:
     with suppress(OSError):  # another build may be replacing it just now
-        if manifest.records(plan):
-            state = survey(plan, plan.prefix)
-            return None if state.changed or state.needs_mending else state
+        if manifest.matches(plan):
+            state = compare_prefix(plan, plan.prefix)
+            return None if state.changed or state.needs_repair else state
     return None
 
 
-def _install_locked(plan: Plan, findings: list[Finding]) -> Outcome:
+def _install_locked(plan: Plan, findings: list[Finding]) -> InstallResult:
     current = manifest.load(plan.prefix) if is_prefix(plan.prefix) else None
-    state = survey(current, plan.prefix) if current else Survey([], [], [], [], [])
-    foreign.refuse_to_overwrite(plan, state)
-    findings += foreign.kept(state)
-    if current == plan and not state.needs_mending:
-        return Outcome(False, tuple(findings))
+    state = compare_prefix(current, plan.prefix) if current else Comparison([], [], [], [], [])
+    foreign.check_no_overwrite(plan, state)
+    findings += foreign.foreign_file_findings(state)
+    if current == plan and not state.needs_repair:
+        return InstallResult(False, tuple(findings))
     with replacing(plan.prefix) as staging:
         try:
             findings += write_entries(plan, staging)
@@ -64,16 +64,18 @@ def _install_locked(plan: Plan, findings: list[Finding]) -> Outcome:
             _save_previous_manifest(current, plan, staging)
         write_file(staging / MANIFEST, manifest.dump(plan).encode())
         foreign.carry_over(state, plan.prefix, staging)
-    return Outcome(True, (*findings, *_remove_old_tree(plan.prefix, current)))
+    return InstallResult(True, (*findings, *_remove_old_tree(plan.prefix, current)))
 
 
 def _remove_old_tree(prefix: Path, old_plan: Plan | None = None) -> list[Finding]:
     """Remove the tree that the prefix replaced, just now or in a build that was killed."""
-    old = aside(prefix, "old")
+    old = temp_sibling(prefix, "old")
     if not os.path.lexists(old):
         return []
     old_plan = old_plan or (manifest.load(old) if is_prefix(old) else None)
-    findings = foreign.rescue(survey(old_plan, old) if old_plan else survey_of_nothing(old), old, prefix)
+    findings = foreign.rescue_late_files(
+        compare_prefix(old_plan, old) if old_plan else compare_with_empty(old), old, prefix
+    )
     try:
         discard_old(prefix)
     except ComposerError as error:
@@ -84,7 +86,7 @@ def _remove_old_tree(prefix: Path, old_plan: Plan | None = None) -> list[Finding
 def _check_sources_unchanged(plan: Plan) -> None:
     changed = [entry for entry in plan.entries.values() if entry.is_sourced and not _matches_source(entry)]
     if changed:
-        files = abridge([f"{entry.value} ({entry.package or entry.component})" for entry in changed])
+        files = abbreviate_list([f"{entry.value} ({entry.package or entry.component})" for entry in changed])
         message = f"a source changed during the build, so {plan.prefix} was left as it was: {files}"
         raise ComposerError(message, "let whatever is installing packages finish, and try again")
 
@@ -104,7 +106,7 @@ def _save_previous_manifest(current: Plan, plan: Plan, staging: Path) -> None:
     if _plan_contents(current) != _plan_contents(plan):
         write_file(staging / PREVIOUS, manifest.dump(current).encode())
     elif (plan.prefix / PREVIOUS).exists():
-        foreign.duplicate(plan.prefix / PREVIOUS, staging / PREVIOUS)
+        foreign.link_or_copy(plan.prefix / PREVIOUS, staging / PREVIOUS)
 
 
 def _plan_contents(plan: Plan) -> object:

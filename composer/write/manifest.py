@@ -9,7 +9,7 @@ from typing import Any
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding
 from composer.layout import MANIFEST, is_prefix
-from composer.plan.model import Change, Component, Entry, Explanation, Plan, Requirement, Rival
+from composer.plan.model import Alternative, Component, Dependency, Entry, EnvChange, Explanation, Plan
 from composer.write.manifest_shape import check_shape
 
 FORMAT = 1
@@ -44,7 +44,7 @@ def load(prefix: Path, name: str = MANIFEST, *, entries: bool = True) -> Plan:
     path = prefix / name
     try:
         # Without an atomic exchange, another build may just have renamed the prefix.
-        finds_prefix(prefix)
+        is_prefix_after_restore(prefix)
         with open(path, "rb") as stream:
             text = stream.readline()
             is_enough = not entries and text.endswith(b"],\n")
@@ -61,7 +61,7 @@ def load(prefix: Path, name: str = MANIFEST, *, entries: bool = True) -> Plan:
         raise InvalidInput(f"{path} is damaged ({error})", hint) from error
 
 
-def records(plan: Plan) -> bool:
+def matches(plan: Plan) -> bool:
     """Return True if the prefix's manifest equals this plan."""
     try:
         document = json.loads((plan.prefix / MANIFEST).read_bytes())
@@ -70,18 +70,18 @@ def records(plan: Plan) -> bool:
         return False
 
 
-def finds_prefix(path: Path) -> bool:
+def is_prefix_after_restore(path: Path) -> bool:
     """Return True if `path` is a prefix, after restoring one that a killed build left renamed."""
     if not os.path.exists(path):
-        from composer.write.swap import restore
+        from composer.write.swap import restore_directory
 
-        restore(path)
+        restore_directory(path)
     return is_prefix(path)
 
 
 def open_prefix(path: str | Path, *, in_place: bool = False, entries: bool = True) -> Plan:
     """Return the plan of the prefix at `path`. With `in_place`, fail if it was moved since its build."""
-    if not finds_prefix(Path(path)):
+    if not is_prefix_after_restore(Path(path)):
         raise InvalidInput(f"{path} is not a composed prefix", "give a directory that `composer build` made")
     plan = load(Path(path), entries=entries)
     if in_place and Path(path).resolve() != plan.prefix.resolve():
@@ -95,9 +95,9 @@ def open_prefix(path: str | Path, *, in_place: bool = False, entries: bool = Tru
     return plan
 
 
-def mode_to_keep(prefix: Path) -> str:
+def default_mode(prefix: Path) -> str:
     """Return the mode for a build that names none: the prefix's own, so copies do not turn into links."""
-    return load(prefix, entries=False).mode if finds_prefix(prefix) else "symlink"
+    return load(prefix, entries=False).mode if is_prefix_after_restore(prefix) else "symlink"
 
 
 def _without_defaults(entry: Entry) -> dict[str, object]:
@@ -113,14 +113,17 @@ def _parse_explanation(
     requested_as: str | None, chain: list[str], needs: list[Any], rivals: list[Any]
 ) -> Explanation:
     return Explanation(
-        requested_as, chain, [Requirement(**need) for need in needs], [Rival(**rival) for rival in rivals]
+        requested_as,
+        chain,
+        [Dependency(**need) for need in needs],
+        [Alternative(**rival) for rival in rivals],
     )
 
 
 def _parse_change(
     name: str, value: str | None, prepend: list[str], append: list[str], separator: str = ":"
-) -> Change:
-    return Change(name, value, tuple(prepend), tuple(append), separator)
+) -> EnvChange:
+    return EnvChange(name, value, tuple(prepend), tuple(append), separator)
 
 
 def parse(document: dict[str, Any]) -> Plan:

@@ -15,31 +15,31 @@ from composer.write.directory import directories_of, is_symlink
 GONE, CHANGED, UNREADABLE = "is gone", "has changed", "cannot be read"
 
 
-class Survey(NamedTuple):
+class Comparison(NamedTuple):
     added: list[str]
     changed: list[str]
     """Planned paths that now hold something else."""
     missing: list[str]
     directories: list[str]
     """Directories that are not in the plan, parents first."""
-    unrunnable: list[str]
+    not_executable: list[str]
     """Programs that only lost their execute bit, so a PATH search would find another toolkit's instead."""
 
     @property
-    def needs_mending(self) -> bool:
-        return bool(self.missing or self.unrunnable)
+    def needs_repair(self) -> bool:
+        return bool(self.missing or self.not_executable)
 
 
-def survey(plan: Plan, prefix: Path) -> Survey:
+def compare_prefix(plan: Plan, prefix: Path) -> Comparison:
     return _compare_entries(plan.entries, plan.mode, prefix)
 
 
-def survey_of_nothing(directory: Path) -> Survey:
+def compare_with_empty(directory: Path) -> Comparison:
     """Compare a directory with an empty plan, so that everything in it counts as added."""
     return _compare_entries({}, "", directory)
 
 
-def _compare_entries(entries: Mapping[str, Entry], mode: str, prefix: Path) -> Survey:
+def _compare_entries(entries: Mapping[str, Entry], mode: str, prefix: Path) -> Comparison:
     found, directories = _scan_tree(str(prefix))
     changed, missing, unrunnable = [], [], []
     for path, entry in entries.items():
@@ -51,10 +51,10 @@ def _compare_entries(entries: Mapping[str, Entry], mode: str, prefix: Path) -> S
         elif entry.executable and not item.is_symlink() and not item.stat().st_mode & stat.S_IXUSR:
             unrunnable.append(path)
     added = sorted(found.keys() - RECORDS)
-    return Survey(added, changed, missing, sorted(directories - directories_of(entries)), unrunnable)
+    return Comparison(added, changed, missing, sorted(directories - directories_of(entries)), unrunnable)
 
 
-def fault_of(entry: Entry, path: str = "", *, deep: bool = False) -> str:
+def file_problem(entry: Entry, path: str = "", *, deep: bool = False) -> str:
     """Return how the source file, or its copy at `path`, differs from the plan. Empty if it does not.
 
     The content is hashed if only the mtime differs, as after a reinstall, and always with `deep`.
@@ -104,7 +104,7 @@ def _matches_entry(item: os.DirEntry[str], entry: Entry, mode: str) -> bool:
     with suppress(OSError):
         if os.path.samestat(status, os.stat(entry.value)):
             return True
-    return not fault_of(entry, item.path)
+    return not file_problem(entry, item.path)
 
 
 def _is_same_mtime(found: int, planned: int) -> bool:

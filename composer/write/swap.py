@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from composer.errors import ComposerError
-from composer.write.turns import turn
+from composer.write.turns import file_lock
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
@@ -27,7 +27,7 @@ _LONGEST_NAME = 150
 _GRACE_SECONDS = 0.05
 
 
-def aside(target: Path, role: str) -> Path:
+def temp_sibling(target: Path, role: str) -> Path:
     name = os.fsencode(target.name)
     if len(name) > _LONGEST_NAME:
         from zlib import crc32
@@ -38,27 +38,29 @@ def aside(target: Path, role: str) -> Path:
 
 def has_leftovers(target: Path) -> bool:
     """Return True if a replacement of this directory is in progress or was interrupted."""
-    return any(os.path.lexists(aside(target, role)) for role in ("lock", "new", "old"))
+    return any(os.path.lexists(temp_sibling(target, role)) for role in ("lock", "new", "old"))
 
 
 @contextmanager
-def exclusive(target: Path) -> Iterator[None]:
+def directory_lock(target: Path) -> Iterator[None]:
     """Lock `target` against other builds, and restore it if a killed build left it renamed."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    with turn(aside(target, "lock"), f"another build of {target}"):
-        if os.path.isdir(aside(target, "old")) and not (os.path.lexists(target) and os.listdir(target)):
-            aside(target, "old").rename(target)
+    with file_lock(temp_sibling(target, "lock"), f"another build of {target}"):
+        if os.path.isdir(temp_sibling(target, "old")) and not (
+            os.path.lexists(target) and os.listdir(target)
+        ):
+            temp_sibling(target, "old").rename(target)
         with suppress(OSError):  # reported later, if it blocks a build
-            remove_tree(aside(target, "new"))
+            remove_tree(temp_sibling(target, "new"))
         yield
 
 
-def restore(prefix: Path) -> None:
+def restore_directory(prefix: Path) -> None:
     """Restore a directory that a killed build left renamed, or wait for a running build to finish."""
     with suppress(OSError):
         prefix = Path(os.path.realpath(prefix))
-        if prefix.name and os.path.isdir(aside(prefix, "old")):
-            with exclusive(prefix):
+        if prefix.name and os.path.isdir(temp_sibling(prefix, "old")):
+            with directory_lock(prefix):
                 pass
 
 
@@ -69,7 +71,7 @@ def replacing(target: Path) -> Iterator[Path]:
     The previous tree stays at the target's "old" sibling until the caller calls `discard_old`.
     """
     _check_no_mounts(target)
-    staging = _ensure_removed(aside(target, "new"))
+    staging = _ensure_removed(temp_sibling(target, "new"))
     try:
         staging.mkdir()
         mode = stat.S_IMODE((target if target.exists() else staging).stat().st_mode)
@@ -88,27 +90,27 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def discard_old(target: Path) -> None:
-    if os.path.lexists(aside(target, "old")):
+    if os.path.lexists(temp_sibling(target, "old")):
         # Rename it first, so that a half-deleted tree is never restored.
-        _ensure_removed(aside(target, "old").rename(_ensure_removed(aside(target, "new"))))
+        _ensure_removed(temp_sibling(target, "old").rename(_ensure_removed(temp_sibling(target, "new"))))
 
 
 @contextmanager
 def replacing_file(target: Path) -> Iterator[BinaryIO]:
     """Yield an empty file that replaces `target` if the block succeeds."""
-    partial = aside(target, "partial")
-    with turn(partial, f"another process to write {target}") as descriptor:
+    partial = temp_sibling(target, "partial")
+    with file_lock(partial, f"another process to write {target}") as descriptor:
         # Closed before the rename, because NFS may report a full disk only then.
         with open(os.dup(descriptor), "wb") as stream:
             yield stream
         partial.replace(target)
 
 
-def tidy_file(target: Path) -> None:
+def remove_partial_file(target: Path) -> None:
     """Remove the partial file that a killed `replacing_file` left, when `target` needs no rewriting."""
-    partial = aside(Path(os.path.realpath(target)), "partial")
+    partial = temp_sibling(Path(os.path.realpath(target)), "partial")
     if os.path.lexists(partial):
-        with suppress(OSError), turn(partial, None):
+        with suppress(OSError), file_lock(partial, None):
             pass
 
 
@@ -169,7 +171,7 @@ def _check_no_mounts(target: Path) -> None:
 
 def _swap(staging: Path, target: Path) -> None:
     # Rename before the exchange, so that the tree that was in use never has the disposable "new" name.
-    old = staging.rename(aside(target, "old"))
+    old = staging.rename(temp_sibling(target, "old"))
     try:
         is_exchanged = _exchange(old, target)
     except OSError:

@@ -17,7 +17,7 @@ _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 @contextmanager
-def turn(path: Path, waiting_for: str | None) -> Iterator[int]:
+def file_lock(path: Path, waiting_for: str | None) -> Iterator[int]:
     """Lock `path` and yield a writable descriptor of a new, empty file there. Renaming it ends the lock.
 
     If `waiting_for` is None, raise BlockingIOError instead of waiting for another holder.
@@ -33,7 +33,7 @@ def turn(path: Path, waiting_for: str | None) -> Iterator[int]:
             os.close(descriptor)
 
 
-def lock(descriptor: int, waiting_for: str | None, *, shared: bool = False) -> None:
+def lock_descriptor(descriptor: int, waiting_for: str | None, *, shared: bool = False) -> None:
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
@@ -84,7 +84,7 @@ def _is_file_at(descriptor: int, path: Path) -> bool:
 def _lock_or_claim(descriptor: int, path: Path, waiting_for: str | None, stack: ExitStack) -> bool:
     """Lock with flock, or else with a claim file. Return True if a claim file was used."""
     try:
-        lock(descriptor, waiting_for)
+        lock_descriptor(descriptor, waiting_for)
     except OSError as error:
         if error.errno not in _NO_LOCKS:
             raise

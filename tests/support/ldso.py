@@ -48,7 +48,7 @@ def modelled(process):
         loaded=tuple(file.path for file in process.files[1:]),
         missing=frozenset(need.name for need in process.missing),
         versions=frozenset(
-            (each, need.user.path) for need in process.too_old for each in need.lacking_versions
+            (each, need.user.path) for need in process.too_old for each in need.missing_versions
         ),
         undefined=frozenset((each.name, file.path) for file in relocated for each in process.undefined(file)),
     )

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
-from composer.diagnose.check.subject import Subject
+from composer.diagnose.check.subject import CheckedPrefix
 from composer.diagnose.driver_files import is_stub
 from composer.diagnose.load_faults import FileFinding
-from composer.findings import Finding, abridge
+from composer.findings import Finding, abbreviate_list
 
 
-def findings(subject: Subject) -> Iterator[Finding]:
+def host_findings(subject: CheckedPrefix) -> Iterator[Finding]:
     compiler = subject.plan.host_compiler
     if compiler and not os.access(compiler, os.X_OK):
         message = f"bin/nvcc ({subject.owner('bin/nvcc')}) uses {compiler}, which this machine lacks"
-        hint = f"to compile here, install it, set NVCC_CCBIN, or run: {subject.rebuild}"
+        hint = f"to compile here, install it, set NVCC_CCBIN, or run: {subject.rebuild_command}"
         yield FileFinding(
             "host-compiler-gone", "warning", message, hint, ("bin/nvcc",), subject.package("bin/nvcc")
         )
@@ -24,7 +24,7 @@ def findings(subject: Subject) -> Iterator[Finding]:
     yield from _private_target_findings(subject)
 
 
-def _stub_findings(subject: Subject) -> Iterator[Finding]:
+def _stub_findings(subject: CheckedPrefix) -> Iterator[Finding]:
     """Report stubs in lib/ and in any other directory that the prefix puts on LD_LIBRARY_PATH."""
     changes = (change for change in subject.plan.environment if change.name == "LD_LIBRARY_PATH")
     listed = [
@@ -38,7 +38,7 @@ def _stub_findings(subject: Subject) -> Iterator[Finding]:
     ):
         stubs = [str(file) for file in sorted(directory.glob("*.so*")) if is_stub(os.path.realpath(file))]
         if paths := tuple(stub.removeprefix(f"{subject.prefix}/") for stub in stubs):
-            names = abridge([f"{path} ({subject.owner(path)})" for path in paths])
+            names = abbreviate_list([f"{path} ({subject.owner(path)})" for path in paths])
             message = f"stubs, which are only for linking, are on the prefix's run-time path: {names}"
             hint = (
                 f"delete them from {lib}"
@@ -48,7 +48,7 @@ def _stub_findings(subject: Subject) -> Iterator[Finding]:
             yield FileFinding("stub-on-path", "error", message, hint, paths, subject.package(paths[0]))
 
 
-def _private_target_findings(subject: Subject) -> Iterator[Finding]:
+def _private_target_findings(subject: CheckedPrefix) -> Iterator[Finding]:
     """Report link targets that other users, or else the prefix's group, cannot read, by mode bits alone."""
     for group, audience in ((None, "other users"), (subject.prefix.stat().st_gid, "members of its group")):
         barrier = _barrier_finder(group)
@@ -60,10 +60,10 @@ def _private_target_findings(subject: Subject) -> Iterator[Finding]:
         }
         if groups := subject.by_owner(blocked):
             paths = tuple(path for owned in groups.values() for path in owned)
-            names = abridge([f"{owned[0]} ({owner})" for owner, owned in groups.items()], 2)
-            barriers = abridge(list(dict.fromkeys(blocked.values())), 2)
-            message = f"{audience} can read the prefix, but not the files behind {names}"
-            hint = f"if they are to use it, open {barriers} to them, or build with --mode copy"
+            names = abbreviate_list([f"{owned[0]} ({owner})" for owner, owned in groups.items()], 2)
+            barriers = abbreviate_list(list(dict.fromkeys(blocked.values())), 2)
+            message = f"{audience} can read the prefix, but not the link targets of {names}"
+            hint = f"to share it, give them access to {barriers}, or build with --mode copy"
             yield FileFinding("targets-private", "note", message, hint, paths, subject.package(paths[0]))
             return
 

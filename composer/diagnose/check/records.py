@@ -9,7 +9,7 @@ from composer.sources.model import Package
 from composer.spec.profile import SourceSpec
 
 
-class Records:
+class SourceRecords:
     """A source's current packages, read lazily because a healthy prefix seldom needs them."""
 
     def __init__(self, source: str) -> None:
@@ -23,7 +23,7 @@ class Records:
         except ComposerError:
             return None
 
-    def fate(self, package: str) -> str:
+    def describe_change(self, package: str) -> str:
         """Describe what happened to the package `NAME VERSION`, or return "" if it is still installed."""
         if self.packages is None:
             return f"its source {self.path} is {'no longer usable' if self.path.exists() else 'gone'}"

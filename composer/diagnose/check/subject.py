@@ -9,20 +9,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from composer.diagnose.check.records import Records
+from composer.diagnose.check.records import SourceRecords
 from composer.errors import ComposerError
 from composer.layout import is_root
 from composer.plan.model import Entry, Plan
-from composer.sources.root import Root
+from composer.sources.root import Sysroot
 from composer.spec.profile import load_profile
-from composer.write.survey import fault_of
+from composer.write.survey import file_problem
 
 # The package name that the manifest records for a file from [overrides].
 OVERRIDE = "(override)"
 
 
 @dataclass(frozen=True)
-class Subject:
+class CheckedPrefix:
     plan: Plan
     prefix: Path
     """The prefix's current location, with symlinks resolved."""
@@ -43,7 +43,7 @@ class Subject:
         parents = self.prefix.parents if self.is_for_root and not self.is_in_place else ()
         inside = str(self.plan.prefix)
         return next(
-            (top for top in parents if Root(top, confined=True).resolve(inside) == str(self.prefix)), None
+            (top for top in parents if Sysroot(top, confined=True).resolve(inside) == str(self.prefix)), None
         )
 
     def owner(self, path: str) -> str:
@@ -59,10 +59,10 @@ class Subject:
         return self.plan.entries[path].package if path in self.plan.entries else ""
 
     @cached_property
-    def records(self) -> dict[str, Records]:
+    def records(self) -> dict[str, SourceRecords]:
         """Return the current package records of each component's source."""
         sources = {
-            component.source_path: Records(component.source_path) for component in self.plan.components
+            component.source_path: SourceRecords(component.source_path) for component in self.plan.components
         }
         return {
             component.name: sources[component.source_path]
@@ -70,12 +70,12 @@ class Subject:
             if component.source_path
         }
 
-    def fault(self, entry: Entry, file: str, *, deep: bool) -> str:
+    def file_fault(self, entry: Entry, file: str, *, deep: bool) -> str:
         """Describe how `file` differs from `entry`, if it does. A root records no times to compare."""
         if self.is_for_root:
             with suppress(OSError):
                 entry = entry._replace(modified=os.stat(file).st_mtime_ns)
-        return fault_of(entry, file, deep=deep)
+        return file_problem(entry, file, deep=deep)
 
     def by_owner(self, paths: Iterable[str]) -> dict[str, tuple[str, ...]]:
         """Group paths by owner, for one finding per package: an uninstall can remove a thousand headers."""
@@ -85,7 +85,7 @@ class Subject:
         return {owner: tuple(group) for owner, group in groups.items()}
 
     @cached_property
-    def rebuild(self) -> str:
+    def rebuild_command(self) -> str:
         """Return the command that rebuilds the prefix from the same sources."""
         if self.is_for_root:
             option = "-o" if self.root and is_root(self.root) else "--into"

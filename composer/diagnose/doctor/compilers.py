@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from composer.diagnose.toolkit import ROOT_VARIABLES, USUAL_ROOTS, named_compiler, tool_version
+from composer.diagnose.toolkit import DEFAULT_ROOTS, ROOT_VARIABLES, cudacxx_path, tool_version
 from composer.findings import Finding
 from composer.layout import is_prefix
 from composer.spec.versions import Numbers, parse_version
 
-_ENV_HINT = "source one prefix's env.sh, which sets PATH, CUDA_HOME and CUDACXX alike"
+_ENV_HINT = "source one prefix's env.sh, which sets PATH, CUDA_HOME and CUDACXX consistently"
 
 
-class Program(NamedTuple):
+class CompilerProgram(NamedTuple):
     name: str
     path: str
     state: str
@@ -30,30 +30,30 @@ class Program(NamedTuple):
         return f"{self.path} ({self.version or 'broken'})"
 
 
-def programs(name: str, environ: Mapping[str, str]) -> list[Program]:
+def find_programs(name: str, environ: Mapping[str, str]) -> list[CompilerProgram]:
     """List each distinct program called `name`: those on PATH in order, then those of other toolkits."""
     on_path = [os.path.join(directory, name) for directory in os.get_exec_path(environ)]
     roots = [environ[variable] for variable in ROOT_VARIABLES if environ.get(variable)]
-    roots += [root for usual in USUAL_ROOTS for root in (usual, *sorted(glob.glob(f"{usual}-*")))]
+    roots += [root for usual in DEFAULT_ROOTS for root in (usual, *sorted(glob.glob(f"{usual}-*")))]
     elsewhere = [f"{root}/bin/{name}" for root in roots]
-    elsewhere += [named_compiler(environ)] if name == "nvcc" and environ.get("CUDACXX") else []
-    found: dict[str, Program] = {}
+    elsewhere += [cudacxx_path(environ)] if name == "nvcc" and environ.get("CUDACXX") else []
+    found: dict[str, CompilerProgram] = {}
     for path in (*on_path, *elsewhere):
         if os.path.isfile(path) and os.access(path, os.X_OK) and os.path.realpath(path) not in found:
             state = "off-path" if path not in on_path else "shadowed" if found else "wins"
             path = os.path.abspath(path)
-            found[os.path.realpath(path)] = Program(name, path, state, *tool_version(path, environ))
+            found[os.path.realpath(path)] = CompilerProgram(name, path, state, *tool_version(path, environ))
     return list(found.values())
 
 
-def winner(found: Sequence[Program]) -> Program | None:
+def first_on_path(found: Sequence[CompilerProgram]) -> CompilerProgram | None:
     return next((program for program in found if program.state == "wins"), None)
 
 
 def compiler_findings(
-    nvccs: Sequence[Program], ptxases: Sequence[Program], environ: Mapping[str, str]
+    nvccs: Sequence[CompilerProgram], ptxases: Sequence[CompilerProgram], environ: Mapping[str, str]
 ) -> Iterator[Finding]:
-    nvcc, ptxas = winner(nvccs), winner(ptxases)
+    nvcc, ptxas = first_on_path(nvccs), first_on_path(ptxases)
     for program in filter(None, (nvcc, ptxas)):
         if program.problem:
             hint = "reinstall it, or put one that works first on PATH"
@@ -77,12 +77,12 @@ def compiler_findings(
         yield Finding("ptxas-mismatch", "warning", message, _ENV_HINT)
 
 
-def _is_in_prefix(program: Program) -> bool:
+def _is_in_prefix(program: CompilerProgram) -> bool:
     return is_prefix(Path(program.path).resolve().parent.parent)
 
 
 def _variable_findings(
-    nvcc: Program | None, nvccs: Sequence[Program], environ: Mapping[str, str]
+    nvcc: CompilerProgram | None, nvccs: Sequence[CompilerProgram], environ: Mapping[str, str]
 ) -> Iterator[Finding]:
     by_file = {os.path.realpath(program.path): program for program in nvccs}
     names_by_root: dict[str, list[str]] = {}
@@ -90,7 +90,7 @@ def _variable_findings(
         names_by_root.setdefault(environ[name], []).append(name)
     settings = [(" and ".join(names), root, f"{root}/bin/nvcc") for root, names in names_by_root.items()]
     if environ.get("CUDACXX"):
-        settings.append(("CUDACXX", environ["CUDACXX"], named_compiler(environ)))
+        settings.append(("CUDACXX", environ["CUDACXX"], cudacxx_path(environ)))
     for names, value, path in settings:
         named = by_file.get(os.path.realpath(path))
         setting = f"{value}, in {names},"

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator
 
-from composer.diagnose.device import Answer
-from composer.diagnose.driver import Discovery, Driver
+from composer.diagnose.device import DeviceQuery
+from composer.diagnose.driver import Driver, DriverSearch
 from composer.findings import Finding
 from composer.spec.driver import driver_facts
 from composer.spec.versions import Numbers, dotted, parse_version
@@ -12,7 +12,7 @@ from composer.spec.versions import Numbers, dotted, parse_version
 _BROKEN_FILE_KINDS = ("empty", "damaged", "dangling", "unreadable")
 
 
-def driver_findings(discovery: Discovery, query: Answer, release: Numbers) -> Iterator[Finding]:
+def driver_findings(discovery: DriverSearch, query: DeviceQuery, release: Numbers) -> Iterator[Finding]:
     """Yield the driver's problems. `release` is the toolkit's CUDA release, or empty if there is none."""
     yield from _driver_file_findings(discovery)
     driver = discovery.driver
@@ -21,7 +21,7 @@ def driver_findings(discovery: Discovery, query: Answer, release: Numbers) -> It
         hint = "to use one, install the driver; in a container, start it with the GPU (docker run --gpus all)"
         yield Finding("driver-absent", "note", message, hint)
         return
-    if not discovery.on_search_path and not discovery.obstacle:
+    if not discovery.on_search_path and not discovery.blocker:
         message = f"{driver.path} is not on the loader's search path, so a program needs a RUNPATH to it"
         hint = f"run ldconfig, or add {os.path.dirname(driver.path)} to LD_LIBRARY_PATH"
         yield Finding("driver-off-path", "note", message, hint)
@@ -29,27 +29,27 @@ def driver_findings(discovery: Discovery, query: Answer, release: Numbers) -> It
     yield from _cuda_support_findings(driver, query.cuda, release) if release else ()
     if query.is_fault:
         yield Finding("driver-fails", "error", query.reason, "see what nvidia-smi and dmesg say")
-    elif not query.devices and not discovery.obstacle:
+    elif not query.devices and not discovery.blocker:
         hint = "if there is one, check that the kernel module is loaded and /dev/nvidia* can be opened"
         yield Finding("device-absent", "note", query.reason, hint)
 
 
-def _driver_file_findings(discovery: Discovery) -> Iterator[Finding]:
-    if discovery.obstacle and discovery.driver:
-        message = f"programs find {discovery.obstacle} before the driver, {discovery.driver.path}"
+def _driver_file_findings(discovery: DriverSearch) -> Iterator[Finding]:
+    if discovery.blocker and discovery.driver:
+        message = f"programs find {discovery.blocker} before the driver, {discovery.driver.path}"
         hint = "remove that file, or take its directory off the loader's search path"
         yield Finding("driver-hidden", "error", message, hint)
-    for skipped in discovery.passed_over:
+    for skipped in discovery.rejected:
         # Stubs and 32-bit copies are installed on purpose, and harmless until the loader takes them.
-        is_loaded = skipped == discovery.obstacle
+        is_loaded = skipped == discovery.blocker
         if (skipped.kind in _BROKEN_FILE_KINDS or is_loaded) and not (is_loaded and discovery.driver):
             hint = "remove it"
             if skipped.kind == "empty":
-                hint += ": an image that is saved from a container with a GPU keeps such mount points"
+                hint += ": it may be a mount point left in an image saved from a GPU container"
             yield Finding("driver-file-unusable", "warning", f"{skipped.path} is {skipped.reason}", hint)
 
 
-def _kernel_module_findings(driver: Driver, discovery: Discovery) -> Iterator[Finding]:
+def _kernel_module_findings(driver: Driver, discovery: DriverSearch) -> Iterator[Finding]:
     host = discovery.module_version or (discovery.host_driver.version if discovery.host_driver else "")
     if not (driver.version and host):
         return
@@ -85,7 +85,7 @@ def _cuda_support_findings(driver: Driver, supported: Numbers, release: Numbers)
         hint += f' (cuda = "{supported[0]}" in a profile)' if supported else ""
         yield Finding("driver-too-old", "error", f"{subject} cannot run CUDA {dotted(release)}", hint)
     elif supported or version < parse_version(shipped_with):
-        message = f"{subject} is older than CUDA {dotted(release)}: it runs its machine code, but not its PTX"
+        message = f"{subject} is older than CUDA {dotted(release)}: it runs its machine code, not its PTX"
         newer = f"driver {shipped_with} or later" if shipped_with else "a newer driver"
         hint = f"compile for the GPU's own architecture, or install {newer}"
         yield Finding("driver-behind", "warning", message, hint)

@@ -66,7 +66,7 @@ def wheel_libraries(environ: Mapping[str, str]) -> list[Library]:
                         cuda_tag = re.search(r"[-/]cu(\d\d)\b", f"{package.name} {file.path}")
                         version, cuda = parse_version(package.version), int(cuda_tag[1]) if cuda_tag else None
                         libraries.append(
-                            Library(package.root.listed(file.path), real, version, cuda, str(package))
+                            Library(package.root.host_path(file.path), real, version, cuda, str(package))
                         )
     return libraries
 
@@ -83,13 +83,13 @@ def prefix_libraries(plan: Plan) -> Iterator[Library]:
 
 
 @dataclass
-class Origins:
+class LibraryIndex:
     """An index that identifies a library from the venv's wheels or from the prefix that contains it."""
 
     wheels: list[Library]
     _prefixes: dict[Path, dict[str, Library]] = field(default_factory=dict)
 
-    def of(self, path: str) -> Library:
+    def identify(self, path: str) -> Library:
         real = os.path.realpath(path)
         prefix = Path(os.path.realpath(os.path.dirname(path))).parent
         if prefix not in self._prefixes:

@@ -9,7 +9,7 @@ from composer.findings import Finding
 _STATE_LABELS = {"wins": "first on PATH", "shadowed": "shadowed", "off-path": "not on PATH"}
 
 
-def lines(facts: Mapping[str, Any]) -> Iterator[str]:
+def report_lines(facts: Mapping[str, Any]) -> Iterator[str]:
     sections = {
         "Machine": _align_columns(facts["machine"].items()),
         "Prefix": _prefix_lines(facts["prefix"]) if facts["prefix"] else None,

@@ -24,7 +24,7 @@ def files_used(output: str, make_rule: Path) -> set[str]:
     return {*headers, *_LINKER_LINE.findall(output), *loaded, *_programs_run_by_nvcc(output)}
 
 
-def without_trace(output: str) -> str:
+def strip_trace(output: str) -> str:
     return _LINKER_LINE.sub("", _LOADER_LINE.sub("", output))
 
 
@@ -36,7 +36,7 @@ def _programs_run_by_nvcc(output: str) -> Iterator[str]:
             yield path
 
 
-def outside(paths: Iterable[str], plan: Plan, catalogue: Catalogue) -> Iterator[str]:
+def cuda_files_outside(paths: Iterable[str], plan: Plan, catalogue: Catalogue) -> Iterator[str]:
     """Yield the CUDA files among `paths` that do not belong to the prefix.
 
     Link targets count as the prefix's, because gcc reports a header by its real path if that is shorter.

@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from composer import shipped
-from composer.diagnose.child import attempt
+from composer.diagnose.child import run_with_timeout
 from composer.diagnose.device import Device
 from composer.diagnose.doctor import traces
-from composer.diagnose.toolkit import SECONDS, complaint
+from composer.diagnose.toolkit import TOOL_TIMEOUT, error_summary
 from composer.findings import Finding
 from composer.plan.model import Component, Plan
 from composer.spec.catalogue import Catalogue
@@ -26,7 +26,7 @@ _TRACE_OPTIONS = ("-MD", "-MF", "trial.d", "-Xlinker", "--trace", "-o", "trial")
 
 
 @dataclass
-class Trial:
+class SmokeTest:
     name: str
     steps: list[str] = field(default_factory=list)
     """The steps that passed."""
@@ -41,22 +41,22 @@ class _Runner:
     catalogue: Catalogue
     directory: str
 
-    def step(self, test: Trial, name: str, command: Sequence[str], **variables: str) -> bool:
+    def step(self, test: SmokeTest, name: str, command: Sequence[str], **variables: str) -> bool:
         Path(self.directory, "trial.d").unlink(missing_ok=True)
-        result = attempt(command, {**self.environ, **variables}, SECONDS, self.directory)
+        result = run_with_timeout(command, {**self.environ, **variables}, TOOL_TIMEOUT, self.directory)
         used = traces.files_used(result.output, Path(self.directory, "trial.d"))
-        test.outside = sorted({*test.outside, *traces.outside(used, self.plan, self.catalogue)})
+        test.outside = sorted({*test.outside, *traces.cuda_files_outside(used, self.plan, self.catalogue)})
         if result.problem:
-            untraced = result._replace(output=traces.without_trace(result.output))
-            test.problem = f"{name}: {os.path.basename(command[0])} {complaint(untraced)}"
+            untraced = result._replace(output=traces.strip_trace(result.output))
+            test.problem = f"{name}: {os.path.basename(command[0])} {error_summary(untraced)}"
         else:
             test.steps.append(name)
         return not result.problem
 
 
-def run_trials(
+def run_smoke_tests(
     plan: Plan, environ: Mapping[str, str], catalogue: Catalogue, devices: Sequence[Device]
-) -> list[Trial]:
+) -> list[SmokeTest]:
     programs = read_document(shipped.DATA / "trials.toml")
     lib, library_path = f"{plan.prefix}/lib", environ.get("LD_LIBRARY_PATH", "")
     if lib not in library_path.split(":"):  # with library-path = false, as the wrappers do
@@ -74,11 +74,17 @@ def run_trials(
     return tests
 
 
-def _test_kernel(runner: _Runner, component: Component, program: Table, devices: Sequence[Device]) -> Trial:
-    test, nvcc = Trial(component.name), f"{runner.plan.prefix}/bin/nvcc"
+def _test_kernel(
+    runner: _Runner, component: Component, program: Table, devices: Sequence[Device]
+) -> SmokeTest:
+    test, nvcc = SmokeTest(component.name), f"{runner.plan.prefix}/bin/nvcc"
     Path(runner.directory, "trial.cu").write_text(program.get("source", str))
     # With machine code for this GPU the driver need not be as new as the toolkit.
-    supported = attempt([nvcc, "--list-gpu-code"], runner.environ, SECONDS).output.split() if devices else []
+    supported = (
+        run_with_timeout([nvcc, "--list-gpu-code"], runner.environ, TOOL_TIMEOUT).output.split()
+        if devices
+        else []
+    )
     target = [f"-arch={device.architecture}" for device in devices[:1] if device.architecture in supported]
     if runner.step(test, "build", [nvcc, "-v", *target, "trial.cu", *_TRACE_OPTIONS]):
         runner.step(
@@ -90,8 +96,8 @@ def _test_kernel(runner: _Runner, component: Component, program: Table, devices:
     return test
 
 
-def _test_library(runner: _Runner, component: Component, program: Table) -> Trial:
-    test, prefix, library = Trial(component.name), runner.plan.prefix, program.get("library", str)
+def _test_library(runner: _Runner, component: Component, program: Table) -> SmokeTest:
+    test, prefix, library = SmokeTest(component.name), runner.plan.prefix, program.get("library", str)
     names = (runner.plan.host_compiler, "g++", "clang++")
     path = runner.environ.get("PATH", os.defpath)
     compiler = next(filter(None, (shutil.which(name, path=path) for name in names if name)), None)
@@ -111,18 +117,16 @@ def _test_library(runner: _Runner, component: Component, program: Table) -> Tria
     return test
 
 
-def trial_findings(tests: Sequence[Trial], plan: Plan) -> Iterator[Finding]:
+def smoke_test_findings(tests: Sequence[SmokeTest], plan: Plan) -> Iterator[Finding]:
     for test in tests:
         if test.problem:
-            message = f"a small program for {test.name} failed to {test.problem}"
+            message = f"the smoke test for {test.name} failed to {test.problem}"
             yield Finding("trial-failed", "error", message, f"run: composer check {plan.prefix}")
     by_directory: dict[str, list[str]] = {}
     for path in sorted({path for test in tests for path in test.outside}):
         by_directory.setdefault(os.path.dirname(path), []).append(os.path.basename(path))
     for directory, names in by_directory.items():
-        message = (
-            f"the small programs used CUDA files from {directory}, outside the prefix: {', '.join(names)}"
-        )
+        message = f"the smoke tests used CUDA files from {directory}, outside the prefix: {', '.join(names)}"
         hint = (
             "build the prefix again; if that does not help, find the variable above that names that directory"
         )

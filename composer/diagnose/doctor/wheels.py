@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from composer.diagnose.doctor.origins import Library, prefix_libraries, wheel_libraries
 from composer.elf.facts import read_elf
 from composer.elf.symbols import read_symbols
-from composer.findings import Finding, Severity, abridge
+from composer.findings import Finding, Severity, abbreviate_list
 from composer.plan.model import Plan
 from composer.spec.versions import dotted
 
-FOR_PREFIX = "set library-path = false in the profile, or list the venv first among its sources"
+PREFIX_OVERRIDE_HINT = "set library-path = false in the profile, or list the venv first among its sources"
 
 
-def overridden_by(plan: Plan, environ: Mapping[str, str]) -> tuple[Finding, ...]:
+def prefix_override_findings(plan: Plan, environ: Mapping[str, str]) -> tuple[Finding, ...]:
     """Report the active venv's wheels whose libraries the prefix would override once activated.
 
     ELF files are read only where names clash.
@@ -27,10 +27,10 @@ def overridden_by(plan: Plan, environ: Mapping[str, str]) -> tuple[Finding, ...]
     wheels = wheel_libraries(environ) if str(plan.prefix / "lib") in listed else []
     on_library_path = {library.name: library for library in prefix_libraries(plan)} if wheels else {}
     # The prefix itself is fine, so the build does not fail.
-    return tuple(overridden(wheels, on_library_path, str(plan.prefix), worst="warning"))
+    return tuple(wheel_override_findings(wheels, on_library_path, str(plan.prefix), worst="warning"))
 
 
-def overridden(
+def wheel_override_findings(
     wheels: Sequence[Library], on_library_path: Mapping[str, Library], prefix: str, worst: Severity = "error"
 ) -> Iterator[Finding]:
     """Yield one finding per overridden wheel. `on_library_path` maps names to what LD_LIBRARY_PATH finds."""
@@ -47,16 +47,20 @@ def overridden(
     for package, pairs in clashes.items():
         original, override = pairs[0]
         directory = os.path.dirname(override.path)
-        names = abridge([library.name for library, _ in pairs])
+        names = abbreviate_list([library.name for library, _ in pairs])
         message = f"on LD_LIBRARY_PATH, {directory} overrides {names} of the wheel {package}"
         in_prefix = os.path.dirname(directory) == prefix
-        hint = FOR_PREFIX if in_prefix else f"take {directory} off LD_LIBRARY_PATH when you use this venv"
+        hint = (
+            PREFIX_OVERRIDE_HINT
+            if in_prefix
+            else f"take {directory} off LD_LIBRARY_PATH when you use this venv"
+        )
         if breakage := next(filter(None, (_describe_missing_symbols(*pair, loaded) for pair in pairs)), ""):
             yield Finding("wheel-broken", worst, f"{message}, with a copy that {breakage}", hint)
         elif risk := next(filter(None, (_describe_risk(*pair) for pair in pairs)), ""):
             yield Finding("wheel-overridden", "warning", f"{message}, with a copy that {risk}", hint)
         else:
-            yield Finding("wheel-overridden", "note", f"{message}, with a copy that lacks no symbol")
+            yield Finding("wheel-overridden", "note", f"{message}, with a copy that has every symbol")
 
 
 def _dependents(original: Library, wheels: Sequence[Library]) -> Iterator[tuple[Library, bool]]:
@@ -82,7 +86,9 @@ def _describe_missing_symbols(original: Library, override: Library, wheels: Sequ
                 symbol.name for symbol in table.imported if old.defines(symbol) and not new.defines(symbol)
             )
             if missing:
-                return f"lacks {abridge(missing, 1)}, which {dependent.name} ({dependent.package}) needs"
+                return (
+                    f"lacks {abbreviate_list(missing, 1)}, which {dependent.name} ({dependent.package}) needs"
+                )
     return ""
 
 
@@ -95,4 +101,4 @@ def _describe_risk(original: Library, override: Library) -> str:
     missing = sorted(old.exported.keys() - new.exported.keys()) if old and new else []
     # Linker-generated symbols vary with the linker's version.
     missing = [name for name in missing if name not in ("_init", "_fini", "_edata", "_end", "__bss_start")]
-    return f"lacks {abridge(missing, 1)}" if missing else ""
+    return f"lacks {abbreviate_list(missing, 1)}" if missing else ""

@@ -8,16 +8,16 @@ from composer.plan.entries import Entries
 from composer.plan.model import Entry
 from composer.plan.rendering import render
 
-NATIVE_FILE = "share/composer/meson.ini"
+MESON_NATIVE_FILE = "share/composer/meson.ini"
 _MESON_QUOTES = re.compile(r"('{1,2}[^'\\])")
 
 
-def add_native_file(entries: Entries, prefix: Path) -> list[Finding]:
+def add_meson_native_file(entries: Entries, prefix: Path) -> list[Finding]:
     if re.search(r"'''|'\\", str(prefix)) or not str(prefix).isprintable():
-        message = f"there is no {NATIVE_FILE}: Meson's machine files cannot spell {str(prefix)!r}"
+        message = f"there is no {MESON_NATIVE_FILE}: Meson's machine files cannot express {str(prefix)!r}"
         return [Finding("meson-file-not-made", "note", message, "source env.sh before running Meson")]
     text = render("meson.ini", quote=quote_meson, prefix=prefix, has_nvcc="bin/nvcc" in entries)
-    entries.add(NATIVE_FILE, Entry("text", text))
+    entries.add(MESON_NATIVE_FILE, Entry("text", text))
     return []
 
 

@@ -9,7 +9,7 @@ from composer.plan.entries import Entries, is_header
 from composer.plan.model import Entry
 from composer.plan.rendering import render
 from composer.resolve.resolution import Choice, Resolution
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.versions import dotted
 
 _LINKABLE = re.compile(r"lib/(?P<stub>stubs/)?lib(?P<name>[\w.+-]+)\.so", re.ASCII)
@@ -35,7 +35,7 @@ def add_pc_files(entries: Entries, resolution: Resolution, prefix: Path) -> None
                     is_stub=is_stub,
                     includes=includes if candidate.recipe.cuda else includes[:1],
                 )
-                entries.offer(f"lib/pkgconfig/{name}.pc", Entry("text", text, candidate.name))
+                entries.add_if_absent(f"lib/pkgconfig/{name}.pc", Entry("text", text, candidate.name))
 
 
 def quote_pc(text: object) -> str:
@@ -51,7 +51,7 @@ def _linkable_libraries(
     linkable: Iterable[tuple[re.Match[str], Entry]], entries: Entries, choice: Choice
 ) -> Iterator[tuple[str, bool]]:
     """Yield the `-l` name of each of a component's libraries, and whether it is only a stub."""
-    if choice.level < Level.dev:
+    if choice.level < Output.dev:
         return
     # Plugins are not for linking, and a bundled library, such as libstdc++, is not the component's.
     plugins = [output.plugins for output in choice.outputs]

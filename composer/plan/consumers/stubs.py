@@ -15,7 +15,7 @@ from composer.plan.host_compiler import HostCompiler
 from composer.plan.model import Entry
 from composer.resolve.resolution import Resolution
 from composer.spec.document import Table, read_document
-from composer.spec.level import Level
+from composer.spec.level import Output
 
 # Like NVIDIA's stub, the result depends on no library. It is also reproducible.
 _STUB_FLAGS = ("-x", "assembler", "-shared", "-nostdlib", "-s", "-Wl,--build-id=none")
@@ -30,12 +30,12 @@ def add_stubs(entries: Entries, resolution: Resolution, host: HostCompiler) -> l
         stub = stubs.table(path)
         component = stub.get("component", str)
         choice = resolution.choices.get(component)
-        if path in entries or choice is None or choice.level < Level.dev:
+        if path in entries or choice is None or choice.level < Output.dev:
             continue
         if not (names := _stub_functions(stub, entries)):
             continue
         try:
-            source = assembler(names, stub.get("returns", int), machine.host().name)
+            source = stub_assembly(names, stub.get("returns", int), machine.host().name)
             library = _link_stub(source, (*_STUB_FLAGS, f"-Wl,-soname,{stub.get('soname', str)}"), host)
         except ComposerError as error:
             flag = "-l" + posixpath.basename(path).removeprefix("lib").removesuffix(".so")
@@ -61,7 +61,7 @@ def _stub_functions(stub: Table, entries: Entries) -> list[str]:
     )
 
 
-def assembler(names: list[str], result: int, machine_name: str) -> str:
+def stub_assembly(names: list[str], result: int, machine_name: str) -> str:
     if machine_name not in _RETURN_ASM:
         raise ComposerError(f"composer cannot make one for {machine_name}")
     lines = [".text", *(f".globl {name}; .type {name}, %function; {name}:" for name in names)]
@@ -87,5 +87,5 @@ def _link_stub(source: str, flags: tuple[str, ...], host: HostCompiler) -> bytes
         except (OSError, subprocess.SubprocessError) as error:
             reasons.append(f"{compiler} could not make one: {error}")
     if reasons:
-        inputs.unrepeatable()
+        inputs.mark_uncacheable()
     raise ComposerError(reasons[0] if reasons else "there is no C compiler to make one")

@@ -5,13 +5,13 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from composer.host_compilers import Compiler, identify
+from composer.host_compilers import Compiler, identify_compiler
 from composer.plan.entries import Entries
 from composer.plan.host_compiler import HostCompiler
 from composer.plan.model import Entry
 from composer.plan.rendering import render
-from composer.plan.views.expectations import expectations
-from composer.plan.views.redist import is_brought
+from composer.plan.views.expectations import bazel_rules
+from composer.plan.views.redist import is_bundled
 from composer.resolve.resolution import Resolution
 from composer.spec.versions import Numbers, dotted
 
@@ -24,7 +24,7 @@ def quote_rc(text: object) -> str:
     return '"' + re.sub(r'(["\\])', r"\\\1", word) + '"'
 
 
-def release_of(resolution: Resolution) -> Numbers:
+def cuda_release(resolution: Resolution) -> Numbers:
     """Return the CUDA release, or the major's newest if no component fixes one: the rules require it."""
     if len(resolution.cuda) > 1:
         return resolution.cuda[:2]
@@ -38,15 +38,15 @@ def local_compiler(resolution: Resolution, compiler: HostCompiler) -> Compiler |
         return None
     directory, name = os.path.split(compiler.path)
     c_driver = os.path.join(directory, name.replace("clang++", "clang").replace("g++", "gcc"))
-    return identify(c_driver) or identify(compiler.path)
+    return identify_compiler(c_driver) or identify_compiler(compiler.path)
 
 
-def add_settings(
+def add_bazel_settings(
     entries: Entries, resolution: Resolution, roots: Mapping[str, Path], compiler: Compiler | None
 ) -> None:
-    expected = expectations()
+    expected = bazel_rules()
     capabilities = _compute_capabilities(resolution)
-    versions = {"HERMETIC_CUDA_VERSION": dotted(release_of(resolution))}
+    versions = {"HERMETIC_CUDA_VERSION": dotted(cuda_release(resolution))}
     versions |= {
         f"HERMETIC_{name}_VERSION": dotted(version) for name, version in _add_on_versions(resolution).items()
     }
@@ -62,7 +62,7 @@ def add_settings(
         "older": legacy,
         "toolkit": roots["toolkit"],
         "compiler": compiler,
-        "needs_nvcc": expected.needs_nvcc.admits(release_of(resolution)),
+        "needs_nvcc": expected.needs_nvcc.admits(cuda_release(resolution)),
         "host_libraries": roots["host"] / "lib" if "host" in roots else None,
         "sonames": [
             path.removeprefix("lib/") for path, entry in entries.sourced() if _is_bundled_soname(path, entry)
@@ -76,7 +76,7 @@ def add_settings(
 
 
 def _is_bundled_soname(path: str, entry: Entry) -> bool:
-    return is_brought(path, entry) and not path.endswith(".so")
+    return is_bundled(path, entry) and not path.endswith(".so")
 
 
 def _add_on_versions(resolution: Resolution) -> dict[str, Numbers]:
@@ -84,13 +84,13 @@ def _add_on_versions(resolution: Resolution) -> dict[str, Numbers]:
     return {
         name.upper(): choice.candidate.version[:3]
         for name, choice in resolution.choices.items()
-        if name in expectations().trees and choice.candidate.version
+        if name in bazel_rules().trees and choice.candidate.version
     }
 
 
 def _compute_capabilities(resolution: Resolution) -> str:
     """Return the targets: machine code for each GPU, plus PTX for the newest that is forward compatible."""
-    suffixes = expectations().architecture_suffixes
+    suffixes = bazel_rules().architecture_suffixes
     architectures = sorted(
         {
             gpu if gpu.suffix in suffixes else gpu._replace(suffix="")
@@ -108,11 +108,11 @@ def _legacy_configure_variables(
         "TF_CUDA_PATHS": str(toolkit),
         "CUDA_TOOLKIT_PATH": str(toolkit),
         # configure rejects a three-part version.
-        "TF_CUDA_VERSION": dotted(release_of(resolution)),
+        "TF_CUDA_VERSION": dotted(cuda_release(resolution)),
         "TF_CUDA_COMPUTE_CAPABILITIES": _compute_capabilities(resolution)
-        or expectations().default_capabilities,
+        or bazel_rules().default_capabilities,
     }
-    for name in expectations().older_add_ons:
+    for name in bazel_rules().older_add_ons:
         if name in resolution.choices:
             variables[f"{name.upper()}_INSTALL_PATH"] = str(toolkit)
             variables[f"TF_{name.upper()}_VERSION"] = dotted(resolution.choices[name].candidate.version[:1])

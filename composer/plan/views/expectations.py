@@ -6,16 +6,16 @@ from functools import cache
 
 from composer import shipped
 from composer.spec.document import Table, read_document
-from composer.spec.level import OUTPUTS, Level
+from composer.spec.level import OUTPUTS, Output
 from composer.spec.versions import Constraint
 
 
 @dataclass(frozen=True)
-class Want:
+class ComponentSpec:
     """The rules' expectations of one component."""
 
     tree: str
-    level: Level
+    level: Output
     cuda: Constraint
     only_for: str
     library: str
@@ -26,7 +26,7 @@ class Want:
 
 
 @dataclass(frozen=True)
-class Expectations:
+class BazelRules:
     cuda_releases: tuple[str, ...]
     clang: Constraint
     needs_nvcc: Constraint
@@ -38,15 +38,15 @@ class Expectations:
     driver_stub: str
     trees: Mapping[str, tuple[str, ...]]
     nested_cccl: Constraint
-    cccl_homes: Mapping[str, str]
-    wants: Mapping[str, Want]
+    cccl_directories: Mapping[str, str]
+    components: Mapping[str, ComponentSpec]
 
 
 @cache
-def expectations() -> Expectations:
+def bazel_rules() -> BazelRules:
     table = read_document(shipped.DATA / "bazel.toml")
     trees, cccl, components = map(table.table, ("trees", "cccl", "components"))
-    return Expectations(
+    return BazelRules(
         cuda_releases=table.strings("cuda-releases"),
         clang=table.constraint("clang"),
         needs_nvcc=table.constraint("needs-nvcc"),
@@ -58,16 +58,18 @@ def expectations() -> Expectations:
         driver_stub=table.get("driver-stub", str),
         trees={name: trees.strings(name) for name in trees},
         nested_cccl=cccl.constraint("nested"),
-        cccl_homes=cccl.table("homes").values,
-        wants={name: _parse_component_spec(components.table(name), trees) for name in sorted(components)},
+        cccl_directories=cccl.table("homes").values,
+        components={
+            name: _parse_component_spec(components.table(name), trees) for name in sorted(components)
+        },
     )
 
 
-def _parse_component_spec(table: Table, trees: Table) -> Want:
+def _parse_component_spec(table: Table, trees: Table) -> ComponentSpec:
     table.only("tree", "output", "cuda", "only-for", "library", "majors", "files", "dotted", "dotted-by")
-    return Want(
+    return ComponentSpec(
         tree=table.choice("tree", trees.values, "cuda"),
-        level=Level[table.choice("output", OUTPUTS, "dev")],
+        level=Output[table.choice("output", OUTPUTS, "dev")],
         cuda=table.constraint("cuda"),
         only_for=table.get("only-for", str, ""),
         library=table.get("library", str, ""),

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Mapping
 from composer.findings import Finding
 from composer.host_compilers import Compiler
 from composer.plan.entries import Entries
-from composer.plan.views.bazelrc import release_of
-from composer.plan.views.expectations import Want, expectations
+from composer.plan.views.bazelrc import cuda_release
+from composer.plan.views.expectations import ComponentSpec, bazel_rules
 from composer.plan.views.redist import main_library
-from composer.resolve.additions import additions
+from composer.resolve.additions import find_additions
 from composer.resolve.resolution import Resolution
-from composer.spec.level import Level
+from composer.spec.level import Output
 from composer.spec.versions import dotted
 
 
-def gaps(entries: Entries, resolution: Resolution, compiler: Compiler | None) -> list[Finding]:
-    release, choices = release_of(resolution), resolution.choices
-    specs = {name: spec for name, spec in expectations().wants.items() if spec.cuda.admits(release)}
+def bazel_findings(entries: Entries, resolution: Resolution, compiler: Compiler | None) -> list[Finding]:
+    release, choices = cuda_release(resolution), resolution.choices
+    specs = {name: spec for name, spec in bazel_rules().components.items() if spec.cuda.admits(release)}
     if resolution.problem.profile.bazel_cccl:
         del specs["cccl"]
     met = {
@@ -35,15 +35,15 @@ def gaps(entries: Entries, resolution: Resolution, compiler: Compiler | None) ->
     ]
 
 
-def _component_gaps(specs: Mapping[str, Want], resolution: Resolution) -> Iterator[Finding]:
+def _component_gaps(specs: Mapping[str, ComponentSpec], resolution: Resolution) -> Iterator[Finding]:
     if not specs:
         return
-    found = additions(resolution, {name: spec.level for name, spec in specs.items()})
+    found = find_additions(resolution, {name: spec.level for name, spec in specs.items()})
     is_required = not any(spec.only_for for spec in specs.values())
-    lines = ["Bazel's CUDA rules will want these" if is_required else "some Bazel targets will want these"]
+    lines = ["Bazel's CUDA rules need these" if is_required else "some Bazel targets need these"]
     lines[0] += ", and the prefix lacks them"
     for name, spec in specs.items():
-        is_plain = spec.level == Level.dev and name not in resolution.choices
+        is_plain = spec.level == Output.dev and name not in resolution.choices
         label = name if is_plain else f"{name}'s {spec.level.name} output"
         location = "not found"
         if candidate := found.installed.get(name):
@@ -51,21 +51,23 @@ def _component_gaps(specs: Mapping[str, Want], resolution: Resolution) -> Iterat
             location = f"in {candidate.source.name}" + (f" ({', '.join(packages)})" if packages else "")
         lines.append(f"  {label}" + (f", for {spec.only_for}" if spec.only_for else "") + f": {location}")
     hint = "ask for them in the profile"
-    if found.repair.command:
-        hint += ", with a source that has them" if found.repair.needs_new_source else ""
-        hint += f", after: {found.repair.command}"
+    if found.install_hint.command:
+        hint += ", with a source that has them" if found.install_hint.needs_new_source else ""
+        hint += f", after: {found.install_hint.command}"
     yield Finding("bazel-missing-component", "warning" if is_required else "note", "\n".join(lines), hint)
 
 
-def _file_gaps(entries: Entries, resolution: Resolution, specs: Mapping[str, Want]) -> Iterator[Finding]:
+def _file_gaps(
+    entries: Entries, resolution: Resolution, specs: Mapping[str, ComponentSpec]
+) -> Iterator[Finding]:
     for name, spec in specs.items():
         if missing := [glob for glob in spec.files if not fnmatch.filter(entries.by_path, glob)]:
             candidate = resolution.choices[name].candidate
             message = f"{candidate} has no {', '.join(missing)}: a Bazel target that uses that will fail"
             yield Finding(
-                "bazel-missing-file", "note", message, f"if one does, take {name} from another source"
+                "bazel-missing-file", "note", message, f"if you need it, take {name} from another source"
             )
-    stub = expectations().driver_stub
+    stub = bazel_rules().driver_stub
     if "cudart" in specs and stub not in entries:
         message = f"the prefix has no {stub}, so Bazel gets an empty one: calls to the driver will not link"
         hint = "install a C compiler and build again, or take cudart from a source that has the stub"
@@ -73,12 +75,12 @@ def _file_gaps(entries: Entries, resolution: Resolution, specs: Mapping[str, Wan
 
 
 def _unsupported_versions(
-    entries: Entries, resolution: Resolution, specs: Mapping[str, Want], compiler: Compiler | None
+    entries: Entries, resolution: Resolution, specs: Mapping[str, ComponentSpec], compiler: Compiler | None
 ) -> Iterator[tuple[str, str]]:
-    expected = expectations()
+    expected = bazel_rules()
     rules = "the rules_ml_toolchain that composer knows"
-    newer = "check that your project's is newer, or choose another"
-    release = dotted(release_of(resolution))
+    newer = "check that your project uses newer rules, or choose another"
+    release = dotted(cuda_release(resolution))
     if len(resolution.cuda) > 1 and release not in expected.cuda_releases:
         yield f"{rules} refuses CUDA {release} with clang", f"{newer}: {', '.join(expected.cuda_releases)}"
     for name, spec in specs.items():

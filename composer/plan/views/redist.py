@@ -6,10 +6,10 @@ from pathlib import Path
 
 from composer.elf.facts import read_elf
 from composer.plan.entries import Entries
-from composer.plan.interpreters import substitute_for
-from composer.plan.loading import private_directory
+from composer.plan.interpreters import substitute_interpreter
+from composer.plan.loading import private_library_directory
 from composer.plan.model import Entry
-from composer.plan.views.expectations import Want, expectations
+from composer.plan.views.expectations import ComponentSpec, bazel_rules
 from composer.plan.views.trees import Tree, link_to
 from composer.quoting import quote_sh
 from composer.resolve.places import SHARED_LIBRARY
@@ -17,14 +17,14 @@ from composer.resolve.resolution import Choice
 from composer.spec.versions import dotted
 
 
-def component_tree(entries: Entries, choice: Choice, spec: Want, prefix: Path) -> Tree:
-    directories = expectations().trees[spec.tree]
+def component_tree(entries: Entries, choice: Choice, spec: ComponentSpec, prefix: Path) -> Tree:
+    directories = bazel_rules().trees[spec.tree]
     files = {
         path: entry
         for path, entry in entries.by_path.items()
         if entry.component == choice.candidate.name
         and path.partition("/")[0] in directories
-        and not is_brought(path, entry)
+        and not is_bundled(path, entry)
         and not path.startswith(("lib/cmake/", "lib/pkgconfig/"))
     }
     tree = {
@@ -38,13 +38,13 @@ def component_tree(entries: Entries, choice: Choice, spec: Want, prefix: Path) -
     return tree
 
 
-def main_library(files: Tree, spec: Want) -> str:
+def main_library(files: Tree, spec: ComponentSpec) -> str:
     """Return the SONAME path of the library from which the rules take the component's version."""
     names = fnmatch.filter(files, f"lib/{spec.library}.*") if spec.library else []
     return min((path for path in names if not _is_redundant_name(path, files[path])), key=len, default="")
 
 
-def is_brought(path: str, entry: Entry) -> bool:
+def is_bundled(path: str, entry: Entry) -> bool:
     """Return True for a bundled library, such as libstdc++, which replaces the host's."""
     return entry.is_sourced and not entry.package and SHARED_LIBRARY.fullmatch(path) is not None
 
@@ -61,7 +61,7 @@ def _is_redundant_name(path: str, entry: Entry) -> bool:
     return facts.soname.startswith(f"{found['stem']}.") and path != f"lib/{facts.soname}"
 
 
-def _full_version(files: Tree, main: str, choice: Choice, spec: Want) -> str:
+def _full_version(files: Tree, main: str, choice: Choice, spec: ComponentSpec) -> str:
     stem = f"lib/{spec.library}."
     named = [path.removeprefix(stem) for path in sorted(fnmatch.filter(files, f"{stem}*.*.*"))]
     deduced = [version for glob, version in spec.dotted_by.items() if fnmatch.filter(files, glob)]
@@ -81,8 +81,8 @@ def _program_entry(path: str, wrapper: Entry, entries: Entries, prefix: Path) ->
     facts = read_elf(real)
     needs_wrapper = (
         facts is None
-        or substitute_for(real)
-        or entries.has_directory(private_directory(posixpath.basename(path)))
+        or substitute_interpreter(real)
+        or entries.has_directory(private_library_directory(posixpath.basename(path)))
         or any(f"lib/{soname}" in entries for soname in facts.needed)
     )
     return link_to(path if needs_wrapper else wrapper.wraps, wrapper)

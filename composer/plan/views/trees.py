@@ -5,10 +5,10 @@ import os
 import posixpath
 from collections.abc import Iterable, Mapping
 
-from composer.plan.entries import Entries, relative
+from composer.plan.entries import Entries, relative_link
 from composer.plan.model import Entry
 
-HOME = "share/composer/bazel"
+TREES_DIRECTORY = "share/composer/bazel"
 
 Tree = dict[str, Entry]
 """Entries by path in the tree. Until the tree is added, link targets are relative to the prefix's root."""
@@ -18,7 +18,7 @@ def link_to(path: str, entry: Entry) -> Entry:
     return Entry("link", path, entry.component, entry.package)
 
 
-def plant(
+def add_tree(
     entries: Entries, name: str, tree: Tree, digests: Mapping[str, str], directories: Iterable[str] = ()
 ) -> str:
     """Add a tree to the prefix, with each of `directories` even if empty. Return its path in the prefix."""
@@ -30,18 +30,18 @@ def plant(
     digest = hashlib.sha256()
     for path, entry in sorted(tree.items()):
         digest.update(os.fsencode(f"{path}\0{_fingerprint(entry, entries, digests)}\0"))
-    root = f"{HOME}/{name}-{digest.hexdigest()[:12]}"
+    root = f"{TREES_DIRECTORY}/{name}-{digest.hexdigest()[:12]}"
     for path, entry in tree.items():
         place = f"{root}/{path}"
         is_link = entry.kind == "link"
-        entries.add(place, entry._replace(value=relative(entry.value, place)) if is_link else entry)
+        entries.add(place, entry._replace(value=relative_link(entry.value, place)) if is_link else entry)
     return root
 
 
 def _fingerprint(entry: Entry, entries: Entries, digests: Mapping[str, str]) -> str:
     """Return text that changes whenever the content reached through the entry changes."""
     if entry.is_sourced:
-        return digests.get(entry.value) or "{0.size} {0.modified}".format(entry.stamped())
+        return digests.get(entry.value) or "{0.size} {0.modified}".format(entry.with_current_stat())
     if entry.kind != "link":
         program = _fingerprint(Entry("link", entry.wraps), entries, digests) if entry.wraps else ""
         return entry.value + program

@@ -13,11 +13,11 @@ from composer.inputs.questions import stamp
 _ARCHIVE_TOPIC = "archives-1"
 
 
-def checksum(value: object) -> str:
+def json_digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
-class Note:
+class CacheEntry:
     """A cached JSON value about a file, valid until the file changes. Cache failures only cost time."""
 
     def __init__(self, archive: Path, topic: str) -> None:

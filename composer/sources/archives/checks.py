@@ -5,8 +5,8 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
-from composer.sources.archives.model import Item, Member
-from composer.sources.archives.streams import BLOCK, bomb
+from composer.sources.archives.model import Member, RawMember
+from composer.sources.archives.streams import BLOCK_SIZE, bomb_error
 
 _MAX_MEMBERS = 500_000
 _MAX_NAME_LENGTH, _MAX_PATH_LENGTH = 255, 2048
@@ -15,14 +15,14 @@ Sink = Callable[[str, Iterator[bytes]], None]
 """A function that takes a file's validated path and consumes all of its content."""
 
 
-def checked(items: Iterable[Item], limit: int, sink: Sink) -> list[Member]:
+def validate_members(items: Iterable[RawMember], limit: int, sink: Sink) -> list[Member]:
     """Pass each file to `sink` and return the members, sorted. Raise ValueError at the first unsafe one."""
     members: dict[str, Member] = {}
     for count, item in enumerate(items):
         path = _safe_path(item.path)
         limit -= item.size
         if limit < 0:
-            raise bomb(f"with its member {item.path} it unpacks")
+            raise bomb_error(f"with its member {item.path} it unpacks")
         if count >= _MAX_MEMBERS:
             raise ValueError(f"it has over {_MAX_MEMBERS} members, like a decompression bomb")
         if item.kind == "other":
@@ -38,7 +38,7 @@ def checked(items: Iterable[Item], limit: int, sink: Sink) -> list[Member]:
         elif original := members.get(_safe_path(item.target)):
             members[path] = original._replace(path=path)
         else:
-            raise ValueError(f"its member {item.path} is a hard link to {item.target}, which it lacks")
+            raise ValueError(f"its member {item.path} is a hard link to {item.target}, which is missing")
     _check_parents(members)
     return sorted(members.values())
 
@@ -48,14 +48,14 @@ def _safe_path(name: str) -> str:
     if name.startswith("/") or ".." in parts:
         raise ValueError(f"its member {name} would land outside the store")
     if "\0" in name or len(name) > _MAX_PATH_LENGTH or any(len(part) > _MAX_NAME_LENGTH for part in parts):
-        raise ValueError(f"its member {name[:100]!r} has a name that no file can have")
+        raise ValueError(f"its member {name[:100]!r} has an invalid file name")
     return "/".join(parts)
 
 
 def _safe_link_target(path: str, target: str) -> str:
     """Validate a link's target. An absolute one is allowed: it is relative to the package's root."""
     if len(target) > _MAX_PATH_LENGTH:
-        raise ValueError(f"its member {path} is a link to a name that no file can have")
+        raise ValueError(f"its member {path} is a link whose target is too long")
     if (
         not target
         or posixpath.normpath(posixpath.join(posixpath.dirname(path), target)).split("/")[0] == ".."
@@ -68,7 +68,7 @@ def _hash_into(content: IO[bytes], path: str, sink: Sink) -> str:
     digest = hashlib.sha256()
 
     def blocks() -> Iterator[bytes]:
-        while block := content.read(BLOCK):
+        while block := content.read(BLOCK_SIZE):
             digest.update(block)
             yield block
 
@@ -82,5 +82,5 @@ def _check_parents(members: dict[str, Member]) -> None:
         while parent := posixpath.dirname(parent):
             if parent in members:
                 raise ValueError(
-                    f"its member {path} would be written through {parent}, which is no directory"
+                    f"its member {path} would be written through {parent}, which is not a directory"
                 )

@@ -5,23 +5,25 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO
 
-from composer.sources.archives.model import Format, Item, Label
-from composer.sources.archives.streams import size_limit, tar_items, text_in
-from composer.sources.conda import texts
+from composer.sources.archives.model import ArchiveFormat, ArchiveMetadata, RawMember
+from composer.sources.archives.streams import find_text, size_limit, tar_members
+from composer.sources.conda import string_list
 
 
-def _conda_metadata(file: IO[bytes], name: str) -> Label | None:
-    text = text_in(_conda_tar(file, name, "info-"), "info/index.json")
+def _conda_metadata(file: IO[bytes], name: str) -> ArchiveMetadata | None:
+    text = find_text(_conda_tar(file, name, "info-"), "info/index.json")
     if text is None:
         return None
     index = json.loads(text)
-    (subdir,) = texts([index.get("subdir") or ""], "platform details")
+    (subdir,) = string_list([index.get("subdir") or ""], "platform details")
     architecture = "x86_64" if subdir == "linux-64" else subdir.removeprefix("linux-")
-    package, version = texts([index["name"], index["version"]], "name and version")
-    return Label("conda", package, version, architecture, tuple(texts(index.get("depends") or [], "depends")))
+    package, version = string_list([index["name"], index["version"]], "name and version")
+    return ArchiveMetadata(
+        "conda", package, version, architecture, tuple(string_list(index.get("depends") or [], "depends"))
+    )
 
 
-def _conda_members(file: IO[bytes], name: str) -> Iterator[Item]:
+def _conda_members(file: IO[bytes], name: str) -> Iterator[RawMember]:
     return (
         item
         for item in _conda_tar(file, name, "pkg-")
@@ -29,16 +31,16 @@ def _conda_members(file: IO[bytes], name: str) -> Iterator[Item]:
     )
 
 
-def _conda_tar(file: IO[bytes], name: str, prefix: str) -> Iterator[Item]:
+def _conda_tar(file: IO[bytes], name: str, prefix: str) -> Iterator[RawMember]:
     if not name.endswith(".conda"):
-        yield from tar_items(file, size_limit(file))
+        yield from tar_members(file, size_limit(file))
         return
     with zipfile.ZipFile(file) as archive:
         inner = next((member for member in archive.namelist() if member.startswith(prefix)), None)
         if inner is None:
             raise ValueError(f"it has no {prefix}*.tar.zst")
         with archive.open(inner) as stream:
-            yield from tar_items(stream, size_limit(file))
+            yield from tar_members(stream, size_limit(file))
 
 
-FORMAT = Format((".conda", ".tar.bz2"), _conda_metadata, _conda_members)
+CONDA_FORMAT = ArchiveFormat((".conda", ".tar.bz2"), _conda_metadata, _conda_members)

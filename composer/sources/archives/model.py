@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 
-class Label(NamedTuple):
+class ArchiveMetadata(NamedTuple):
     format: str
     name: str
     version: str
@@ -14,7 +14,7 @@ class Label(NamedTuple):
     provides: tuple[str, ...] = ()
 
 
-class Item(NamedTuple):
+class RawMember(NamedTuple):
     """A member as read from the archive, not yet validated."""
 
     path: str
@@ -37,8 +37,8 @@ class Member(NamedTuple):
     target: str = ""
 
 
-class Format(NamedTuple):
+class ArchiveFormat(NamedTuple):
     suffixes: tuple[str, ...]
-    label: Callable[[IO[bytes], str], Label | None]
+    read_metadata: Callable[[IO[bytes], str], ArchiveMetadata | None]
     """A function of the open file and its name that returns the metadata, or None for a non-package."""
-    items: Callable[[IO[bytes], str], Iterator[Item]]
+    read_members: Callable[[IO[bytes], str], Iterator[RawMember]]

@@ -16,14 +16,14 @@ from functools import cached_property
 
 from composer import inputs
 from composer.sources.archives.archive import Archive
-from composer.sources.archives.model import Label, Member
+from composer.sources.archives.model import ArchiveMetadata, Member
 from composer.sources.model import BadArchive, ListedFile
-from composer.sources.root import MAX_LINKS, Root
+from composer.sources.root import MAX_LINKS, Sysroot
 
 _DEPENDENCY_NAME = re.compile(r"[^\s<>=:]*")
 
 
-def follow(path: str, find: Callable[[str], Member | None]) -> str | None:
+def follow_links(path: str, find: Callable[[str], Member | None]) -> str | None:
     """Resolve links in `path` among the members that `find` returns. The result never leaves the root."""
     current, pending, links = "", path.split("/")[::-1], 0
     while pending:
@@ -41,7 +41,7 @@ def follow(path: str, find: Callable[[str], Member | None]) -> str | None:
     return current
 
 
-def directories(members: Mapping[str, Member]) -> set[str]:
+def member_directories(members: Mapping[str, Member]) -> set[str]:
     found = {""}
     for path in members:
         while (path := posixpath.dirname(path)) not in found:
@@ -49,19 +49,19 @@ def directories(members: Mapping[str, Member]) -> set[str]:
     return found
 
 
-class Shelf:
+class ArchiveSet:
     def __init__(self) -> None:
         self.roots: list[ArchiveRoot] = []
         self.unpacker: Callable[[Archive], str] | None = None
         """A function that unpacks an archive and returns its directory. If None, nothing is unpacked."""
 
 
-class ArchiveRoot(Root):
+class ArchiveRoot(Sysroot):
     """The sysroot of one archive. Until it is unpacked, `path` is the archive's, for use in messages."""
 
-    def __init__(self, archive: Archive, label: Label, shelf: Shelf) -> None:
+    def __init__(self, archive: Archive, label: ArchiveMetadata, shelf: ArchiveSet) -> None:
         super().__init__(archive.path)
-        self.archive, self.label, self.shelf = archive, label, shelf
+        self.archive, self.metadata, self.archive_set = archive, label, shelf
         self.is_unpacked = False
         self.is_listed = False
 
@@ -71,26 +71,26 @@ class ArchiveRoot(Root):
         return [
             ListedFile(path, member.digest, member.size) if member.digest else ListedFile(path)
             for path, member in members.items()
-            if member.digest or follow(path, members.get) not in self._own_directories
+            if member.digest or follow_links(path, members.get) not in self._own_directories
         ]
 
     def unpack(self) -> None:
-        if not self.is_unpacked and self.shelf.unpacker:
-            self.path, self.is_unpacked = self.shelf.unpacker(self.archive), True
+        if not self.is_unpacked and self.archive_set.unpacker:
+            self.path, self.is_unpacked = self.archive_set.unpacker(self.archive), True
             inputs.stat(os.path.dirname(self.path))  # `composer gc` may free it
 
     def resolve(self, relative: str) -> str | None:
-        owner, path = self.holder(relative)
-        real = owner.listed(path) if owner and owner.is_unpacked else None
+        owner, path = self.find_owner(relative)
+        real = owner.host_path(path) if owner and owner.is_unpacked else None
         if real:
             inputs.stat(real)
         return real
 
     def relative(self, real: str) -> str:
-        owner = next((root for root in self.shelf.roots if real.startswith(f"{root.path}/")), self)
+        owner = next((root for root in self.archive_set.roots if real.startswith(f"{root.path}/")), self)
         return posixpath.relpath(real, owner.path)
 
-    def holder(self, relative: str) -> tuple[ArchiveRoot | None, str]:
+    def find_owner(self, relative: str) -> tuple[ArchiveRoot | None, str]:
         """Return the archive that holds the file `relative` resolves to, and the file's path in it."""
         last = self
 
@@ -102,30 +102,30 @@ class ArchiveRoot(Root):
                 last = last._sibling_with(path) or last
             return last.archive.members.get(path)
 
-        path = follow(relative, find) or ""
+        path = follow_links(relative, find) or ""
         return (last if path in last.archive.members else None), path
 
-    def offers(self, relative: str) -> Iterator[tuple[Root, str]]:
+    def find_loadable(self, relative: str) -> Iterator[tuple[Sysroot, str]]:
         """Yield the matching files here and in dependencies, which are unpacked only now that they matter."""
         for root in self._with_dependencies():
             with suppress(BadArchive):
                 root.files()
-            owner, path = root.holder(relative) if root.is_listed else (None, "")
+            owner, path = root.find_owner(relative) if root.is_listed else (None, "")
             if owner and (owner is root or posixpath.normpath(relative) in root.archive.members):
                 owner.unpack()
-                yield from ([(owner, owner.listed(path))] if owner.is_unpacked else [])
+                yield from ([(owner, owner.host_path(path))] if owner.is_unpacked else [])
 
     @cached_property
     def _own_directories(self) -> set[str]:
-        return directories(self.archive.members)
+        return member_directories(self.archive.members)
 
     def _siblings(self) -> list[ArchiveRoot]:
-        return [root for root in self.shelf.roots if root.label.format == self.label.format]
+        return [root for root in self.archive_set.roots if root.metadata.format == self.metadata.format]
 
     def _sibling_with(self, path: str) -> ArchiveRoot | None:
         def closeness(root: ArchiveRoot) -> tuple[bool, bool, float]:
             similarity = SequenceMatcher(None, root.archive.path.name, self.archive.path.name).ratio()
-            return root.label.version == self.label.version, root.is_unpacked, similarity
+            return root.metadata.version == self.metadata.version, root.is_unpacked, similarity
 
         owners = (root for root in self._siblings() if root.is_listed and path in root.archive.members)
         return max(owners, key=closeness, default=None)
@@ -134,11 +134,12 @@ class ArchiveRoot(Root):
         found = [self]
         for dependent in found:
             yield dependent
-            required = _dependency_names(dependent.label.depends)
+            required = _dependency_names(dependent.metadata.depends)
             found += [
                 root
                 for root in self._siblings()
-                if root not in found and required & _dependency_names((root.label.name, *root.label.provides))
+                if root not in found
+                and required & _dependency_names((root.metadata.name, *root.metadata.provides))
             ]
 
 

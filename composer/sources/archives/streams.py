@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
-from composer.sources.archives.model import Item
+from composer.sources.archives.model import RawMember
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -21,10 +21,18 @@ else:
     from backports import zstd
 
 # The last three are what zipfile raises for an encrypted member, a method it lacks, and a bad offset.
-DAMAGE = (ValueError, EOFError, LookupError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+CORRUPT_ARCHIVE_ERRORS = (
+    ValueError,
+    EOFError,
+    LookupError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+)
 DAMAGE_TOO = (zstd.ZstdError, TypeError, AttributeError, RuntimeError, NotImplementedError, OverflowError)
 
-BLOCK = 1 << 20
+BLOCK_SIZE = 1 << 20
 _MAX_METADATA_SIZE = 16 << 20
 # Real packages unpack to a few times their size; a decompression bomb of zeros to a thousand times.
 _BASE_SIZE_LIMIT, _MAX_RATIO = 64 << 20, 100
@@ -37,7 +45,7 @@ def size_limit(file: IO[bytes]) -> int:
     return _BASE_SIZE_LIMIT + _MAX_RATIO * os.fstat(file.fileno()).st_size
 
 
-def bomb(what: str) -> ValueError:
+def bomb_error(what: str) -> ValueError:
     return ValueError(f"{what} to over {_MAX_RATIO} times the archive's size, like a decompression bomb")
 
 
@@ -54,12 +62,12 @@ class _LimitedReader(io.RawIOBase):
             raise EOFError
         self._remaining -= len(data)
         if self._remaining < 0:
-            raise bomb("it unpacks")
+            raise bomb_error("it unpacks")
         buffer[: len(data)] = data
         return len(data)
 
 
-def part(stream: IO[bytes], size: int) -> IO[bytes]:
+def substream(stream: IO[bytes], size: int) -> IO[bytes]:
     """Return a reader of the next `size` bytes of `stream`. It raises EOFError if there are fewer."""
     return io.BufferedReader(_LimitedReader(stream, size, is_exact=True))
 
@@ -74,7 +82,7 @@ def decompressed(stream: IO[bytes], limit: int) -> IO[bytes]:
 
 def drain(stream: IO[bytes]) -> None:
     """Read to the end, where a compressor keeps its checksum."""
-    while stream.read(BLOCK):
+    while stream.read(BLOCK_SIZE):
         pass
 
 
@@ -100,25 +108,25 @@ class _StrictTarInfo(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def tar_items(stream: IO[bytes], limit: int) -> Iterator[Item]:
+def tar_members(stream: IO[bytes], limit: int) -> Iterator[RawMember]:
     uncompressed = decompressed(stream, limit)
     with tarfile.open(fileobj=uncompressed, mode="r|", tarinfo=_StrictTarInfo, bufsize=1 << 17) as archive:
         for info in archive:
             if info.isreg():
                 content = archive.extractfile(info)
-                yield Item(info.name, "file", info.size, bool(info.mode & stat.S_IXUSR), content=content)
+                yield RawMember(info.name, "file", info.size, bool(info.mode & stat.S_IXUSR), content=content)
             else:
                 kind = "link" if info.issym() else "hardlink" if info.islnk() else "other"
-                yield Item(info.name, kind, target=info.linkname)
+                yield RawMember(info.name, kind, target=info.linkname)
     drain(uncompressed)
 
 
-def small(item: Item) -> str:
+def read_small_text(item: RawMember) -> str:
     """Return the text of a small metadata member."""
     if item.content is None or item.size > _MAX_METADATA_SIZE:
-        raise ValueError(f"{item.path} is not a small file")
+        raise ValueError(f"{item.path} is too large or is not a regular file")
     return os.fsdecode(item.content.read(item.size))
 
 
-def text_in(items: Iterator[Item], path: str) -> str | None:
-    return next((small(item) for item in items if item.path.removeprefix("./") == path), None)
+def find_text(items: Iterator[RawMember], path: str) -> str | None:
+    return next((read_small_text(item) for item in items if item.path.removeprefix("./") == path), None)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from composer import machine
 from composer.sources.model import Package
-from composer.sources.root import Root
-from composer.sources.trees.walk import DEEP, walk
+from composer.sources.root import Sysroot
+from composer.sources.trees.walk import MAX_DEPTH, walk
 
 _VERSION = r"(?P<version>[0-9]+(?:\.[0-9]+)+)"
 _CUDA = r"cuda(?P<cuda>[0-9]+(?:\.[0-9]+)?)"
@@ -23,7 +23,7 @@ _NIX = re.compile(rf"[0-9a-z]{{32}}-(?:{_CUDA}-)?(?P<name>\w+)-{_VERSION}(?:-1)?
 _NSIGHT = re.compile(rf"(?P<name>nsight-[a-z]+)-{_VERSION}")
 
 
-class Label(NamedTuple):
+class TreeName(NamedTuple):
     """The metadata in a directory's name. It is equal for all Nix outputs of one build."""
 
     name: str
@@ -35,28 +35,28 @@ class Label(NamedTuple):
         return self.platform in ("", "all") or f"{self.platform}-linux" in machine.host().targets
 
 
-def label(directory: str) -> Label | None:
+def parse_tree_name(directory: str) -> TreeName | None:
     match = _REDIST.fullmatch(directory) or _NIX.fullmatch(directory) or _NSIGHT.fullmatch(directory)
     if not match:
         return None
     fields = match.groupdict()
     variant = f"_cuda{fields['cuda']}" if fields.get("cuda") else ""
-    return Label(fields["name"].replace("-", "_"), fields["version"] + variant, fields.get("platform", ""))
+    return TreeName(fields["name"].replace("-", "_"), fields["version"] + variant, fields.get("platform", ""))
 
 
-def is_store_path(directory: str) -> bool:
+def is_nix_path(directory: str) -> bool:
     return re.match(r"[0-9a-z]{32}-", directory) is not None
 
 
-def packages(
-    root: Root, directories: Iterable[str], package_format: str = "tree"
-) -> Iterator[tuple[Package, Label]]:
+def named_tree_packages(
+    root: Sysroot, directories: Iterable[str], package_format: str = "tree"
+) -> Iterator[tuple[Package, TreeName]]:
     """Yield one package per parsed name. If a Nix store holds an output twice, the first is used."""
-    builds: dict[Label, dict[str, str]] = defaultdict(dict)
+    builds: dict[TreeName, dict[str, str]] = defaultdict(dict)
     for directory in directories:
-        if parsed := label(directory):
+        if parsed := parse_tree_name(directory):
             in_store = _NIX.fullmatch(directory)
             builds[parsed].setdefault((in_store and in_store["output"]) or "out", directory)
     for parsed, outputs in builds.items():
-        files = partial(walk, root, dict.fromkeys(outputs.values(), DEEP))
+        files = partial(walk, root, dict.fromkeys(outputs.values(), MAX_DEPTH))
         yield Package(parsed.name, parsed.version, package_format, root, files), parsed

@@ -6,14 +6,14 @@ from functools import partial
 
 from composer import machine
 from composer.sources.model import Package
-from composer.sources.root import Root
-from composer.sources.trees.walk import DEEP, is_directory, walk
+from composer.sources.root import Sysroot
+from composer.sources.trees.walk import MAX_DEPTH, is_directory, walk
 
 _TREE_MARKERS = ("bin", "include", "lib", "lib64", "targets", "nvvm")
 # A toolkit also holds gigabytes of samples and documents, so only these are walked, this many levels down.
 _WALK_DEPTHS = {
     "bin": 2,
-    "include": DEEP,
+    "include": MAX_DEPTH,
     "lib64": 4,
     "lib": 4,
     "nvvm": 2,
@@ -29,11 +29,11 @@ _WALK_DEPTHS = {
 }
 
 
-def is_tree(root: Root, relative: str = "") -> bool:
+def is_tree(root: Sysroot, relative: str = "") -> bool:
     return any(is_directory(root, posixpath.join(relative, name)) for name in _TREE_MARKERS)
 
 
-def packages(root: Root, name: str, directories: Sequence[str]) -> Iterator[Package]:
+def plain_packages(root: Sysroot, name: str, directories: Sequence[str]) -> Iterator[Package]:
     """Yield the directories as one package, then each further target for this host as its own.
 
     On Arm, the builds for servers and for Jetson have the same names and must not be mixed.
@@ -48,7 +48,7 @@ def packages(root: Root, name: str, directories: Sequence[str]) -> Iterator[Pack
     yield from (_tree_package(root, f"{name} {posixpath.basename(target)}", [target]) for target in extra)
 
 
-def _host_targets(root: Root, directory: str) -> list[str]:
+def _host_targets(root: Sysroot, directory: str) -> list[str]:
     """Return the target directories for this host, starting with the one that lib64 or lib links to."""
     host = machine.host()
     paths = [posixpath.join(directory, "targets", name) for name in (*host.targets, host.triplet)]
@@ -57,7 +57,7 @@ def _host_targets(root: Root, directory: str) -> list[str]:
     return sorted(present, key=lambda path: root.resolve(f"{path}/lib") not in linked)
 
 
-def _tree_package(root: Root, name: str, directories: Sequence[str]) -> Package:
+def _tree_package(root: Sysroot, name: str, directories: Sequence[str]) -> Package:
     depths = {
         posixpath.join(directory, path): depth
         for directory in directories

@@ -5,21 +5,21 @@ from collections.abc import Iterator, Mapping
 
 from composer import inputs
 from composer.sources.model import ListedFile
-from composer.sources.root import Root
+from composer.sources.root import Sysroot
 
-DEEP = 32
+MAX_DEPTH = 32
 
 
-def subdirectories(root: Root, relative: str = "") -> list[str]:
+def subdirectories(root: Sysroot, relative: str = "") -> list[str]:
     names = (item.name for item in _list_dir(root.resolve(relative)) if item.is_symlink() or item.is_dir())
     return [name for name in names if is_directory(root, f"{relative}/{name}")]
 
 
-def is_directory(root: Root, relative: str) -> bool:
+def is_directory(root: Sysroot, relative: str) -> bool:
     return os.path.isdir(root.resolve(relative) or "")
 
 
-def walk(root: Root, depths: Mapping[str, int]) -> Iterator[ListedFile]:
+def walk(root: Sysroot, depths: Mapping[str, int]) -> Iterator[ListedFile]:
     """Yield the files under each path, down to its depth. A directory named twice is walked once."""
     starts: set[str] = set()
     followed: set[str] = set()
@@ -30,7 +30,7 @@ def walk(root: Root, depths: Mapping[str, int]) -> Iterator[ListedFile]:
             yield from _descend(root, relative, real, depth, followed)
 
 
-def _descend(root: Root, relative: str, real: str, depth: int, followed: set[str]) -> Iterator[ListedFile]:
+def _descend(root: Sysroot, relative: str, real: str, depth: int, followed: set[str]) -> Iterator[ListedFile]:
     if not inputs.is_dir(real):
         yield ListedFile(relative)
         return
@@ -49,6 +49,6 @@ def _descend(root: Root, relative: str, real: str, depth: int, followed: set[str
 
 def _list_dir(real: str | None) -> list[os.DirEntry[str]]:
     try:
-        return inputs.listing(real) if real else []
+        return inputs.list_directory(real) if real else []
     except OSError:
         return []  # one unreadable directory, such as lost+found, must not fail the whole tree
