@@ -5,9 +5,9 @@ import re
 import warnings
 from pathlib import Path
 
-from composer.activation import activated
 from composer.errors import ComposerError, suggest
-from composer.write import manifest
+from composer.prefix import manifest
+from composer.prefix.activation import activated
 
 _LIBRARY = re.compile(r"lib(?P<name>.+?)\.so(?P<version>(\.\d+)*)")
 
@@ -79,14 +79,12 @@ def build(profile: str | os.PathLike[str], prefix: str | os.PathLike[str] | None
 
     An up-to-date prefix is left alone. The command's warnings are issued through `warnings`.
     """
-    from composer import pipeline
+    from composer.pipeline.build import build_prefix
     from composer.spec.profile import load_profile
 
     try:
         loaded = load_profile(os.fspath(profile))
-        plan = pipeline.build_prefix(
-            loaded, None if prefix is None else Path(os.path.expanduser(prefix))
-        ).plan
+        plan = build_prefix(loaded, None if prefix is None else Path(os.path.expanduser(prefix))).plan
     except OSError as error:
         raise ComposerError(
             f"cannot build {profile}: {error}", "check that path and its permissions"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from composer import inputs
+from composer.fs import tracked
 
 MANIFEST = "share/composer/manifest.json"
 PREVIOUS = "share/composer/previous.json"
@@ -22,8 +22,8 @@ ROOT_RECORD = "etc/composer-root.json"
 
 
 def is_root(path: Path) -> bool:
-    return inputs.is_file(path / ROOT_RECORD)
+    return tracked.is_file(path / ROOT_RECORD)
 
 
 def is_prefix(path: Path) -> bool:
-    return inputs.is_file(path / MANIFEST)
+    return tracked.is_file(path / MANIFEST)

@@ -4,7 +4,7 @@ import os
 from functools import cache
 from typing import NamedTuple
 
-from composer.spec.versions import Numbers, parse_version
+from composer.versions import Numbers, parse_version
 
 
 class Machine(NamedTuple):
@@ -36,3 +36,8 @@ def host() -> Machine:
     name = os.uname().machine
     fallback = Machine(name, f"EM_{name.upper()}", name, f"{name}-linux-gnu", (f"{name}-linux",))
     return next((machine for machine in _KNOWN_MACHINES if machine.name == name), fallback)
+
+
+def library_directories() -> tuple[str, ...]:
+    triplet = host().triplet
+    return (f"usr/lib/{triplet}", f"lib/{triplet}", "usr/lib64", "lib64", "usr/lib", "lib")

@@ -70,8 +70,8 @@ def recipes_read_once(monkeypatch):
     def load(directories=()):
         return load_catalogue(directories) if directories else _shipped_catalogue()
 
-    monkeypatch.setattr("composer.resolve.stocktaking.load_catalogue", load)
-    monkeypatch.setattr("composer.discover.recipe_check.load_catalogue", load)
+    monkeypatch.setattr("composer.inventory.inventory.load_catalogue", load)
+    monkeypatch.setattr("composer.diagnose.recipes.load_catalogue", load)
 
 
 @pytest.fixture(scope="session")

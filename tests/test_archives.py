@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from composer import drafting
+from composer.pipeline import resolving
 from composer.sources.archives.archive import Archive, format_of
-from composer.sources.kinds import open_source
+from composer.sources.detect import open_source
 from composer.sources.model import BadArchive
 from composer.spec.profile import SourceSpec, load_profile
 from tests.support import cuda, models, packaging
@@ -92,7 +92,7 @@ def test_only_the_chosen_archives_are_unpacked():
 
 def test_a_resolution_that_needs_no_files_unpacks_nothing_whose_label_tells_enough():
     profile = load_profile(str(write_profile(NCCL, MAKERS["wheel"]())))
-    resolution = drafting.resolve_profile(
+    resolution = resolving.resolve_profile(
         profile, lambda archive: pytest.fail(archive.path.name), files=False
     )
     assert resolution.choices["nccl"].candidate.version == (2, 27, 7)

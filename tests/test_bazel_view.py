@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from composer.plan.views.bazelrc import quote_rc
-from composer.plan.views.expectations import bazel_rules
+from composer.plan.bazel.trees import bazel_rules
+from composer.plan.bazel.view import quote_rc
 from composer.spec.catalogue import load_catalogue
 from tests.support import cuda, models
 from tests.support.bazel import trees, variables

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.spec.level import Output
+from composer.spec.fields import Output
 from tests.support import layouts, models
 from tests.support.commands import build, composer, listing, write_profile
 from tests.support.layouts import TRIPLET, cudnn, inventory, library, offered, origin, toolkit

@@ -11,12 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from composer import drafting, pipeline
 from composer.errors import ComposerError
-from composer.plan import cached, planner
+from composer.pipeline import cache, resolving
+from composer.pipeline.build import build_prefix
+from composer.plan import planner
 from composer.spec.profile import load_profile
 from tests.support import cuda, models, packaging
-from tests.support.commands import COMPOSER, composer, composer_json, run, write_profile
+from tests.support.commands import COMPOSER, PROJECT, composer, composer_json, run, write_profile
 
 TOOLKIT = 'architectures = ["sm_90"]\n[components]\ntoolkit = "*"\nnccl = { optional = true }\n'
 HEADER = Path("site/nvidia/cu13/include/cuda.h")
@@ -32,7 +33,7 @@ def profile():
 def drafts(monkeypatch):
     """An item for each time that a plan was made and not recalled."""
     made, make = [], planner.make_plan
-    monkeypatch.setattr(drafting, "make_plan", lambda *given: made.append(1) or make(*given))
+    monkeypatch.setattr(resolving, "make_plan", lambda *given: made.append(1) or make(*given))
     return made
 
 
@@ -44,7 +45,7 @@ def build(profile, *options):
 def outcome(profile, prefix="prefix"):
     """All that a dry run gives."""
     try:
-        plan = pipeline.build_prefix(load_profile(profile), Path(prefix), dry_run=True).plan
+        plan = build_prefix(load_profile(profile), Path(prefix), dry_run=True).plan
     except ComposerError as error:
         return error.message, error.hint
     return plan, plan.findings
@@ -87,7 +88,7 @@ def test_other_files_among_downloads_may_change_at_any_time(drafts, monkeypatch)
         for log in logs:
             log.write_text(log.read_text() + "x")
 
-    monkeypatch.setattr(drafting, "make_plan", lambda *given: append() or make(*given))
+    monkeypatch.setattr(resolving, "make_plan", lambda *given: append() or make(*given))
     monkeypatch.setenv("COMPOSER_CACHE", os.path.abspath(".cache"))
     profile = write_profile('outputs = ["runtime"]\ncomponents = ["nccl"]', ".")
     # The first build adds the store, the prefix and the lock to the source, and the second the cache.
@@ -105,7 +106,7 @@ def test_a_wrapper_that_cannot_be_run_is_mended(profile):
 
 
 def test_a_process_that_composer_was_upgraded_under_keeps_no_plan(profile, monkeypatch):
-    monkeypatch.setattr(cached, "_imported_at", os.stat(pipeline.__file__).st_ctime_ns - 1)
+    monkeypatch.setattr(cache, "_imported_at", os.stat(cache.__file__).st_ctime_ns - 1)
     build(profile)
     assert not PLANS.exists()
 
@@ -123,7 +124,7 @@ def test_a_draft_for_the_stand_in_gives_what_one_for_the_real_path_does(text, pr
     text = 'env = { X = "${prefix}/x", Y = { append = "-I${prefix}", separator = " " } }\n' + text
     profile = write_profile(text, cuda.compiler("site", "13.0.88"))
     moved, _ = outcome(profile, prefix)
-    monkeypatch.setattr(drafting, "needs_no_quoting", lambda _: False)
+    monkeypatch.setattr(resolving, "needs_no_quoting", lambda _: False)
     direct, _ = outcome(profile, prefix)
     assert moved.environment == direct.environment
     assert without_tree_digests(moved) == without_tree_digests(direct)
@@ -198,7 +199,7 @@ def test_whatever_changes_the_result_is_that_of_an_empty_cache(seed, monkeypatch
 
 def run_or_refuse(profile):
     try:
-        pipeline.build_prefix(load_profile(profile), Path("prefix"))
+        build_prefix(load_profile(profile), Path("prefix"))
     except ComposerError:
         cuda.compiler("site", "13.0.88")
 
@@ -216,7 +217,7 @@ def test_a_changed_recipe_is_noticed(drafts):
 
 @pytest.mark.slow
 def test_an_upgrade_of_composer_is_noticed(profile):
-    project = Path(pipeline.__file__).parents[1]
+    project = PROJECT
     for name in ("composer", "recipes", "profiles"):
         shutil.copytree(project / name, Path("installed", name))
     time.sleep(0.025)
@@ -266,7 +267,7 @@ def test_a_package_that_changes_while_it_is_read_stops_the_build(profile, monkey
         cuda.install("site", 13, cudart="13.2.9")
         return make(*given)
 
-    monkeypatch.setattr(drafting, "make_plan", make_after_an_upgrade)
+    monkeypatch.setattr(resolving, "make_plan", make_after_an_upgrade)
     assert "changed while the build was reading it" in composer("build", profile, status=1).stderr
     assert not Path("profile.prefix").exists()
 

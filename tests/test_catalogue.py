@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from composer.resolve.unclaimed import find_unclaimed
-from composer.spec.level import Output
+from composer.inventory.inventory import find_unclaimed
+from composer.spec.fields import Output
 from composer.spec.templates import VersionParts
 from tests.support import cuda, debian, real
 from tests.support.commands import (

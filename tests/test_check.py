@@ -15,12 +15,12 @@ from click.testing import CliRunner
 
 from composer import machine
 from composer.cli.main import main
-from composer.diagnose.check import sources
-from composer.diagnose.check.subject import CheckedPrefix
-from composer.diagnose.load_faults import load_faults
+from composer.diagnose.check import source_findings
+from composer.diagnose.checked_prefix import CheckedPrefix
+from composer.diagnose.loading import load_faults
 from composer.elf.loader import Loader
 from composer.layout import MANIFEST
-from composer.write import manifest
+from composer.prefix import manifest
 from tests.support import models
 from tests.support.commands import PROJECT, build, composer, in_prefix, snapshot, write_profile
 from tests.support.ldso import LD_SO
@@ -191,7 +191,7 @@ def test_a_tree_with_a_space_in_its_name_is_not_said_to_be_removed():
 def test_the_hosts_libraries_are_tested_again_on_each_node(monkeypatch):
     new, old = (library("libhost.so.1", versions=(version,)) for version in ("HOST_2", "HOST_1"))
     host = models.tree("host", {"libhost.so.1": new}) / "libhost.so.1"
-    for module in ("host", "loader"):
+    for module in ("ldcache", "loader"):
         monkeypatch.setattr(f"composer.elf.{module}.read_cache", lambda _: {host.name: [str(host)]})
     build(NCCL, install(needs=(new,), calls=("host_2",)))
     assert check() == {}
@@ -315,7 +315,7 @@ def test_a_target_that_this_user_may_not_read_is_not_called_gone(monkeypatch):
         os.chmod("site", 0)
         try:
             os.setresuid(user or 65534, user or 65534, user)  # root may read anything
-            (finding,) = sources.source_findings(subject)
+            (finding,) = source_findings(subject)
         finally:
             os.setresuid(user, user, user)
             os.chmod("site", 0o700)
@@ -346,7 +346,7 @@ def test_a_companion_is_a_name_and_not_a_path():
 
 def test_the_manual_lists_every_code():
     diagnose = PROJECT / "composer/diagnose"
-    files = [*diagnose.glob("check/*.py"), *diagnose.glob("program*.py"), diagnose / "load_faults.py"]
+    files = [diagnose / f"{name}.py" for name in ("check", "loading", "program")]
     pattern = r'(?:Finding\(|Fault\(|_finding\(|code, what =)\s*"([a-z-]+)"'
     codes = {code for file in files for code in re.findall(pattern, file.read_text())}
     assert codes == set(

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from composer.elf.facts import read_elf
 from composer.elf.loader import Loader
-from composer.write import manifest
+from composer.elf.reader import read_elf
+from composer.prefix import manifest
 from tests.support import debian, real
 from tests.support.commands import build, composer_json, in_prefix, run
 from tests.support.ldso import LD_SO, modelled, traced

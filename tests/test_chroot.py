@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from composer.roots import ld_cache, write
-from composer.sources.relations import deb_relations, rpm_needs
+from composer.rootfs import base, write
+from composer.sources.model import deb_relations, rpm_needs
 from tests.support import cuda, models, packaging, real, roots
 from tests.support.commands import composer, composer_json, listing, run, snapshot, write_profile
 from tests.support.roots import LIB
@@ -291,7 +291,7 @@ def test_the_real_loader_finds_every_name_in_the_cache():
     system = roots.system("dpkg", {})
     models.write_files(system, {"elsewhere/one": models.library("")})
     models.write_files(
-        system, {"etc/ld.so.cache": ld_cache.dump_ld_cache(dict.fromkeys(names, "/elsewhere/one"))}
+        system, {"etc/ld.so.cache": base.dump_ld_cache(dict.fromkeys(names, "/elsewhere/one"))}
     )
     script = "for name; do LD_PRELOAD=$name /bin/sh -c :; done"
     said = roots.enter(system, "/bin/sh", "-c", script, "sh", *names, "libabsent.so").stderr.splitlines()

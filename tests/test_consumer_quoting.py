@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.plan.consumers.meson import add_meson_native_file
-from composer.plan.consumers.pkg_config import quote_pc
+from composer.plan.build_systems import add_meson_native_file, quote_pc
 from composer.plan.entries import Entries
 from composer.quoting import quote_cmake
 from tests.support import cuda

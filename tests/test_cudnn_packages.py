@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.write.swap import remove_tree
+from composer.fs.atomic import remove_tree
 from tests.support import models, packaging, real
 from tests.support.commands import composer_json, in_prefix, listing, write_profile
 from tests.support.models import Link

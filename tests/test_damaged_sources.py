@@ -11,9 +11,9 @@ import pytest
 from click.testing import CliRunner
 
 from composer.cli.main import main
-from composer.elf import host
-from composer.resolve.places import standard_place
-from composer.sources.kinds import open_source
+from composer.elf import ldcache
+from composer.inventory.matching import standard_place
+from composer.sources.detect import open_source
 from composer.spec.profile import SourceSpec
 from tests.support import cuda, fuzzing, models, packaging, real
 from tests.support.commands import composer, composer_json, listing, run, snapshot, tool, write_profile
@@ -206,7 +206,7 @@ def test_a_damaged_program_that_is_required_is_named_in_the_refusal():
 
 def test_a_damaged_loader_cache_is_named_and_an_absent_one_is_not(sources, monkeypatch):
     profile, cache = write_profile(OTHER, sources.copy("wheels")), Path("ld.so.cache").absolute()
-    monkeypatch.setattr(host, "CACHE", cache)
+    monkeypatch.setattr(ldcache, "CACHE", cache)
 
     def said():
         shutil.rmtree("prefix", ignore_errors=True)
@@ -217,7 +217,7 @@ def test_a_damaged_loader_cache_is_named_and_an_absent_one_is_not(sources, monke
     for layout in ("new", "compat"):
         ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin") or tool("ldconfig")
         run(ldconfig, "-X", "-i", "-c", layout, "-C", cache)
-        assert "libc.so.6" in host.read_cache(cache)
+        assert "libc.so.6" in ldcache.read_cache(cache)
         assert said() == []
     sound = cache.read_bytes()
     for data in (b"", b"garbage", sound[:-2000], sound[: len(sound) // 3]):

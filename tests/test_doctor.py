@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.diagnose.doctor import compilers
+from composer.diagnose import toolchain
 from tests.support import cuda, drivers, models
 from tests.support.commands import PROJECT, build, composer, composer_json, in_prefix, run, write_profile
 
@@ -18,10 +18,10 @@ JITLINK = "libnvJitLink.so.12"
 
 @pytest.fixture(autouse=True)
 def no_other_toolkit(monkeypatch):
-    monkeypatch.setattr(compilers, "DEFAULT_ROOTS", (str(Path("cuda").absolute()),))
+    monkeypatch.setattr(toolchain, "DEFAULT_ROOTS", (str(Path("cuda").absolute()),))
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     # On a machine with a GPU, no modelled driver would go with the kernel module.
-    monkeypatch.setattr("composer.diagnose.driver.optional_text", lambda _: "")
+    monkeypatch.setattr("composer.host.driver.optional_text", lambda _: "")
 
 
 def faults(report):
@@ -330,7 +330,8 @@ def test_bad_usage(words):
 
 def test_the_manual_has_every_code_with_its_severity():
     manual = (PROJECT / "docs/doctor.md").read_text()
-    source = "".join(each.read_text() for each in (PROJECT / "composer/diagnose/doctor").glob("*.py"))
+    modules = ("doctor", "toolchain", "libraries", "smoke_tests", "../plan/shadowing")
+    source = "".join((PROJECT / f"composer/diagnose/{name}.py").read_text() for name in modules)
     rows = dict(re.findall(r"^\| `([a-z-]+)` \| ((?:error|warning|note)[^|]*)", manual, re.MULTILINE))
     used = re.findall(r'Finding\(\s*"([a-z-]+)",\s*(?:"(\w+)")?', source)
     assert {code for code, _ in used} == set(rows)

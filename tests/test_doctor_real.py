@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from composer.diagnose.driver import find_driver
+from composer.host.driver import find_driver
 from tests.support import debian, drivers, models, real
 from tests.support.commands import build, composer_json, in_prefix, tool, write_profile
 

@@ -7,12 +7,11 @@ from pathlib import Path
 import pytest
 
 from composer import machine
-from composer.diagnose.device import DeviceQuery
-from composer.diagnose.doctor.drivers import driver_findings
-from composer.diagnose.driver import find_driver
-from composer.diagnose.driver_files import is_stub
-from composer.spec.driver import driver_facts
-from composer.spec.versions import parse_version
+from composer.diagnose.toolchain import driver_findings
+from composer.host.device import DeviceQuery
+from composer.host.driver import find_driver, is_stub
+from composer.spec.data import driver_facts
+from composer.versions import parse_version
 from tests.support import drivers, models, real
 from tests.support.commands import run, unavailable
 from tests.support.models import Link

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from composer.directories import cache_directory
-from composer.plan.consumers.stubs import stub_assembly
+from composer.dirs import cache_directory
+from composer.plan.cuda import stub_assembly
 from tests.support import cuda, models
 from tests.support.commands import PROJECT, build, composer, composer_json, listing, run, tool, write_profile
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from composer.activation import activated, deactivated
 from composer.layout import MODULEFILE
-from composer.write import manifest
+from composer.prefix import manifest
+from composer.prefix.activation import activated, deactivated
 from tests.support import cuda, models, real, shells
 from tests.support.commands import build, composer, composer_json, run, tool, write_profile
 from tests.support.howto import Page, with_composer

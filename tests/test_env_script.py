@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from composer.activation import activated, deactivated
-from composer.plan.rendering import render
-from composer.write import manifest
+from composer.plan.entries import render
+from composer.prefix import manifest
+from composer.prefix.activation import activated, deactivated
 from tests.support import cuda, shells
 from tests.support.commands import COMPOSER, build, composer, run, tool, write_profile
 from tests.support.shells import AWKWARD, LINES, SNAP, Shell

@@ -15,8 +15,8 @@ import pytest
 
 from composer import progress
 from composer.errors import ComposerError
-from composer.export import configuration, layers, tar
-from composer.roots import model
+from composer.export import oci, tar
+from composer.rootfs import model
 from tests.support import cuda, exports
 from tests.support.commands import composer_json, run, write_profile
 from tests.support.exports import MINIMAL, export
@@ -71,9 +71,9 @@ def test_gnu_tar_unpacks_exactly_the_entries_from_a_stream_of_the_promised_lengt
 
 @pytest.mark.parametrize("seed", range(20))
 def test_layers_hold_each_file_once_and_add_up_to_the_root(seed, monkeypatch):
-    monkeypatch.setattr(layers, "LARGE_COMPONENT_SIZE", 2000)
+    monkeypatch.setattr(oci, "LARGE_COMPONENT_SIZE", 2000)
     entries = random_entries(seed)
-    split = layers.split_layers(entries, "/opt/cuda", {"nvcc"})
+    split = oci.split_layers(entries, "/opt/cuda", {"nvcc"})
     assert {path: entry for layer in split for path, entry in layer.entries.items()} == entries
     files = [path for layer in split for path, entry in layer.entries.items() if entry.kind != "directory"]
     assert len(files) == len(set(files))
@@ -153,7 +153,7 @@ def test_the_profile_sets_the_images_variables_and_command(profile):
     ],
 )
 def test_an_image_has_a_full_name(given, profile_name, expected):
-    assert configuration.image_reference(given, profile_name) == expected
+    assert oci.image_reference(given, profile_name) == expected
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.hashing import file_digest
+from composer.fs.cache import file_digest
 from tests.support import exports, real
 from tests.support.commands import COMPOSER, PROJECT, composer_json, run, tool, write_profile
 from tests.support.exports import MINIMAL, export

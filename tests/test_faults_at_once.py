@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.write import swap
+from composer.fs import atomic
 from tests.support import cuda, faults
 from tests.support.commands import composer, run, snapshot, tool, write_profile
 from tests.support.faults import attempt, like_nfs, litter, without_locks
@@ -96,7 +96,7 @@ def test_a_lookup_that_entered_the_old_tree_finds_it_whole_for_a_moment(monkeypa
 
 def test_a_build_waits_only_for_its_own_prefix():
     _, first, _ = faults.two_profiles()
-    with swap.directory_lock(Path("busy").absolute()):
+    with atomic.directory_lock(Path("busy").absolute()):
         assert "waiting" not in attempt("build", first, "-o", "neighbour").said
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from composer.errors import ComposerError
-from composer.roots import write
+from composer.prefix import install, manifest
+from composer.prefix.destination import check_no_overlap
+from composer.rootfs import write
 from composer.spec.profile import SourceSpec
-from composer.write import foreign, manifest
-from composer.write.apart import check_no_overlap
 from tests.support import cuda, faults, models, real
 from tests.support.commands import composer, snapshot, write_profile
 from tests.support.faults import attempt, contents, litter
@@ -91,8 +91,8 @@ def assert_all_were_kept(said):
 
 def test_what_is_put_there_during_a_build_is_kept(site, monkeypatch):
     models.tree("prefix", {"notes": "first"})
-    carry_over, before = foreign.carry_over, snapshot(site)
-    monkeypatch.setattr(foreign, "carry_over", lambda *each: (carry_over(*each), models.tree("prefix", LATE)))
+    carry_over, before = install.carry_over, snapshot(site)
+    monkeypatch.setattr(install, "carry_over", lambda *each: (carry_over(*each), models.tree("prefix", LATE)))
     assert_all_were_kept(composer("build", "second.toml", "-o", "prefix", "--mode", "symlink").stderr)
     assert snapshot(site) == before
 

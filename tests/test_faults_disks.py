@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from composer import Prefix
-from composer.write import directory, install
+from composer.prefix import compare, install
 from tests.support import cuda, faults, models, packaging
 from tests.support.commands import COMPOSER, composer, run, snapshot, tool, write_profile
 from tests.support.faults import as_user, attempt, contents, litter, small_disk
@@ -140,7 +140,7 @@ def test_an_old_tree_that_cannot_be_removed_is_named(monkeypatch):
 def test_a_source_that_changes_during_the_build(mode, change, monkeypatch):
     site, first, second = faults.two_profiles()
     composer("build", first, "-o", "prefix")
-    before, write_entries = snapshot("prefix"), directory.write_entries
+    before, write_entries = snapshot("prefix"), compare.write_entries
 
     def write_after_a_change(*arguments):
         change(site / "nvidia/cu13/lib/libcudart.so.13")

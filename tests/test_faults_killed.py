@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.write.swap import remove_partial_file
+from composer.fs.atomic import remove_partial_file
 from tests.support import faults, models, packaging, roots
 from tests.support.commands import COMPOSER, composer, run, snapshot, tool, write_profile
 from tests.support.faults import attempt, contents, interrupt, kill, like_nfs, litter, no_space, sweep

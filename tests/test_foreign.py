@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from composer.elf.facts import read_elf
-from composer.elf.host import HostLibraries
+from composer.elf.ldcache import HostLibraries
+from composer.elf.reader import read_elf
 from tests.support import cuda, models, real
 from tests.support.commands import PROGRAMS, PROJECT, build, composer, in_prefix, run, tool, write_profile
 

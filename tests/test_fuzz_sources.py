@@ -11,16 +11,15 @@ import pytest
 from click.testing import CliRunner
 
 from composer.cli.main import main
-from composer.discover.survey import scan_inventory
-from composer.elf import host
-from composer.elf.archives import archive_machine
-from composer.elf.dialect import read_loader_config
-from composer.elf.facts import read_elf
+from composer.elf import ldcache
+from composer.elf.ldcache import read_loader_config
 from composer.elf.loader import Loader
+from composer.elf.reader import archive_machine, read_elf
 from composer.elf.symbols import imported_names, read_symbols
 from composer.errors import ComposerError, InvalidInput
-from composer.resolve.inventory import Inventory
-from composer.sources.kinds import open_source
+from composer.inventory.inventory import Inventory
+from composer.inventory.scan import scan_inventory
+from composer.sources.detect import open_source
 from composer.spec.catalogue import load_catalogue
 from composer.spec.profile import SourceSpec
 from tests.support import fuzzing, models, packaging
@@ -175,10 +174,10 @@ def test_static_archives():
 
 
 def test_the_loader_and_its_cache():
-    sound, loader, outcomes = host.CACHE.read_bytes(), Path(LD_SO).read_bytes(), set()
+    sound, loader, outcomes = ldcache.CACHE.read_bytes(), Path(LD_SO).read_bytes(), set()
     for number, chance in enumerate(rounds("cache", 100)):
         Path("cache").write_bytes(mutated(sound, chance))
-        libraries = host.HostLibraries(Path("cache"))
+        libraries = ldcache.HostLibraries(Path("cache"))
         assert libraries.find("libc.so.6")
         outcomes.add(len(libraries.findings))
         if number % 10 == 0:

@@ -11,18 +11,18 @@ import pytest
 import tomli
 import tomli_w
 
-from composer import shipped
+from composer import dirs
 from composer.errors import ComposerError
 from composer.spec import globs
-from composer.spec.document import Table
+from composer.spec.catalogue import load_repositories
 from composer.spec.lock import read_lock
 from composer.spec.profile import load_profile
-from composer.spec.recipe_file import read_recipe
-from composer.spec.repositories import load_repositories
+from composer.spec.recipe import read_recipe
 from composer.spec.rules import load_rules
+from composer.spec.table import Table
 from composer.spec.templates import Template, VersionParts
-from composer.spec.toml_text import read_toml
-from composer.spec.versions import Constraint
+from composer.spec.toml import read_toml
+from composer.versions import Constraint
 from tests.support.commands import PROJECT
 from tests.test_messy_profiles import CLEAN
 
@@ -43,9 +43,9 @@ VALUES = [
 ]
 REPOSITORIES = tuple(load_repositories())
 READERS = {
-    "profile": (lambda: [CLEAN, *texts(shipped.PROFILES, "*.toml")], load_profile),
-    "recipe": (lambda: texts(shipped.RECIPES, "*.toml"), lambda path: read_recipe(path, REPOSITORIES)),
-    "rules": (lambda: texts(shipped.RECIPES, "rules/*.toml"), lambda path: load_rules([Path()])),
+    "profile": (lambda: [CLEAN, *texts(dirs.PROFILES, "*.toml")], load_profile),
+    "recipe": (lambda: texts(dirs.RECIPES, "*.toml"), lambda path: read_recipe(path, REPOSITORIES)),
+    "rules": (lambda: texts(dirs.RECIPES, "rules/*.toml"), lambda path: load_rules([Path()])),
     "lock": (lambda: texts(PROJECT / "tests/formats", "**/*.lock"), read_lock),
 }
 

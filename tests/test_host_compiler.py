@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.host_compilers import identify_compiler
+from composer.host.compilers import identify_compiler
 from tests.support import cuda, models, real
 from tests.support.commands import (
     PROJECT,
@@ -150,6 +150,6 @@ def test_each_compiler_is_offered_once_by_a_name_that_finds_it(monkeypatch):
     links = dict.fromkeys(("a/clang++", "a/clang++-18", "b/clang++"), models.Link("clang"))
     top = models.tree("llvm", files | links)
     monkeypatch.setenv("PATH", f"{top}/a:{top}/b")
-    monkeypatch.setattr("composer.host_compilers._OFF_PATH_DIRECTORIES", ())
+    monkeypatch.setattr("composer.host.compilers._OFF_PATH_DIRECTORIES", ())
     profile = write_profile('host-compiler = "g++-99"\ncomponents = ["nvcc"]', site)
     assert composer("build", profile, status=1).stderr.endswith(f"that is here: clang++, {top}/b/clang++\n")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import tomli
 
-from composer.discover import first_profile
+from composer.scaffold import profile
 from tests.support import cuda, models
 from tests.support.commands import PROGRAMS, build, chosen, composer, fix_of, in_prefix, listing
 from tests.support.traces import libraries_loaded
@@ -104,13 +104,13 @@ def test_it_never_overwrites(make):
 
 
 def test_nor_a_file_that_appears_while_it_works(monkeypatch):
-    try_out = first_profile._try_out
+    try_out = profile._try_out
 
     def slowly(path, text):
         path.write_text("mine")
         return try_out(path, text)
 
-    monkeypatch.setattr(first_profile, "_try_out", slowly)
+    monkeypatch.setattr(profile, "_try_out", slowly)
     composer("init", "--source", cuda.install("site", 13, nccl="2.30.7"), status=1)
     assert Path("profile.toml").read_text() == "mine"
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from composer import inputs
-from composer.inputs.record import recording
-from composer.write import manifest
+from composer.fs import tracked
+from composer.fs.tracked import recording
+from composer.prefix import manifest
 from tests.support import cuda, debian, layouts, models, packaging, real
 from tests.support.commands import COMPOSER, PROJECT, composer, run, tool, write_profile
 
@@ -161,8 +161,8 @@ def test_debians_toolkit():
 def test_a_file_that_changed_within_a_tick_of_the_reading_is_not_trusted():
     with recording() as fresh:
         Path("file").touch()
-        inputs.stat("file")
+        tracked.stat("file")
     time.sleep(0.03)
     with recording() as settled:
-        inputs.stat("file")
+        tracked.stat("file")
     assert (fresh.is_cacheable, settled.is_cacheable) == (False, True)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from composer import drafting
-from composer.cli.arguments import open_profile
-from composer.export.purl import package_url
-from composer.export.records import debian_licences, package_metadata
-from composer.roots.licences import licence_files
+from composer.cli.options import open_profile
+from composer.export.sbom import package_url
+from composer.pipeline import resolving
+from composer.rootfs.licences import licence_files
+from composer.sources.metadata import debian_licences, package_metadata
 from tests.support import models, packaging, real, roots
 from tests.support.commands import COMPOSER, composer_json, run, write_profile
 from tests.support.exports import MINIMAL, members
@@ -35,7 +35,7 @@ def library(directory):
 
 def found(source):
     """The texts of nccl's licence files by name, and the record of its package."""
-    resolution = drafting.resolve_profile(open_profile(str(write_profile(PROFILE, source))))
+    resolution = resolving.resolve_profile(open_profile(str(write_profile(PROFILE, source))))
     files = licence_files(resolution)
     texts = {
         path.removeprefix("share/licenses/nccl/"): Path(each).read_text() for path, each in files.items()

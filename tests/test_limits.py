@@ -9,15 +9,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from composer import limits, shipped
+from composer import dirs
 from composer.errors import ComposerError, InvalidInput
 from composer.resolve.search import search
-from composer.spec import globs
+from composer.spec import globs, limits
 from composer.spec.catalogue import load_catalogue
-from composer.spec.document import Table, read_document
 from composer.spec.globs import Globs, Rename
 from composer.spec.lock import is_composer_lock, read_lock
 from composer.spec.profile import load_profile
+from composer.spec.table import Table, read_document
 from composer.spec.templates import Template
 from tests.support.commands import PROJECT, composer, write_profile
 
@@ -39,17 +39,17 @@ def test_the_manual_states_every_limit():
 
 
 def test_the_shipped_files_pass_the_checks_that_builds_skip():
-    for directory in (shipped.RECIPES, shipped.PROFILES):
+    for directory in (dirs.RECIPES, dirs.PROFILES):
         shutil.copytree(directory, directory.name)
     assert load_catalogue([Path("recipes")]).recipes["nvcc"].path == Path("recipes/nvcc.toml")
     for path in Path().glob("**/*.toml"):
-        assert read_document(path).values == read_document(shipped.RECIPES.parent / path).values
+        assert read_document(path).values == read_document(dirs.RECIPES.parent / path).values
 
 
 def test_no_shipped_glob_needs_the_slow_matcher(monkeypatch):
-    shutil.copytree(shipped.RECIPES, "recipes")
+    shutil.copytree(dirs.RECIPES, "recipes")
     checked = []
-    monkeypatch.setattr("composer.spec.document.translate", checked.append)
+    monkeypatch.setattr("composer.spec.table.translate", checked.append)
     load_catalogue([Path("recipes")])
     assert len(checked) > 500
     assert list(filter(globs._is_slow_as_regex, checked)) == []

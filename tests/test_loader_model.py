@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.elf.dialect import read_loader_config
+from composer.elf.ldcache import read_loader_config
 from composer.elf.loader import Loader
 from composer.elf.symbols import read_symbols
 from composer.errors import InvalidInput

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from composer.elf.facts import read_elf
-from composer.elf.host import HostLibraries, read_cache
+from composer.elf.ldcache import HostLibraries, read_cache
+from composer.elf.reader import read_elf
 from tests.support import models
 from tests.support.commands import build, composer, in_prefix, listing, run, write_profile
 from tests.support.models import library
@@ -76,14 +76,14 @@ def test_the_driver_is_left_to_the_host_even_where_a_package_leaks_a_stub():
 
 def test_another_toolkit_on_the_host_does_not_cover_for_a_cuda_library(monkeypatch):
     cudart = models.tree("host", {"libcudart.so.13": library("libcudart.so.13")}) / "libcudart.so.13"
-    monkeypatch.setattr("composer.elf.host.read_cache", lambda _: {cudart.name: [str(cudart)]})
+    monkeypatch.setattr("composer.elf.ldcache.read_cache", lambda _: {cudart.name: [str(cudart)]})
     refusal = composer("build", write_profile(NCCL, environment(needs=(cudart.read_bytes(),))), status=1)
     assert "add a cudart" in refusal.stderr
 
 
 def test_the_hosts_opencl_loader_will_do_though_cuda_has_one_too(monkeypatch):
     loader = models.tree("host", {"libOpenCL.so.1": library("libOpenCL.so.1")}) / "libOpenCL.so.1"
-    monkeypatch.setattr("composer.elf.host.read_cache", lambda _: {loader.name: [str(loader)]})
+    monkeypatch.setattr("composer.elf.ldcache.read_cache", lambda _: {loader.name: [str(loader)]})
     assert libraries(build(NCCL, environment(needs=(loader.read_bytes(),)))) == {"libnccl.so.2"}
 
 
@@ -114,7 +114,7 @@ def test_the_loader_cache_reads_as_ldconfig_prints_it():
 
 
 def test_glibc_is_found_with_no_cache_and_no_usual_directory(monkeypatch):
-    monkeypatch.setattr("composer.elf.host.library_directories", tuple)
+    monkeypatch.setattr("composer.elf.ldcache.library_directories", tuple)
     assert HostLibraries(Path("no-cache")).find("libc.so.6")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.write import swap
+from composer.fs import atomic
 from tests.support import cuda, models, real
 from tests.support.commands import (
     COMPOSER,
@@ -155,7 +155,7 @@ def test_a_reader_never_sees_a_partial_prefix(site):
 
 def test_without_an_atomic_exchange_it_is_still_replaced(site, monkeypatch):
     build(NVCC, site)
-    monkeypatch.setattr(swap, "_exchange", lambda *_: False)
+    monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
     assert (build('components = ["cublas"]', site) / "lib/libcublas.so").exists()
     assert not list(Path().glob(".prefix*"))
 

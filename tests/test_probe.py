@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from composer.diagnose import toolkit
-from composer.diagnose.driver import find_driver
+from composer.host import toolkit
+from composer.host.driver import find_driver
 from tests.support import drivers, models, real
 from tests.support.commands import build, composer, composer_json, run, tool, unavailable
 from tests.support.howto import Page, copy_example, with_composer

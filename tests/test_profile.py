@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.spec.level import Output
+from composer.spec.fields import Output
 from composer.spec.profile import load_profile
 from tests.support import models
 from tests.support.commands import composer, write_profile

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from composer import shipped
+from composer import dirs
 from composer.errors import InvalidInput
-from composer.spec import recipe_file
+from composer.spec import recipe
 from tests.support import cuda, models
 from tests.support.commands import PROJECT, composer, composer_json, write_profile
 
@@ -108,7 +108,7 @@ def test_a_template_reaches_neither_python_nor_files(template):
 )
 def test_no_path_leaves_the_prefix(line, path):
     with pytest.raises(InvalidInput, match=f"names '{path}'") as caught:
-        recipe_file.read_recipe(saved(RUNTIME + line.replace("PATH", path)), ())
+        recipe.read_recipe(saved(RUNTIME + line.replace("PATH", path)), ())
     assert "inside the prefix" in caught.value.hint
 
 
@@ -124,9 +124,7 @@ def test_a_template_that_needs_a_known_version_is_a_warning():
 
 def test_the_shipped_recipes_are_all_listed_and_valid():
     listed = recipes()
-    assert [each["name"] for each in listed["recipes"]] == sorted(
-        p.stem for p in shipped.RECIPES.glob("*.toml")
-    )
+    assert [each["name"] for each in listed["recipes"]] == sorted(p.stem for p in dirs.RECIPES.glob("*.toml"))
     assert not listed["findings"]
 
 
@@ -181,8 +179,6 @@ def test_a_wrong_reference(reference, said):
 
 def test_the_manual_has_every_key_and_repository():
     manual = (PROJECT / "docs/recipes.md").read_text()
-    repositories = re.findall(
-        r"^\[([\w-]+)\]", (shipped.DATA / "repositories.toml").read_text(), re.MULTILINE
-    )
-    keys = (*recipe_file._KEYS, *recipe_file._FILE_KEY_DIRECTORIES, *recipe_file._RELATIONS, *repositories)
+    repositories = re.findall(r"^\[([\w-]+)\]", (dirs.DATA / "repositories.toml").read_text(), re.MULTILINE)
+    keys = (*recipe._KEYS, *recipe._FILE_KEY_DIRECTORIES, *recipe._RELATIONS, *repositories)
     assert [key for key in keys if not re.search(rf"`\[*{key}[\]`.]", manual)] == []

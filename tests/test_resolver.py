@@ -10,19 +10,19 @@ from pathlib import Path
 
 import pytest
 
-from composer.lock.record import make_lock
+from composer.inventory.candidate import Candidate
+from composer.inventory.inventory import Inventory
 from composer.plan.planner import describe_resolution
-from composer.resolve.candidate import Candidate
-from composer.resolve.inventory import Inventory
-from composer.resolve.refusal import Unsatisfiable
-from composer.resolve.resolution import Choice
+from composer.resolve.locking import make_lock
+from composer.resolve.problem import Choice
+from composer.resolve.report import Unsatisfiable
 from composer.resolve.resolver import resolve
 from composer.sources.model import Source, SourceContents
 from composer.spec.catalogue import load_catalogue
+from composer.spec.fields import FrameworkSpec
 from composer.spec.profile import Profile
-from composer.spec.targets import FrameworkSpec
-from composer.spec.versions import ANY, Constraint
-from composer.spec.wishes import Request
+from composer.spec.requests import Request
+from composer.versions import ANY, Constraint
 from tests.support import cuda, models, real
 from tests.support.commands import COMPOSER, chosen, composer, composer_json, fix_of, run, write_profile
 
@@ -225,7 +225,7 @@ def brute_force(shelf, wanted, is_jax):
 @pytest.mark.parametrize("seed", range(4))
 def test_it_finds_the_best_set_whenever_brute_force_finds_any(seed, monkeypatch):
     catalogue, rng, outcomes = load_catalogue(), random.Random(seed), []
-    monkeypatch.setattr("composer.resolve.resolution.Choice.files", ["any"])
+    monkeypatch.setattr("composer.resolve.problem.Choice.files", ["any"])
     monkeypatch.setattr(sys.modules["composer.resolve.resolver"], "resolution_findings", lambda *_: ())
     for _ in range(50):
         shelf, is_jax = Shelf(catalogue, rng), rng.random() < 0.4

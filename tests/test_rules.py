@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from composer.spec.catalogue import load_catalogue
-from composer.spec.versions import parse_version
+from composer.versions import parse_version
 from tests.support import cuda, models, real
 from tests.support.commands import build, chosen, composer, composer_json, fix_of, run, write_profile
 

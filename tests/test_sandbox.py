@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.roots import gpu, sandbox
+from composer.rootfs import sandbox
 from tests.support import cuda, models, roots
 from tests.support.commands import (
     COMPOSER,
@@ -128,7 +128,7 @@ def test_the_driver_is_found_on_entering():
 def test_the_driver_is_mounted_file_by_file(tmp_path):
     driver = models.library("libcuda.so.1")
     models.write_files("host", {"libcuda.so.580.1.2": driver, "libother.so.1": driver})
-    found = gpu.find_gpu({}, Path("host"))._replace(devices=("/dev/nvidia0",), programs={})
+    found = sandbox.find_gpu({}, Path("host"))._replace(devices=("/dev/nvidia0",), programs={})
     assert found.libraries == dict.fromkeys(
         ("libcuda.so.580.1.2", "libcuda.so.1"), f"{tmp_path}/host/libcuda.so.580.1.2"
     )

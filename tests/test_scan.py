@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from composer.discover.survey import scan_inventory
-from composer.resolve.inventory import Inventory
-from composer.sources.kinds import open_source
+from composer.inventory.inventory import Inventory
+from composer.inventory.scan import scan_inventory
+from composer.sources.detect import open_source
 from composer.spec.catalogue import load_catalogue
 from composer.spec.profile import SourceSpec
 from tests.support import cuda, layouts, models, real

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from composer import shipped
+from composer import dirs
 from composer.spec.catalogue import load_catalogue
 from composer.spec.profile import load_profile
 from tests.support import real
@@ -33,7 +33,7 @@ def assert_opens(prefix, names, source):
     assert all(Path(path).resolve().is_relative_to(source.resolve()) for path in loaded)
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in shipped.PROFILES.glob("*.toml")))
+@pytest.mark.parametrize("name", sorted(path.stem for path in dirs.PROFILES.glob("*.toml")))
 def test_each_names_real_components_and_is_in_the_manual(name):
     assert {request.component for request in load_profile(name).requests} <= load_catalogue().recipes.keys()
     assert f"| `{name}` |" in (PROJECT / "docs/finding-out.md").read_text()

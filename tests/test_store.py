@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from composer import drafting, pipeline
+from composer.pipeline import resolving
+from composer.pipeline.build import build_prefix
 from composer.plan import planner
 from composer.spec.profile import load_profile
 from composer.store import layout
@@ -130,8 +131,8 @@ def test_gc_waits_for_a_build_that_has_unpacked_and_not_yet_registered(monkeypat
         assert started[0].stderr.readline() == "waiting for a build to finish\n"
         return plan_it(*arguments, **options)
 
-    monkeypatch.setattr(drafting, "make_plan", plan_beside_a_gc)
-    pipeline.build_prefix(load_profile(str(write_profile(NCCL, wheel("2.1")))), Path("prefix"))
+    monkeypatch.setattr(resolving, "make_plan", plan_beside_a_gc)
+    build_prefix(load_profile(str(write_profile(NCCL, wheel("2.1")))), Path("prefix"))
     assert json.loads(started[0].communicate()[0])["freed"] == []
     assert Path("prefix/lib/libnccl.so.2").exists()
 

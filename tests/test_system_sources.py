@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from composer.resolve.stocktaking import open_default_sources
-from composer.sources import rpm_database
-from composer.sources.kinds import open_source
-from composer.sources.rpm_header import NAME, RpmHeader
+from composer.inventory.inventory import open_default_sources
+from composer.sources import rpm
+from composer.sources.detect import open_source
+from composer.sources.rpm import NAME, RpmHeader
 from composer.spec.profile import SourceSpec
 from tests.support import cuda, models, packaging, real
 from tests.support.commands import build, chosen, composer, composer_json, run, snapshot, tool, write_profile
@@ -192,7 +192,7 @@ def test_a_transaction_that_is_still_in_the_write_ahead_log_is_seen(rpm_root):
 def test_an_older_back_end_is_read_by_rpm_from_a_copy(rpm_root, monkeypatch):
     """Debian's rpm reads Berkeley DB and cannot write it, so Berkeley DB's own tool moves the header."""
     root, directory = rpm_root, rpm_root / "var/lib/rpm"
-    (blob,) = rpm_database.read_sqlite_headers(directory / "rpmdb.sqlite")
+    (blob,) = rpm.read_sqlite_headers(directory / "rpmdb.sqlite")
     for file in directory.glob("rpmdb.sqlite*"):
         file.unlink()
     zero, one = (number.to_bytes(4, sys.byteorder).hex() for number in (0, 1))
@@ -210,7 +210,7 @@ def test_an_older_back_end_is_read_by_rpm_from_a_copy(rpm_root, monkeypatch):
 
 def test_a_damaged_rpm_database_is_an_error_and_a_damaged_header_never_a_crash(rpm_root):
     database = rpm_root / "var/lib/rpm/rpmdb.sqlite"
-    (blob,) = rpm_database.read_sqlite_headers(database)
+    (blob,) = rpm.read_sqlite_headers(database)
     chance, refused = random.Random(1), 0
     for _ in range(1000):
         broken = bytearray(blob)

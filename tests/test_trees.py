@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from composer import machine
-from composer.sources.root import Sysroot
-from composer.sources.trees.walk import MAX_DEPTH, walk
+from composer.fs.sysroot import Sysroot
+from composer.sources.tree import MAX_DEPTH, walk
 from tests.support import layouts, models
 from tests.support.commands import (
     PROJECT,

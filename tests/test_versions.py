@@ -3,7 +3,7 @@ import random
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from composer.spec.versions import Constraint, dotted, parse_version
+from composer.versions import Constraint, dotted, parse_version
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""`composer build`."""
+"""The `build`, `lock`, `diff`, `rollback` and `gc` commands."""
 
 import os
 import shlex
@@ -8,10 +8,14 @@ from pathlib import Path
 import click
 
 from composer.cli import output
-from composer.cli.arguments import json_option, open_profile, source_option
-from composer.layout import ENV_SCRIPT, FISH_SCRIPT, SCRIPTS
-from composer.plan.model import MODES
+from composer.cli.options import json_option, open_profile, open_target, source_option
+from composer.cli.output import format_size
+from composer.findings import abbreviate_list
+from composer.layout import ENV_SCRIPT, FISH_SCRIPT, LOCK, SCRIPTS
+from composer.prefix.manifest import open_prefix
+from composer.prefix.model import MODES, Plan
 from composer.quoting import quote_csh, quote_fish
+from composer.spec.lock import Difference, Lock, compare_locks, is_composer_lock, read_lock
 
 
 @click.command()
@@ -32,10 +36,10 @@ def build(
     as_json: bool,
 ) -> None:
     """Make a prefix from PROFILE, a file or a shipped profile's name."""
-    from composer import pipeline
+    from composer.pipeline.build import build_prefix
 
     prefix = Path(os.path.expanduser(directory)) if directory else None
-    plan, changed = pipeline.build_prefix(
+    plan, changed = build_prefix(
         open_profile(profile, sources), prefix, mode, locked=locked, dry_run=dry_run, write_lock=not sources
     )
     output.findings(plan.findings)
@@ -72,3 +76,103 @@ def _activation_command(prefix: Path) -> str:
         return f". {shlex.quote(path)}"
     quote = quote_fish if script == FISH_SCRIPT else quote_csh
     return f"source {path if shlex.quote(path) == path else quote(path)}"
+
+
+@click.command()
+@click.argument("profile")
+@click.option("--update", is_flag=True, help="Resolve again, ignoring the existing lock.")
+@json_option
+def lock(profile: str, update: bool, as_json: bool) -> None:
+    """Write STEM.lock beside PROFILE, keeping the locked versions that are still valid."""
+    from composer.pipeline.resolving import lock_profile
+
+    loaded = open_profile(profile)
+    old, new, findings = lock_profile(loaded, update=update)
+    output.findings(findings)
+    changes = compare_locks(old or Lock({}, {}), new)
+    path = loaded.path.with_suffix(".lock")
+    if as_json:
+        output.result_json({"lock": str(path), "changed": old != new, "changes": _changes_json(changes)})
+        return
+    for change in changes:
+        output.result(str(change))
+    output.result(
+        f"{output.short_path(path)} is up to date." if old == new else f"Wrote {output.short_path(path)}."
+    )
+
+
+@click.command()
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="B")
+@json_option
+def diff(first: str, second: str, as_json: bool) -> None:
+    """Compare two locks, prefixes or profiles, component by component."""
+    changes = compare_locks(_load_as_lock(first), _load_as_lock(second))
+    if as_json:
+        output.result_json({"changes": _changes_json(changes)})
+    else:
+        output.result("\n".join(map(str, changes)) or "No component differs.")
+
+
+@click.command()
+@click.argument("prefix")
+@json_option
+def rollback(prefix: str, as_json: bool) -> None:
+    """Return PREFIX to its previous build. A second rollback undoes the first."""
+    from composer.pipeline.build import roll_back_prefix
+
+    current = open_prefix(prefix, in_place=True)
+    before = read_lock(current.prefix / LOCK)
+    plan, _ = roll_back_prefix(current.prefix)
+    changes = compare_locks(before, read_lock(plan.prefix / LOCK))
+    output.findings(plan.findings)
+    if as_json:
+        output.result_json({"prefix": str(plan.prefix), "changes": _changes_json(changes)})
+    else:
+        output.result("\n".join([*map(str, changes), f"Rolled {output.short_path(plan.prefix)} back."]))
+
+
+def _load_as_lock(target: str) -> Lock:
+    """Return the lock for a lock file, a prefix or a profile, without writing one."""
+    path = Path(target)
+    is_lock = (path.suffix != ".toml" or is_composer_lock(path)) if path.is_file() else path.suffix == ".lock"
+    if is_lock and not path.is_dir():
+        return read_lock(path)
+    loaded = open_target(target)
+    if isinstance(loaded, Plan):
+        return read_lock(path / LOCK)
+    from composer.pipeline.resolving import preview_lock
+
+    return preview_lock(loaded)
+
+
+def _changes_json(changes: list[Difference]) -> list[dict[str, object]]:
+    return [
+        change._asdict()
+        | {side: locked and vars(locked) for side, locked in (("old", change.old), ("new", change.new))}
+        for change in changes
+    ]
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Say what would be freed, and free nothing.")
+@click.option("--forget", metavar="PREFIX", multiple=True, help="Stop tracking an unreachable prefix.")
+@json_option
+def gc(dry_run: bool, forget: tuple[str, ...], as_json: bool) -> None:
+    """Free the unpacked archives that no prefix uses."""
+    from composer.store.gc import collect_garbage
+
+    result = collect_garbage(dry_run=dry_run, forget=[Path(os.path.expanduser(path)) for path in forget])
+    output.findings(result.findings)
+    if as_json:
+        output.result_json({**asdict(result), "store": str(result.store), "dry_run": dry_run})
+        return
+    if rows := [
+        (item.archive, format_size(item.bytes), abbreviate_list(item.prefixes, 2) or "nothing")
+        for item in (*result.freed, *result.kept)
+    ]:
+        output.table(("archive", "size", "used by"), rows)
+        output.result("")
+    freed, kept = (format_size(sum(item.bytes for item in group)) for group in (result.freed, result.kept))
+    verb = "Would free" if dry_run else "Freed"
+    output.result(f"{verb} {freed if result.freed else 'nothing'}. {kept} stays in {result.store}.")

@@ -1,34 +1,42 @@
-"""The `composer` command, and the one place where an error becomes a message."""
+"""The `composer` command: lazy loading of subcommands, shell completion and error reporting."""
+
+from __future__ import annotations
 
 import errno
+import os
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+from click.types import StringParamType
 
 from composer.errors import ComposerError, StdoutError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 
 # A command's module is imported only to run it: `run` and `--help` must start about as fast as click does.
 COMMANDS = {
     "build": ("build", "Make a prefix from a profile."),
-    "check": ("check", "Verify a prefix, without running anything in it."),
-    "chroot": ("chroot", "Make a self-contained root, or add a prefix to another tool's."),
-    "diff": ("history", "Compare two locks, prefixes or profiles."),
-    "doctor": ("doctor", "Diagnose the current environment, a prefix or a program."),
-    "env": ("enter", "Print the environment of a prefix or a profile."),
-    "export": ("export", "Pack a root as a tar or an image, or write its SBOM."),
-    "gc": ("gc", "Free the unpacked archives that no prefix uses."),
-    "graph": ("explain", "Draw the dependency graph."),
-    "init": ("init", "Write a starter profile."),
-    "list": ("show", "List the components of a prefix or a profile."),
-    "lock": ("history", "Write or update a profile's lock."),
-    "probe": ("probe", "Tell a build script whether CUDA is usable."),
-    "recipes": ("recipes", "List, show and validate recipes."),
-    "rollback": ("history", "Return a prefix to its previous build."),
-    "run": ("enter", "Run a command in the environment of a prefix or a profile."),
-    "scan": ("scan", "List every component on this machine."),
-    "which": ("explain", "Say where a file of a prefix came from."),
-    "why": ("explain", "Say why a component was chosen."),
+    "check": ("diagnose", "Verify a prefix, without running anything in it."),
+    "chroot": ("rootfs", "Make a self-contained root, or add a prefix to another tool's."),
+    "diff": ("build", "Compare two locks, prefixes or profiles."),
+    "doctor": ("diagnose", "Diagnose the current environment, a prefix or a program."),
+    "env": ("run", "Print the environment of a prefix or a profile."),
+    "export": ("rootfs", "Pack a root as a tar or an image, or write its SBOM."),
+    "gc": ("build", "Free the unpacked archives that no prefix uses."),
+    "graph": ("inspect", "Draw the dependency graph."),
+    "init": ("discover", "Write a starter profile."),
+    "list": ("inspect", "List the components of a prefix or a profile."),
+    "lock": ("build", "Write or update a profile's lock."),
+    "probe": ("diagnose", "Tell a build script whether CUDA is usable."),
+    "recipes": ("discover", "List, show and validate recipes."),
+    "rollback": ("build", "Return a prefix to its previous build."),
+    "run": ("run", "Run a command in the environment of a prefix or a profile."),
+    "scan": ("discover", "List every component on this machine."),
+    "which": ("inspect", "Say where a file of a prefix came from."),
+    "why": ("inspect", "Say why a component was chosen."),
 }
 INTERRUPTED = 130
 JSON_META_KEY = "composer.json"
@@ -49,7 +57,6 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        from composer.cli.completion import add_completion
 
         module, summary = COMMANDS[cmd_name]
         defined = vars(import_module(f"composer.cli.{module}")).values()
@@ -101,6 +108,49 @@ def main() -> None:
 
     Start with: composer build toolkit
     """
-    from composer.cli.progress import show_progress
+    from composer.cli.output import show_progress
 
     show_progress()
+
+
+class _PathType(StringParamType):
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        from click.shell_completion import CompletionItem
+
+        return [CompletionItem(incomplete, type="file")]
+
+
+class _ProfileType(_PathType):
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        import glob
+
+        from click.shell_completion import CompletionItem
+
+        from composer import dirs
+
+        names = [path.stem for path in dirs.PROFILES.glob("*.toml") if path.stem.startswith(incomplete)]
+        if not names:
+            return super().shell_complete(ctx, param, incomplete)
+        # bash cannot mix words with its own file completion, so list the matching files as words.
+        paths = glob.glob(f"{glob.escape(incomplete)}*")
+        names += [name for name in paths if name.endswith(".toml") or os.path.isdir(name)]
+        return [CompletionItem(name) for name in sorted(set(names))]
+
+
+_TYPE_BY_METAVAR = {
+    **dict.fromkeys(("PROFILE", "TARGET", "A", "B"), _ProfileType()),
+    **dict.fromkeys(("PREFIX", "PATH", "DIR", "FILE", "COMMAND"), _PathType()),
+}
+
+
+def add_completion(command: click.Command) -> click.Command:
+    """Add completion to a command's parameters, chosen by metavar so that new commands get it for free."""
+    for parameter in command.params:
+        if parameter.type is click.STRING:
+            metavar = (parameter.metavar or parameter.name or "").upper()
+            parameter.type = _TYPE_BY_METAVAR.get(metavar, click.STRING)
+    return command

@@ -1,7 +1,8 @@
-"""Results to standard output, everything else to standard error."""
+"""Printing: results go to standard output, and diagnostics and progress to standard error."""
 
 import json
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import click
 
 from composer.errors import StdoutError
 from composer.findings import Finding, abbreviate_list
-from composer.plan.model import Component
+from composer.prefix.model import Component
+from composer.progress import Event, reporters
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", "fix": "green"}
 
@@ -68,3 +70,32 @@ def short_path(path: Path) -> str:
     except FileNotFoundError:
         return str(path)  # the current directory was in the prefix that has just been replaced
     return f"./{path.relative_to(cwd)}" if path.is_relative_to(cwd) and path != cwd else str(path)
+
+
+def show_progress() -> None:
+    if not any(isinstance(reporter, _ProgressPrinter) for reporter in reporters):
+        reporters.append(_ProgressPrinter())
+
+
+class _ProgressPrinter:
+    def __init__(self) -> None:
+        self._shown = ""
+
+    def __call__(self, event: Event) -> None:
+        size = f" ({format_size(event.total)})" if event.total else ""
+        line = f"{event.task}{size}"
+        if not sys.stderr.isatty():
+            if not event.is_finished and line != self._shown:
+                click.echo(line, err=True)
+        elif event.is_finished:
+            click.echo(f"\r{line}\x1b[K", err=True)
+        else:
+            line += f" {100 * event.done // event.total}%" if event.total else ""
+            if line != self._shown:
+                click.echo(f"\r{line}\x1b[K", err=True, nl=False)
+        self._shown = "" if event.is_finished else line
+
+
+def format_size(size: int) -> str:
+    scale, unit = next((pair for pair in ((10**9, "GB"), (10**6, "MB")) if size >= pair[0]), (10**3, "kB"))
+    return f"{size / scale:.1f} {unit}"

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from composer.diagnose.device import DeviceQuery, query_devices
-from composer.diagnose.driver import DriverSearch, find_driver_for
-from composer.diagnose.toolkit import ROOT_VARIABLES, Toolkit, find_toolkit
+from composer.host.device import DeviceQuery, query_devices
+from composer.host.driver import DriverSearch, find_driver_for
+from composer.host.toolkit import ROOT_VARIABLES, Toolkit, find_toolkit
 from composer.quoting import quote_cmake
-from composer.spec.driver import driver_facts
-from composer.spec.versions import dotted
+from composer.spec.data import driver_facts
+from composer.versions import dotted
 
 DISABLE_VARIABLE = "COMPOSER_NO_CUDA"
 INPUT_VARIABLES = (

@@ -1,36 +1,48 @@
 """Show how the libraries of a program, library or wheel resolve, and why it would not start."""
 
+from __future__ import annotations
+
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from composer.diagnose import program_tree
-from composer.diagnose.load_faults import FileFinding
-from composer.diagnose.program_findings import ProgramExaminer, executable_findings, forbidden_libraries
-from composer.diagnose.program_kinds import Shebang, read_shebang, resolve_wrapper, unpack_binaries
-from composer.elf.facts import read_elf
-from composer.elf.loader import Loader
-from composer.errors import InvalidInput
-from composer.findings import Finding
+from composer.diagnose.executables import Shebang, read_shebang, resolve_wrapper, unpack_binaries
+from composer.diagnose.loading import FileFinding, LoadFault, fault_hint, is_linked, load_faults
+from composer.elf.loader import LoadedFile, Loader, Need, Process
+from composer.elf.reader import dlopen_names, read_elf
+from composer.errors import InvalidInput, suggest
+from composer.findings import Finding, Severity, abbreviate_list
 from composer.spec.catalogue import Catalogue
+from composer.spec.fields import Output
+from composer.spec.globs import Globs
 
 # Linux lets an interpreter be a script itself, to this depth.
 _MAX_SCRIPT_DEPTH = 4
+# auditwheel renames what it bundles: libcudart-9335f6a2.so.12.
+_AUDITWHEEL_HASH = re.compile(r"(-[0-9a-f]{8})+(?=\.so)")
+
+
+@dataclass(frozen=True)
+class LibraryTree:
+    path: str
+    interpreter: str | None
+    needs: list[LibraryNode]
 
 
 @dataclass(frozen=True)
 class ProgramReport:
     path: str
-    trees: list[program_tree.LibraryTree]
+    trees: list[LibraryTree]
     """One tree for a binary; for a wheel, one for each member that no other member loads."""
     findings: list[Finding]
 
     @property
     def lines(self) -> list[str]:
-        return [line for tree in self.trees for line in program_tree.tree_lines(tree)]
+        return [line for tree in self.trees for line in tree_lines(tree)]
 
     def as_json(self) -> dict[str, object]:
         """Return the report as JSON data, without the findings, which the caller merges with its own."""
@@ -60,7 +72,100 @@ def examine_program(
     elif line := read_shebang(path, environ):
         return _examine_script(path, line, environ, examiner)
     process = examiner.load(path)
-    return ProgramReport(path, [program_tree.build_tree(process)], examiner.findings(process))
+    return ProgramReport(path, [build_tree(process)], examiner.findings(process))
+
+
+@dataclass(frozen=True)
+class ProgramExaminer:
+    loader: Loader
+    catalogue: Catalogue
+    forbidden: Mapping[str, Globs]
+    site: str = ""
+    """The directory into which a wheel was unpacked."""
+    has_own_loader: bool = False
+
+    def load(self, path: str) -> Process:
+        return self.loader.load(path, self._dlopen_names)
+
+    def findings(self, process: Process) -> list[Finding]:
+        return [*self._forbidden_links(process), *self._faults(process), *self._missing_companions(process)]
+
+    def _dlopen_names(self, file: LoadedFile) -> list[str]:
+        """Return the dlopen libraries that its recipe declares and that sit beside it.
+
+        Other declared ones may not exist in this version.
+        """
+        name = file.facts.soname or file.name
+        recipe = self.catalogue.provider(name)
+        patterns = recipe.dlopen_targets(name) if recipe else None
+        directory = os.path.dirname(file.real)
+        if not patterns or not os.access(directory, os.R_OK):
+            return []
+        return dlopen_names(
+            patterns,
+            {
+                entry: os.path.realpath(f"{directory}/{entry}")
+                for entry in os.listdir(directory)
+                if entry in patterns
+            },
+        )
+
+    def _finding(self, code: str, severity: Severity, file: LoadedFile, message: str, hint: str) -> Finding:
+        texts = (message, hint, file.path)
+        message, hint, path = (text.replace(f"{self.site}/", "") if self.site else text for text in texts)
+        return FileFinding(code, severity, message, hint, (path,))
+
+    def _forbidden_links(self, process: Process) -> Iterator[Finding]:
+        needs = [need for need in process.needs if not need.is_dlopen and is_linked(need.user)]
+        for target, libraries in self.forbidden.items():
+            # Breadth first, so that each library is shown with its shortest chain.
+            matches = {need.name: need for need in needs[::-1] if _matches_globs(need, libraries)}
+            for need in matches.values():
+                chain = " -> ".join([*(file.name for file in need.user.chain), need.name])
+                message = f"{process.main.path} links {target}: {chain}"
+                hint = (
+                    f"link {need.user.name} without {need.name}, and open that with dlopen where it is needed"
+                )
+                yield self._finding("forbidden-link", "error", process.main, message, hint)
+
+    def _faults(self, process: Process) -> Iterator[Finding]:
+        main = process.main
+        # A 32-bit program runs wherever its own loader is installed.
+        has_loader = any(file.facts.description == main.facts.description for file in process.implicit_files)
+        if not main.facts.is_native and not has_loader:
+            message = f"{main.path} is for another type of machine ({main.facts.description})"
+            severity: Severity = "note" if self.site else "error"
+            yield self._finding("wrong-machine", severity, main, message, "use a build for this one")
+            return
+        if main.facts.is_program and not (self.site or self.has_own_loader):
+            yield from executable_findings(main.path)
+        for fault in load_faults(process):
+            if not (fault.code == "interpreter-missing" and self.has_own_loader):
+                yield self._fault_finding(fault, process)
+
+    def _fault_finding(self, fault: LoadFault, process: Process) -> Finding:
+        severity: Severity = "error"
+        hint = fault_hint(fault, self.catalogue)
+        if fault.code == "symbol-undefined" and not fault.need and not process.main.facts.is_program:
+            severity = "warning"  # a plugin may take it from the program that opens it
+        if self.site and fault.code == "library-missing":
+            severity, hint = "note", "another wheel or the host must provide it"
+        users = " -> ".join(file.name for file in fault.file.chain[:-1])
+        message = f"{fault.file.path}{f' (loaded by {users})' if users else ''} {fault.problem}"
+        return self._finding(fault.code, severity, fault.file, message, hint)
+
+    def _missing_companions(self, process: Process) -> Iterator[Finding]:
+        for file in process.files:
+            if names := [need.name for need in file.needs if need.is_dlopen and not need.found]:
+                message = f"{file.path} opens {abbreviate_list(names)} with dlopen, "
+                message += "but its own directory is not searched"
+                hint = (
+                    f"put {os.path.dirname(file.path)} on LD_LIBRARY_PATH, or in the program's RPATH "
+                    "(--disable-new-dtags): a RUNPATH does not reach a library's own dlopen"
+                )
+                yield self._finding(
+                    "companion-missing", "note" if self.site else "warning", file, message, hint
+                )
 
 
 def _examine_script(
@@ -79,7 +184,7 @@ def _examine_script(
             "program-is-script", "note", f"{path} is a script: this is its interpreter", "", (path,)
         )
         findings = [note, *executable_findings(path), *examiner.findings(process)]
-        return ProgramReport(path, [program_tree.build_tree(process)], findings)
+        return ProgramReport(path, [build_tree(process)], findings)
     message = f"{script} is a script for the interpreter {line.name!r}, which is missing"
     hint = (
         "convert its line ends with dos2unix" if "\r" in line.name else "install that, or correct the #! line"
@@ -101,7 +206,95 @@ def _examine_wheel(path: str, examiner: ProgramExaminer) -> ProgramReport:
         findings = list(
             dict.fromkeys(finding for process in top_level for finding in examiner.findings(process))
         )
-        trees = [program_tree.build_tree(process, site) for process in top_level]
+        trees = [build_tree(process, site) for process in top_level]
     if not members:
         findings.append(FileFinding("wheel-has-no-binary", "note", f"{path} has no ELF file", "", (path,)))
     return ProgramReport(path, trees, findings)
+
+
+def forbidden_libraries(forbid: Sequence[str], catalogue: Catalogue) -> dict[str, Globs]:
+    """Map each --forbid argument to the globs that match its libraries."""
+    return {target: _forbidden_globs(target, catalogue) for target in forbid}
+
+
+def _forbidden_globs(target: str, catalogue: Catalogue) -> Globs:
+    if target == "driver":
+        return Globs(tuple(f"lib/{glob}" for glob in catalogue.driver.globs))
+    try:
+        recipe = catalogue.recipe(target, "--forbid")
+    except InvalidInput:
+        hint = suggest(target.removeprefix("lib"), ["driver", *catalogue.recipes])
+        raise InvalidInput(
+            f"--forbid names '{target}', which is neither a component nor 'driver'", hint
+        ) from None
+    members = (catalogue.recipes[name] for name in (recipe.name, *recipe.members, *recipe.optional_members))
+    globs = (glob for member in members for glob in member.outputs[Output.runtime].files.globs)
+    libraries = Globs(tuple(glob for glob in globs if glob.startswith("lib/")))
+    if not libraries:
+        hint = "name a component that programs link, such as cudart"
+        raise InvalidInput(f"--forbid names {target}, which has no shared library", hint)
+    return libraries
+
+
+def executable_findings(path: str) -> Iterator[Finding]:
+    if not os.access(path, os.X_OK):
+        hint = "run chmod +x on it, or move it off a file system that is mounted noexec"
+        yield FileFinding("not-executable", "error", f"{path} is not executable", hint, (path,))
+
+
+def _matches_globs(need: Need, libraries: Globs) -> bool:
+    names = (os.path.basename(need.name), need.found.facts.soname if need.found else "")
+    unhashed = [_AUDITWHEEL_HASH.sub("", name) for name in names]
+    # A recipe's libfoo.so.* covers libfoo.so too.
+    return any(f"lib/{name}{suffix}" in libraries for name in unhashed for suffix in ("", ".0"))
+
+
+@dataclass(frozen=True)
+class LibraryNode:
+    name: str
+    path: str | None
+    rule: str | None
+    dlopen: bool
+    hides: list[str]
+    needs: list[LibraryNode]
+
+
+def build_tree(process: Process, site: str = "") -> LibraryTree:
+    """Build the library tree of a process. Paths under `site`, an unpacked wheel, are made relative to it."""
+
+    def display_path(path: str) -> str:
+        return path.removeprefix(f"{site}/") if site else path
+
+    def branches(file: LoadedFile) -> list[LibraryNode]:
+        return [
+            LibraryNode(
+                name=need.name,
+                path=display_path(need.found.path) if need.found else None,
+                rule=need.rule if need.found else None,
+                dlopen=need.is_dlopen,
+                hides=[display_path(path) for path in need.hides],
+                needs=branches(need.found) if need.found and need.found.cause is need else [],
+            )
+            for need in file.needs
+        ]
+
+    main = process.main
+    return LibraryTree(display_path(main.path), main.facts.interpreter or None, branches(main))
+
+
+def tree_lines(tree: LibraryTree) -> Iterator[str]:
+    yield tree.path + (f" (interpreter {tree.interpreter})" if tree.interpreter else "")
+    yield from _branch_lines(tree.needs, "  ")
+
+
+def _branch_lines(branches: Sequence[LibraryNode], indent: str) -> Iterator[str]:
+    # Each library is shown once, where it is first loaded; otherwise libc would fill half the tree.
+    for branch in (branch for branch in branches if branch.rule != "loaded"):
+        remarks = [
+            branch.rule,
+            branch.dlopen and "dlopen",
+            branch.hides and f"hides {', '.join(branch.hides)}",
+        ]
+        details = "; ".join(str(remark) for remark in remarks if remark)
+        yield f"{indent}{branch.name} => {branch.path or 'not found'}" + (f" ({details})" if details else "")
+        yield from _branch_lines(branch.needs, indent + "  ")

@@ -6,23 +6,125 @@ for depth, need in process.walk():
 process.missing_interpreter, process.missing, process.too_old, process.undefined(process.main)
 """
 
+from __future__ import annotations
+
 import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from composer import machine
-from composer.elf.dialect import INTERPRETERS, LoaderConfig, read_loader_config
-from composer.elf.facts import ElfFacts, read_elf
-from composer.elf.header import describe_machine, read_machine, unreadable_reason
-from composer.elf.host import read_cache
-from composer.elf.process import LoadedFile, Need, Process, SkippedFile
+from composer.elf.ldcache import INTERPRETERS, LoaderConfig, read_cache, read_loader_config
+from composer.elf.reader import ElfFacts, describe_machine, read_elf, read_machine, unreadable_reason
+from composer.elf.symbols import Symbol, read_symbols
 from composer.errors import InvalidInput
-from composer.sources.root import Sysroot
+from composer.fs.sysroot import Sysroot
+from composer.versions import parse_version
+
+_TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)\b|\{(ORIGIN|LIB|PLATFORM)\})")
+
+
+@dataclass(eq=False)
+class LoadedFile:
+    """A program or shared library that the loader has mapped."""
+
+    path: str
+    """The path as the loader reports it, inside the root: symlinks and `..` are kept."""
+    real: str
+    """The host's path of the file itself."""
+    facts: ElfFacts
+    cause: Need | None = field(default=None, repr=False)
+    """The need that caused it to be loaded. None for the first file."""
+    needs: list[Need] = field(default_factory=list, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.cause.name if self.cause else self.path.rpartition("/")[2]
+
+    @property
+    def chain(self) -> list[LoadedFile]:
+        """Return the files that led to this one, from the first file to this one."""
+        chain = [self]
+        while cause := chain[-1].cause:
+            chain.append(cause.user)
+        return chain[::-1]
+
 
 DlopenNames = Callable[[LoadedFile], Iterable[str]]
-_TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)\b|\{(ORIGIN|LIB|PLATFORM)\})")
+
+
+@dataclass
+class Process:
+    files: list[LoadedFile]
+    """The loaded files in load order, starting with the one that was asked for."""
+    missing_interpreter: str = ""
+    implicit_files: list[LoadedFile] = field(default_factory=list)
+    """The files loaded without being needed: ld.so itself, and libc if the first file is a library."""
+
+    @property
+    def main(self) -> LoadedFile:
+        return self.files[0]
+
+    @property
+    def needs(self) -> list[Need]:
+        return [need for file in self.files for need in file.needs]
+
+    @property
+    def missing(self) -> list[Need]:
+        return [need for need in self.needs if not need.found]
+
+    @property
+    def too_old(self) -> list[Need]:
+        return [need for need in self.needs if need.missing_versions]
+
+    def undefined(self, file: LoadedFile) -> list[Symbol]:
+        """Return the symbols of `file` that nothing defines, like `ldd -r`, or none if that is unknown."""
+        own = read_symbols(file.real)
+        pending = list(own.imported) if own else []
+        for other in (*self.files, *self.implicit_files):
+            if not pending or (table := read_symbols(other.real)) is None:
+                return []
+            pending = [symbol for symbol in pending if not table.defines(symbol)]
+        return pending
+
+    def walk(self) -> Iterator[tuple[int, Need]]:
+        """Yield (depth, need), depth first. A file's needs appear once, under the need that loaded it."""
+        pending = [(0, need) for need in reversed(self.main.needs)]
+        while pending:
+            depth, need = pending.pop()
+            yield depth, need
+            if need.found and need.found.cause is need:
+                pending += [(depth + 1, child) for child in reversed(need.found.needs)]
+
+
+@dataclass(eq=False)
+class Need:
+    """One file's request for a library, and its outcome."""
+
+    user: LoadedFile = field(repr=False)
+    name: str
+    is_dlopen: bool = False
+    """Whether it comes from dlopen and not from a NEEDED entry."""
+    found: LoadedFile | None = None
+    rule: str = ""
+    """One of `RPATH`, `LD_LIBRARY_PATH`, `RUNPATH`, `ld.so.cache`, `default`, `path` or `loaded`."""
+    hides: tuple[str, ...] = ()
+    """Other files of that name, further along the search."""
+    skipped: tuple[SkippedFile, ...] = ()
+    """Files of that name that the search skipped."""
+    blocker: SkippedFile | None = None
+    """A file of that name that is not a library, which ends the search."""
+
+    @property
+    def missing_versions(self) -> tuple[str, ...]:
+        """Return the required symbol versions that the library lacks, oldest first."""
+        # For a library with no versions at all, the loader only warns.
+        defined = self.found.facts.versions_defined if self.found else None
+        required = self.user.facts.versions_needed.get(self.name, frozenset())
+        return tuple(sorted(required - defined, key=symbol_version_key)) if defined else ()
 
 
 class Loader:
@@ -44,7 +146,7 @@ class Loader:
         self._configs: dict[str | None, LoaderConfig] = {}
 
     @classmethod
-    def from_environ(cls, environ: Mapping[str, str]) -> "Loader":
+    def from_environ(cls, environ: Mapping[str, str]) -> Loader:
         """Return a loader for a program started from the current directory with these variables."""
         library_path, preload = (environ.get(name, "") for name in ("LD_LIBRARY_PATH", "LD_PRELOAD"))
         return cls(library_path=library_path, cwd=os.getcwd(), preload=preload)
@@ -192,3 +294,13 @@ def _reason_to_skip(real: str, user: ElfFacts) -> str:
         return "is not readable"
     kind = read_machine(real)
     return f"is for {describe_machine(*kind)}" if kind and kind != (user.machine, user.bits) else ""
+
+
+class SkippedFile(NamedTuple):
+    path: str
+    reason: str
+
+
+def symbol_version_key(version: str) -> tuple[str, tuple[int, ...]]:
+    family, _, number = version.rpartition("_")
+    return family, parse_version(number)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import islice, repeat
 from typing import Any, NamedTuple
 
-from composer.elf.facts import CORRUPT_ELF_ERRORS, MAX_VERSIONS, file_identity, open_elf, read_sections
+from composer.elf.reader import CORRUPT_ELF_ERRORS, MAX_VERSIONS, file_identity, open_elf, read_sections
 
 _LOCAL, _WEAK = 0, 2
 _HIDDEN = 0x8000

@@ -1,4 +1,4 @@
-"""A root's bill of materials, in CycloneDX 1.6."""
+"""A root's bill of materials in CycloneDX 1.6, with the package that each file came from."""
 
 import hashlib
 import json
@@ -8,18 +8,27 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import metadata
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from composer import progress
-from composer.export import tar
-from composer.export.clock import iso_time
-from composer.export.origins import PackageOrigin, base_origin, component_origins
-from composer.export.records import PackageMetadata
-from composer.roots.licences import LICENCE_DIRECTORY
-from composer.roots.model import SKELETON, Owner, RootPlan
+from composer.export.tar import entry_chunks, iso_time
+from composer.fs.sysroot import MAX_LINKS
+from composer.fs.tracked import optional_text
+from composer.rootfs.licences import LICENCE_DIRECTORY, owning_package
+from composer.rootfs.model import SKELETON, BasePackage, Owner, RootPlan
+from composer.rootfs.system import os_release
+from composer.sources.archives.source import ArchiveRoot
+from composer.sources.metadata import PackageMetadata, debian_licences, distro_metadata, package_metadata
+from composer.sources.model import Package
+from composer.versions import dotted
 
 SbomItem = dict[str, Any]
 _ROOT_REF = "root"
+_PURL_TYPES = {"wheel": "pypi", "conda": "conda", "deb": "deb", "rpm": "rpm", "pacman": "alpm"}
+# These types require a vendor, and a package file does not record one.
+_DEFAULT_VENDORS = {"deb": "debian", "rpm": "unknown", "alpm": "arch"}
 
 
 def bill_of_materials(root: RootPlan, time: int | None) -> bytes:
@@ -49,11 +58,18 @@ def _file_digests(root: RootPlan) -> dict[str, str]:
         for path, entry in root.entries.items():
             if entry.kind in ("file", "data"):
                 digest = hashlib.sha256()
-                for chunk in tar.entry_chunks(entry):
+                for chunk in entry_chunks(entry):
                     digest.update(chunk)
                     report(done := done + len(chunk))
                 digests[path] = digest.hexdigest()
     return digests
+
+
+class PackageOrigin(NamedTuple):
+    url: str
+    name: str
+    version: str
+    metadata: PackageMetadata
 
 
 class _SbomBuilder:
@@ -161,3 +177,73 @@ def _hash_items(digest: str) -> list[SbomItem]:
 
 def _without_empty_values(item: SbomItem) -> SbomItem:
     return {key: value for key, value in item.items() if value}
+
+
+def component_origins(root: RootPlan, name: str, paths: Iterable[str]) -> dict[PackageOrigin, list[str]]:
+    """Map each package of a component to the `paths` that it supplied."""
+    choice = root.resolution.choices[name]
+    owners = {file.real: file.package for file in choice.files}
+    paths_by_package: dict[Package, list[str]] = {package: [] for package in choice.packages}
+    for path in paths:
+        real = root.entries[path].source
+        if real and (package := owners.get(real) or owning_package(root.resolution, name, real)):
+            paths_by_package.setdefault(package, []).append(path)
+    origins: dict[PackageOrigin, list[str]] = {}
+    for package, package_paths in paths_by_package.items():
+        # A tree is named after its directory, which differs between machines.
+        is_tree = package.format == "tree"
+        label = (name, dotted(choice.candidate.version)) if is_tree else (package.name, package.version)
+        record = package_metadata(package)
+        release = {} if isinstance(package.root, ArchiveRoot) else os_release(package.root)
+        url = package_url(package.format, *label, record.qualifiers, release)
+        origins.setdefault(PackageOrigin(url, *label, record), []).extend(package_paths)
+    return origins
+
+
+def base_origin(root: RootPlan, package: BasePackage) -> PackageOrigin:
+    record = distro_metadata(package.architecture, package.licence)
+    if package.format == "deb":
+        text = _read_root_text(root, f"usr/share/doc/{package.name}", "copyright")
+        record = record._replace(licences=debian_licences(text))
+    url = package_url(package.format, package.name, package.version, record.qualifiers, root.distribution)
+    return PackageOrigin(url, package.name, package.version, record)
+
+
+def _read_root_text(root: RootPlan, directory: str, name: str) -> str:
+    entry = root.entries.get(_follow_links(root, f"{_follow_links(root, directory)}/{name}"))
+    return optional_text(Path(entry.source)) if entry and entry.source else ""
+
+
+def _follow_links(root: RootPlan, path: str) -> str:
+    for _ in range(MAX_LINKS):
+        if path not in root.entries or root.entries[path].kind != "link":
+            break
+        path = os.path.normpath(os.path.join(os.path.dirname(path), root.entries[path].target))
+    return path
+
+
+def package_url(
+    package_format: str,
+    name: str,
+    version: str,
+    qualifiers: Iterable[tuple[str, str]] = (),
+    distribution: Mapping[str, str] | None = None,
+) -> str:
+    kind, params, release = (_PURL_TYPES.get(package_format, "generic"), dict(qualifiers), distribution or {})
+    path = _percent_encode(name)
+    if kind in _DEFAULT_VENDORS:
+        path = f"{_percent_encode(release.get('ID', '').lower() or _DEFAULT_VENDORS[kind])}/{path}"
+        if release.get("ID") and release.get("VERSION_ID"):
+            params["distro"] = f"{release['ID']}-{release['VERSION_ID']}"
+    if kind == "rpm":
+        params["epoch"], _, version = version.rpartition(":")
+    query = "&".join(f"{key}={_percent_encode(value)}" for key, value in sorted(params.items()) if value)
+    return (
+        f"pkg:{kind}/{path}"
+        + (f"@{_percent_encode(version)}" if version else "")
+        + (f"?{query}" if query else "")
+    )
+
+
+def _percent_encode(text: str) -> str:
+    return quote(os.fsencode(text), safe=":")

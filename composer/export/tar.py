@@ -1,15 +1,29 @@
-"""A reproducible tar stream, which depends only on a root's entries and one timestamp."""
+"""Reproducible tar streams, and the file that an export is written to."""
 
+import errno
 import os
+import re
 import tarfile
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import IO
 
-from composer.errors import ComposerError
-from composer.roots.model import RootEntry
+from composer import progress
+from composer.errors import ComposerError, InvalidInput
+from composer.fs.atomic import check_space, replacing_file, temp_sibling
+from composer.rootfs.model import RootEntry, RootPlan
+from composer.sources.archives import formats
+from composer.sources.archives.archive import format_of
+from composer.sources.archives.source import ArchiveRoot
 
 TAR_END = bytes(2 * tarfile.BLOCKSIZE)
 _CHUNK_SIZE = 1 << 20
 _TAR_TYPES = {"directory": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
+_MAX_TAR_TIME = 8**11 - 1  # the limit of a tar header: the year 2242
+_OTHER_FILE_HINT = "choose another file with -o"
 
 
 def tar_stream(entries: Mapping[str, RootEntry], time: int) -> Iterator[bytes]:
@@ -53,3 +67,101 @@ def entry_chunks(entry: RootEntry) -> Iterator[bytes]:
         if remaining or file.read(1) or os.fstat(file.fileno()).st_mtime_ns != modified:
             message = f"{entry.source} changed during the export"
             raise ComposerError(message, "try again when no package is being installed")
+
+
+def source_date_epoch() -> int | None:
+    text = os.environ.get("SOURCE_DATE_EPOCH", "")
+    if not text:
+        return None
+    if not re.fullmatch(r"[0-9]{1,12}", text) or int(text) > _MAX_TAR_TIME:
+        hint = "set it to whole seconds since 1970, as `git log -1 --format=%ct` prints, or unset it"
+        raise InvalidInput(
+            f"SOURCE_DATE_EPOCH is {text!r}, which is not a time that a tar file can hold", hint
+        )
+    return int(text)
+
+
+def iso_time(time: int) -> str:
+    return datetime.fromtimestamp(time, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class ExportFile:
+    def __init__(self, file: IO[bytes], report: Callable[[int], None]) -> None:
+        self._file, self._report = file, report
+        self.position = 0
+
+    def write(self, chunk: bytes) -> None:
+        self.position += self._file.write(chunk)
+        self._report(self.position)
+
+    def overwrite(self, position: int, chunk: bytes) -> None:
+        self._file.seek(position)
+        self._file.write(chunk)
+        self._file.seek(self.position)
+
+
+def export_path(value: str) -> Path:
+    """Validate -o and return its real path. Links are followed, or the export would replace the link."""
+    if value in ("", "-"):
+        raise InvalidInput(f"-o {value!r} names no file", "give a file's path: an export cannot go to a pipe")
+    path = os.path.expanduser(value)
+    if path.endswith("/") or (os.path.exists(path) and not os.path.isfile(path)):
+        raise InvalidInput(f"{value} is a directory, a device or a pipe, and not a file", _OTHER_FILE_HINT)
+    target = Path(os.path.realpath(path))
+    if blocker := next((parent for parent in target.parents if os.path.isfile(parent)), None):
+        raise InvalidInput(f"cannot write {value}: {blocker} is not a directory", _OTHER_FILE_HINT)
+    return target
+
+
+def check_export_target(target: Path, root: RootPlan) -> None:
+    """Raise if the export would overwrite one of its own inputs or become part of a source."""
+    problem = root.resolution.problem
+    inputs = {entry.source for entry in root.entries.values()}
+    inputs |= {os.path.realpath(path) for path in (problem.profile.path, problem.profile.lock_path) if path}
+    for source in problem.inventory.sources:
+        if source.kind == "tree" and target.is_relative_to(source.path.resolve()):
+            raise ComposerError(f"{target} would lie inside the source {source.name}", _OTHER_FILE_HINT)
+        if (
+            source.kind == "archives"
+            and target.is_relative_to(source.path.resolve())
+            and _is_package_name(target.name)
+        ):
+            message = f"{target} would be read as a package of the source {source.name}"
+            raise ComposerError(message, _OTHER_FILE_HINT)
+        packages = (*source.contents.packages, *(package for package, _ in source.contents.passed_over))
+        sysroots = (package.root for package in packages)
+        inputs |= {
+            os.path.realpath(sysroot.archive.path) for sysroot in sysroots if isinstance(sysroot, ArchiveRoot)
+        }
+    if str(target) in inputs:
+        raise ComposerError(f"{target} is one of the files that the export is made from", _OTHER_FILE_HINT)
+
+
+def _is_package_name(name: str) -> bool:
+    """Return True if a source would read this name as a package. Other tars among downloads are ignored."""
+    file_format = format_of(name)
+    if file_format is not formats.TARBALL_FORMAT:
+        return file_format is not None
+    with tempfile.TemporaryFile() as empty:
+        os.pwrite(empty.fileno(), TAR_END, 0)
+        return formats.TARBALL_FORMAT.read_metadata(empty, name) is not None
+
+
+@contextmanager
+def create_export_file(target: Path, size: int) -> Iterator[ExportFile]:
+    """Open a file of at most `size` bytes, which replaces `target` only if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with replacing_file(target) as file:
+            check_space(target, size)
+            with progress.task(f"writing {target.name}", size) as report:
+                yield ExportFile(file, report)
+                file.flush()
+                # Otherwise a power cut could leave an incomplete file under the final name.
+                os.fsync(file.fileno())
+    except OSError as error:
+        if error.filename is not None and str(error.filename) != str(temp_sibling(target, "partial")):
+            raise  # the error concerns an input file
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        hint = f"free some space, or {_OTHER_FILE_HINT}" if is_full else _OTHER_FILE_HINT
+        raise ComposerError(f"cannot write {target}: {error.strerror}", hint) from error

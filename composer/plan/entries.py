@@ -1,12 +1,17 @@
-"""The collection of a prefix's entries during planning."""
+"""The collection of a prefix's entries during planning, and template rendering."""
 
 import filecmp
 import posixpath
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from composer.errors import ComposerError
-from composer.plan.model import Entry
+from composer.prefix.model import Entry
+from composer.quoting import FILTERS
 
 
 class Entries:
@@ -94,3 +99,24 @@ def _owner_of(entry: Entry) -> str:
     if entry.package:
         return f"{entry.package} (for {entry.component})"
     return f"the recipe {entry.component}" if entry.component else "composer's own layout"
+
+
+def render(template: str, **values: object) -> str:
+    return _jinja_environment().get_template(f"{template}.j2").render(values)
+
+
+@cache
+def _jinja_environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        undefined=StrictUndefined,
+        keep_trailing_newline=True,
+        optimized=False,  # most are rendered once, so compile time dominates
+        trim_blocks=True,
+        lstrip_blocks=True,
+        # Jinja's default, `{#`, is common in shell code.
+        comment_start_string="{##",
+        comment_end_string="##}",
+    )
+    environment.filters.update(FILTERS)
+    return environment

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from composer.errors import InvalidInput
 from composer.layout import CSH_SCRIPT, ENV_SCRIPT, FISH_SCRIPT, MODULEFILE
-from composer.plan.entries import Entries
-from composer.plan.model import Entry, EnvChange
-from composer.plan.rendering import render
+from composer.plan.entries import Entries, render
+from composer.prefix.model import Entry, EnvChange
 from composer.quoting import quote_in_flags
-from composer.resolve.resolution import Resolution
-from composer.spec.settings import Setting
+from composer.resolve.problem import Resolution
+from composer.spec.fields import Setting
 
 
 def environment_changes(resolution: Resolution, prefix: Path) -> tuple[EnvChange, ...]:

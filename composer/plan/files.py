@@ -1,18 +1,37 @@
-"""The chosen components' files, plus the library names and aliases that packages omit."""
+"""The chosen components' files, their library names and aliases, and the headers that must be copied.
 
+gcc opens a system header by its real path when that is shorter than the link's, and then looks for
+each `#include "x"` beside the real file. So a linked header can pull in a neighbour from a package
+that was not chosen. A copy has no other path.
+
+Under -I that still happens to an `#include "x"` reached from CCCL, which declares itself a system
+header. It is the right file then, but dependency files and debug information would name the source.
+"""
+
+import os
+import posixpath
+import re
 from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
-from composer.elf.companions import dlopen_names
-from composer.elf.facts import read_elf
+import networkx as nx
+
+from composer.elf.reader import dlopen_names, read_elf
 from composer.errors import InvalidInput
+from composer.fs import tracked
+from composer.inventory.matching import SHARED_LIBRARY
 from composer.plan.entries import Entries, is_header
-from composer.plan.model import Entry
-from composer.resolve.places import SHARED_LIBRARY
-from composer.resolve.resolution import Choice, Resolution
+from composer.prefix.model import Entry
+from composer.resolve.problem import Choice, Resolution
+from composer.spec.fields import Output
 from composer.spec.globs import Rename
-from composer.spec.level import Output
 from composer.spec.templates import VersionParts
+
+# For speed, the pattern starts at a rarer letter than "i".
+_QUOTED_INCLUDE = re.compile(rb'lude(?<=include)(?:_next)?[ \t(]*"([^"\0\n]+)"')
+_OUTSIDE_PREFIX = ""
 
 
 def add_component_files(entries: Entries, resolution: Resolution) -> None:
@@ -96,3 +115,49 @@ def _recipe_aliases(names: dict[str, Entry], choice: Choice) -> list[tuple[str, 
             if alias and (choice.level >= Output.dev or not is_header(alias)):
                 aliases.append((alias, entry))
     return aliases
+
+
+def copy_leaking_headers(entries: Entries) -> dict[str, int]:
+    """Turn leaking headers into copies.
+
+    Return the headers that leak only when the prefix's path is long, each with the longest safe length.
+    """
+    headers = {path: entry.value for path, entry in entries.sourced() if is_header(path)}
+    includes: nx.DiGraph[str] = nx.DiGraph()
+    includes.add_node(_OUTSIDE_PREFIX)
+    longest_prefixes: dict[str, int] = {}
+    for path, real in headers.items():
+        for name in _quoted_includes(real):
+            neighbour = os.path.join(os.path.dirname(real), name)
+            spelled = f"{posixpath.dirname(path)}/{name}"
+            included = posixpath.normpath(spelled)
+            if chosen := _path_in_prefix(neighbour, included, name, headers):
+                includes.add_edge(path, chosen)
+            elif tracked.is_file(neighbour):
+                includes.add_edge(path, _OUTSIDE_PREFIX)
+            if included in headers:
+                longest = len(headers[included]) - len(f"/bin/../{spelled}")
+                longest_prefixes[included] = min(longest, longest_prefixes.get(included, longest))
+    # Once gcc is in the source's directory it stays there, so a header that includes a leak leaks too.
+    for path in nx.ancestors(includes, _OUTSIDE_PREFIX):
+        entries.by_path[path] = entries.by_path[path]._replace(kind="copy")
+    return longest_prefixes
+
+
+def _quoted_includes(real: str) -> list[str]:
+    descriptor = os.open(real, os.O_RDONLY)  # `open` takes twice as long
+    try:
+        text = b"".join(iter(partial(os.read, descriptor, 1 << 16), b""))
+    finally:
+        os.close(descriptor)
+    return sorted(map(os.fsdecode, set(_QUOTED_INCLUDE.findall(text, 0, text.rfind(b'"') + 1))))
+
+
+def _path_in_prefix(neighbour: str, included: str, name: str, headers: Mapping[str, str]) -> str | None:
+    """Return the prefix's path for `neighbour`, if the prefix has that same file under that name."""
+    path = included if included in headers else posixpath.normpath(f"include/{name}")
+    if path not in headers:
+        return None
+    if neighbour == headers[path]:
+        return path
+    return path if tracked.is_file(neighbour) and tracked.realpath(neighbour) == headers[path] else None

@@ -5,13 +5,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from composer import inputs, machine
+from composer import machine
 from composer.errors import ComposerError
 from composer.findings import Finding
-from composer.host_compilers import Compiler, identify_compiler, installed_compilers
-from composer.resolve.resolution import Resolution
+from composer.fs import tracked
+from composer.host.compilers import Compiler, identify_compiler, installed_compilers
+from composer.resolve.problem import Resolution
 from composer.spec.rules import Rules
-from composer.spec.versions import Constraint, Numbers, dotted
+from composer.versions import Constraint, Numbers, dotted
 
 _HOST_CONFIG = "include/crt/host_config.h"
 # A check counts only with its #error, which Arch deletes. The general Clang check is the last of several.
@@ -77,7 +78,7 @@ def choose_host_compiler(resolution: Resolution) -> HostCompiler:
             (unsupported_compiler_finding(limits, [compiler], "the profile's host-compiler is"),),
         )
     # nvcc compiles with `gcc` and links with `g++`. g++ exists only if gcc supports C++.
-    default = identify_compiler(gcc) if (gcc := inputs.which("gcc")) and inputs.which("g++") else None
+    default = identify_compiler(gcc) if (gcc := tracked.which("gcc")) and tracked.which("g++") else None
     if default and limits.supports(default):
         return HostCompiler("", as_option)
     found = list(installed_compilers())
@@ -92,14 +93,14 @@ def choose_host_compiler(resolution: Resolution) -> HostCompiler:
 
 def _short_name(path: str) -> str:
     name = os.path.basename(path)
-    return name if inputs.which(name) == path else path
+    return name if tracked.which(name) == path else path
 
 
 def _profile_compiler(resolution: Resolution) -> str:
     profile = resolution.problem.profile
     if not profile.host_compiler:
         return ""
-    path = inputs.which(profile.host_compiler)
+    path = tracked.which(profile.host_compiler)
     if path is None:
         others = ", ".join(_short_name(compiler.path) for compiler in installed_compilers())
         hint = f"install it, or name one that is here: {others}" if others else "install it"

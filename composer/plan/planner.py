@@ -3,28 +3,26 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from composer.elf.host import HostLibraries
+from composer.elf.ldcache import HostLibraries
+from composer.findings import Finding
+from composer.inventory.candidate import as_component
 from composer.layout import LOCK
-from composer.lock.record import make_lock
-from composer.plan.components import as_component
-from composer.plan.consumers import add_build_system_files
-from composer.plan.consumers.cmake import cmake_changes
-from composer.plan.cuda_root import add_cuda_root
-from composer.plan.draft import RelocatablePlan
+from composer.plan.build_systems import add_build_system_files, cmake_changes
+from composer.plan.cuda import add_cuda_root
 from composer.plan.entries import Entries
 from composer.plan.environment import add_activation_scripts, environment_changes
-from composer.plan.files import add_component_files, add_generated_files
-from composer.plan.headers import copy_leaking_headers
+from composer.plan.files import add_component_files, add_generated_files, copy_leaking_headers
 from composer.plan.host_compiler import HostCompiler, choose_host_compiler
-from composer.plan.loading import add_bundled_libraries
-from composer.plan.model import ChosenSet, Entry, Plan
-from composer.plan.views import add_views
+from composer.plan.libraries import add_bundled_libraries
 from composer.plan.wrappers import add_wrappers
-from composer.resolve.reasons import explain
-from composer.resolve.resolution import Resolution
+from composer.prefix.model import ChosenSet, Entry, Plan
+from composer.prefix.relocate import RelocatablePlan
+from composer.resolve.locking import make_lock
+from composer.resolve.problem import Resolution
+from composer.resolve.report import explain
 from composer.spec.lock import dump_lock
 from composer.spec.profile import SourceSpec
-from composer.spec.versions import dotted
+from composer.versions import dotted
 
 
 def make_plan(
@@ -82,3 +80,14 @@ def describe_resolution(resolution: Resolution) -> ChosenSet:
         ),
         explanations={name: explain(resolution, name) for name in resolution.choices},
     )
+
+
+def add_views(
+    entries: Entries, resolution: Resolution, prefix: Path, compiler: HostCompiler, digests: Mapping[str, str]
+) -> list[Finding]:
+    """Add the views that the profile requests. `entries` must be complete; `digests` is by real path."""
+    if "bazel" not in resolution.problem.profile.views:
+        return []
+    from composer.plan.bazel.view import add_bazel_view
+
+    return add_bazel_view(entries, resolution, prefix, compiler, digests)

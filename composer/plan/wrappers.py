@@ -1,20 +1,22 @@
-"""Wrapper scripts in bin/, which set the search paths that each program and its dependencies need."""
+"""Wrapper scripts in bin/, which give each program its search paths and, if needed, an ELF interpreter."""
 
 import os
 import posixpath
+import sys
 from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
+from typing import NamedTuple
 
-from composer.elf.facts import read_elf
+from composer.elf.reader import read_elf
+from composer.errors import ComposerError
 from composer.findings import Finding, abbreviate_list
-from composer.plan.entries import Entries
+from composer.fs import tracked
+from composer.inventory.matching import SHARED_LIBRARY
+from composer.plan.entries import Entries, render
 from composer.plan.host_compiler import HostCompiler
-from composer.plan.interpreters import substitute_interpreter
-from composer.plan.loading import is_executable_path, is_program_path, private_library_directory
-from composer.plan.model import Entry
-from composer.plan.rendering import render
-from composer.resolve.places import SHARED_LIBRARY
-from composer.resolve.resolution import Resolution
+from composer.plan.libraries import is_executable_path, is_program_path, private_library_directory
+from composer.prefix.model import Entry
+from composer.resolve.problem import Resolution
 
 
 def add_wrappers(
@@ -88,3 +90,30 @@ def _directories_by_component(entries: Entries) -> dict[str, set[str]]:
 def _is_runnable(real: str) -> bool:
     with open(real, "rb") as stream:
         return stream.read(4).startswith((b"\x7fELF", b"#!"))
+
+
+class Interpreter(NamedTuple):
+    path: str
+    directory: str
+    """The directory of its libc. The two only work as a pair."""
+    has_argv0: bool
+
+
+def substitute_interpreter(program: str) -> Interpreter | None:
+    """Return the host's interpreter if the program's own is missing, else None."""
+    facts = read_elf(program)
+    if facts is None or not facts.interpreter or _is_usable_interpreter(facts.interpreter):
+        return None
+    for known_to_run in ("/bin/sh", sys.executable):
+        host = read_elf(tracked.realpath(known_to_run))
+        if host and "ld-musl" not in host.interpreter and _is_usable_interpreter(host.interpreter):
+            real = Path(tracked.realpath(host.interpreter))
+            # Search the binary rather than compare versions: distros backport the option.
+            return Interpreter(host.interpreter, str(real.parent), b"--argv0" in real.read_bytes())
+    message = f"{program} needs the loader {facts.interpreter}, and no glibc loader is installed"
+    raise ComposerError(message, "install glibc, or use the prefix in a root that `composer chroot` makes")
+
+
+def _is_usable_interpreter(interpreter: str) -> bool:
+    # NixOS has a stub at the standard path, which only prints an error.
+    return tracked.is_file(interpreter) and "stub-ld" not in tracked.realpath(interpreter)

@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from operator import and_
 
-from composer.resolve.candidate import Candidate
-from composer.resolve.demands import Requirement, require_version
-from composer.resolve.links import release_groups
-from composer.resolve.problem import Problem
-from composer.resolve.requests import precedence
+from composer.inventory.candidate import Candidate
+from composer.resolve.constraints import Requirement, release_groups, require_version
+from composer.resolve.problem import Problem, precedence
 from composer.resolve.search import search
-from composer.spec.level import Output
+from composer.spec.fields import Output
 from composer.spec.recipe import Recipe
-from composer.spec.versions import ANY, Constraint, Numbers
+from composer.versions import ANY, Constraint, Numbers
 
 
 @dataclass(frozen=True)

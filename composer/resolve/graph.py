@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import networkx as nx
 
 from composer.spec.catalogue import Catalogue
-from composer.spec.level import Output
+from composer.spec.fields import Output
 from composer.spec.recipe import Need, Recipe
 
 

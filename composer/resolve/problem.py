@@ -1,21 +1,37 @@
-"""The constraints on one set of requests, in one CUDA major."""
+"""The constraints on a profile's requests in one CUDA major, and the resolution that meets them."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from composer.resolve import architectures, frameworks, known_bad, preferences
-from composer.resolve.candidate import Candidate
-from composer.resolve.demands import Requirement, require_version
+from composer.errors import InvalidInput, suggest
+from composer.findings import Finding
+from composer.inventory.candidate import Candidate, ComponentFile
+from composer.inventory.inventory import Inventory
+from composer.resolve.constraints import (
+    Requirement,
+    architecture_requirements,
+    dependency_pair_rules,
+    release_groups,
+    require_version,
+)
 from composer.resolve.graph import Closure, Graph
-from composer.resolve.inventory import Inventory
-from composer.resolve.links import dependency_pair_rules, release_groups
+from composer.resolve.rules import (
+    active_rules,
+    framework_requirements,
+    known_bad_pair_rules,
+    known_bad_requirements,
+)
 from composer.resolve.search import search
-from composer.spec.level import Output
-from composer.spec.lock import Lock
+from composer.sources.model import Package, Source
+from composer.spec.fields import Output
+from composer.spec.lock import Lock, LockedComponent
 from composer.spec.profile import Profile
-from composer.spec.versions import ANY, Constraint
-from composer.spec.wishes import Request
+from composer.spec.recipe import OutputSpec, Recipe
+from composer.spec.requests import Request
+from composer.versions import ANY, Constraint, Numbers, dotted
 
 
 @dataclass(frozen=True)
@@ -39,26 +55,24 @@ class Problem:
         )
         catalogue = self.inventory.catalogue
         self.recipes = {name: catalogue.recipes[name] for name in self.closure.levels}
-        rules = known_bad.active_rules(self.profile, catalogue.rules, self.recipes)
-        self.pair_rules = [*dependency_pair_rules(self.closure), *known_bad.known_bad_pair_rules(rules)]
+        rules = active_rules(self.profile, catalogue.rules, self.recipes)
+        self.pair_rules = [*dependency_pair_rules(self.closure), *known_bad_pair_rules(rules)]
         self.requirements: dict[str, list[Requirement]] = defaultdict(list)
         """The requirements on each component. The first to reject a candidate is reported as the reason."""
         for requirement in (
             *self._request_requirements(),
             *self._release_group_requirements(),
-            *architectures.architecture_requirements(self.profile, catalogue, self.recipes),
-            *frameworks.framework_requirements(self.profile, catalogue.rules, self.major, self.recipes),
+            *architecture_requirements(self.profile, catalogue, self.recipes),
+            *framework_requirements(self.profile, catalogue.rules, self.major, self.recipes),
             *self._cuda_requirements(),
             *(_require_output(name, level) for name, level in self.closure.levels.items()),
-            *known_bad.known_bad_requirements(rules),
+            *known_bad_requirements(rules),
         ):
             self.requirements[requirement.component].append(requirement)
         self.domains = {name: list(filter(self._is_eligible, self.ranked(name))) for name in self.recipes}
 
     def ranked(self, component: str) -> list[Candidate]:
-        return preferences.rank_candidates(
-            self.inventory.candidates(component), self.profile, self.context.lock
-        )
+        return rank_candidates(self.inventory.candidates(component), self.profile, self.context.lock)
 
     def solve(self, fixed: Mapping[str, Candidate] | None = None) -> dict[str, Candidate] | None:
         narrowed = {
@@ -67,7 +81,7 @@ class Problem:
         }
         domains, lock = self.domains | narrowed, self.context.lock
         # Try the locked builds first, or a new component that is chosen early (nvcc) would displace them.
-        as_locked = search(preferences.locked_domains(domains, lock), self.pair_rules) if lock else None
+        as_locked = search(locked_domains(domains, lock), self.pair_rules) if lock else None
         return as_locked or search(domains, self.pair_rules)
 
     def with_requirements(self, extra: Iterable[Requirement]) -> "Problem":
@@ -147,3 +161,117 @@ def _require_output(component: str, level: Output) -> Requirement:
         return missing.reason if missing else None
 
     return Requirement(component, "", "", rejection)
+
+
+def expand_requests(profile: Profile, inventory: Inventory) -> list[Request]:
+    """Return the profile's requests with groups expanded, in order of precedence."""
+    recipes = inventory.catalogue.recipes
+    named, implied = {}, {}
+    for request in profile.requests:
+        recipe = inventory.catalogue.exact_recipe(request.component, profile.label)
+        _check_source_exists(request, profile, inventory)
+        level = request.level or profile.level
+        if not recipe.is_group:
+            named[recipe.name] = replace(request, level=level)
+        # A group's version is a CUDA version only if some member's version is.
+        releases = request.version if any(recipes[name].sets_release for name in recipe.members) else ANY
+        for name in (*recipe.members, *recipe.optional_members):
+            if recipes[name].has_content(level):
+                version = request.version.widened(2) if recipes[name].sets_release else ANY
+                optional = request.optional or name in recipe.optional_members
+                implied[name] = Request(name, version, request.source, level, optional, recipe.name, releases)
+    return sorted((implied | named).values(), key=lambda request: precedence(recipes[request.component]))
+
+
+def precedence(recipe: Recipe) -> tuple[int, str]:
+    """Return a sort key: the compiler first, then what else sets the release, and last what suits any minor.
+
+    The order of a profile's lines does not matter.
+    """
+    if any(need.match == "same-release" for need in recipe.needs(Output.static)):
+        return 0, recipe.name
+    return (1 if recipe.sets_release else 3 if recipe.is_release else 2), recipe.name
+
+
+def _check_source_exists(request: Request, profile: Profile, inventory: Inventory) -> None:
+    names = [source.name for source in inventory.sources]
+    if request.source and request.source not in names:
+        message = f"{profile.label} takes {request.component} from '{request.source}', which is not a source"
+        raise InvalidInput(message, suggest(request.source, names))
+
+
+def source_label(source: Source, profile: Profile) -> str:
+    """Return a machine-independent name for a source: its name in the profile, or else its kind."""
+    is_portable = profile.sources is not None and not os.path.isabs(source.name)
+    return source.name if is_portable else source.kind
+
+
+def rank_candidates(candidates: Sequence[Candidate], profile: Profile, lock: Lock | None) -> list[Candidate]:
+    def distance(candidate: Candidate) -> tuple[bool, bool]:
+        locked = lock.components.get(candidate.name) if lock else None
+        if locked is None:
+            return False, False
+        return not matches_lock(candidate, locked), source_label(candidate.source, profile) != locked.source
+
+    return sorted(candidates, key=distance)
+
+
+def matches_lock(candidate: Candidate, locked: LockedComponent) -> bool:
+    return (dotted(candidate.version), dotted(candidate.cuda[:1])) == (locked.version, locked.cuda)
+
+
+def locked_domains(domains: Mapping[str, Sequence[Candidate]], lock: Lock) -> dict[str, list[Candidate]]:
+    """Restrict each locked component's domain to the candidates that match the lock."""
+    return {
+        name: [
+            candidate
+            for candidate in candidates
+            if name not in lock.components or matches_lock(candidate, lock.components[name])
+        ]
+        for name, candidates in domains.items()
+    }
+
+
+def highest_output(request: Request, lock: Lock | None) -> Output | None:
+    """Return the highest output to take of an optional component. An unchanged request follows the lock."""
+    level = request.level or Output.dev
+    if lock is None or lock.requested.get(request.group or request.component) != level.name:
+        return level
+    locked = lock.components.get(request.component)
+    return min(level, Output[locked.output]) if locked else None
+
+
+@dataclass(frozen=True)
+class Choice:
+    candidate: Candidate
+    level: Output
+
+    @cached_property
+    def files(self) -> list[ComponentFile]:
+        return self.candidate.files(self.level)
+
+    @property
+    def packages(self) -> list[Package]:
+        """Return the packages that the chosen files come from."""
+        used = {file.package for file in self.files}
+        return [package for package in self.candidate.packages if package in used or not used]
+
+    @property
+    def outputs(self) -> list[OutputSpec]:
+        return [self.candidate.recipe.outputs[level] for level in self.level.implied]
+
+
+@dataclass(frozen=True)
+class Resolution:
+    problem: Problem
+    choices: Mapping[str, Choice]
+    findings: tuple[Finding, ...]
+
+    @property
+    def cuda(self) -> Numbers:
+        """Return the version of nvcc, else of cudart, else the CUDA major, or () if nothing uses CUDA."""
+        candidates = [choice.candidate for choice in self.choices.values()]
+        for name in ("nvcc", "cudart"):
+            if name in self.choices and self.choices[name].candidate.version:
+                return self.choices[name].candidate.version
+        return (self.problem.major,) if any(candidate.cuda for candidate in candidates) else ()

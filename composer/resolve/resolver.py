@@ -1,23 +1,32 @@
-"""Choose the best consistent set of candidates for a profile, or say why there is none."""
+"""Choose the best consistent set of candidates for a profile, unpacking archives as needed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from composer.errors import ComposerError, InvalidInput
-from composer.resolve import frameworks, known_bad, preferences
-from composer.resolve.candidate import Candidate
+from composer.inventory.candidate import Candidate
+from composer.inventory.inventory import Inventory
+from composer.inventory.matching import find_matches
 from composer.resolve.conflicts import diagnose
 from composer.resolve.graph import Closure, full_graph
-from composer.resolve.inventory import Inventory
-from composer.resolve.problem import Context, Problem
-from composer.resolve.refusal import Unsatisfiable
-from composer.resolve.remarks import resolution_findings
-from composer.resolve.requests import expand_requests
-from composer.resolve.resolution import Choice, Resolution
-from composer.spec.level import Output
+from composer.resolve.problem import (
+    Choice,
+    Context,
+    Problem,
+    Resolution,
+    expand_requests,
+    highest_output,
+    matches_lock,
+)
+from composer.resolve.report import Unsatisfiable, resolution_findings
+from composer.resolve.rules import check_allowed, usable_majors
+from composer.sources.archives.source import ArchiveRoot
+from composer.sources.model import Package, Source
+from composer.spec.fields import Output
 from composer.spec.lock import Lock
 from composer.spec.profile import Profile
-from composer.spec.wishes import Request
+from composer.spec.requests import Request
+from composer.store.store import Unpacker
 
 Solved = tuple[Problem, Mapping[str, Candidate]]
 
@@ -26,7 +35,7 @@ def resolve(profile: Profile, inventory: Inventory, lock: Lock | None = None) ->
     """Return the best consistent set of components for `profile`, or raise `Unsatisfiable`."""
     inventory = inventory.with_overrides(profile.overrides)
     requests = expand_requests(profile, inventory)
-    known_bad.check_allowed(profile, inventory.catalogue.rules)
+    check_allowed(profile, inventory.catalogue.rules)
     required = [request for request in requests if not request.optional]
     optional = [request for request in requests if request.optional]
     problems = [
@@ -68,7 +77,7 @@ def _majors_to_try(profile: Profile, inventory: Inventory, requests: Sequence[Re
     if not majors:
         hint = f"use one of: {', '.join(map(str, known))}"
         raise InvalidInput(f"{profile.label} asks for CUDA {profile.cuda}, and no such CUDA is known", hint)
-    return frameworks.usable_majors(profile, inventory.catalogue.rules, majors)
+    return usable_majors(profile, inventory.catalogue.rules, majors)
 
 
 def _add_optional(solved: Solved, optional: Sequence[Request]) -> Solved:
@@ -79,7 +88,7 @@ def _add_optional(solved: Solved, optional: Sequence[Request]) -> Solved:
     problem, chosen = solved
     fixed = {name: chosen[name] for name in problem.requests}
     for request in optional:
-        highest = preferences.highest_output(request, problem.context.lock)
+        highest = highest_output(request, problem.context.lock)
         if not highest or not problem.inventory.candidates(request.component):
             continue
         recipe = problem.inventory.catalogue.recipes[request.component]
@@ -103,6 +112,102 @@ def _breaks_lock(solved: Solved, requested: Sequence[str]) -> bool:
     problem, chosen = solved
     lock = problem.context.lock
     return lock is not None and any(
-        not preferences.matches_lock(chosen[name], locked) if name in chosen else name in requested
+        not matches_lock(chosen[name], locked) if name in chosen else name in requested
         for name, locked in lock.components.items()
     )
+
+
+def resolve_with_archives(
+    inventory: Inventory,
+    resolve: Callable[[Inventory], Resolution],
+    unpacker: Unpacker,
+    *,
+    files: bool = True,
+) -> Resolution:
+    """Resolve and unpack the chosen archives, repeating until nothing new is unpacked.
+
+    Without `files`, an archive is unpacked only if its metadata does not identify it.
+    """
+    for root in _archive_roots(
+        package for source in inventory.sources for package in source.contents.packages
+    ):
+        root.archive_set.unpacker = unpacker
+    while True:
+        try:
+            resolution = resolve(inventory)
+        except Unsatisfiable as refusal:
+            _raise_archive_error(inventory, refusal)
+            if not any(conflict.rejected for conflict in refusal.diagnosis.conflicts):
+                raise  # no archive has what is missing, so unpacking cannot help
+            names = refusal.diagnosis.problem.closure.levels
+            candidates = (candidate for name in names for candidate in inventory.candidates(name))
+            if not _unpack_choices(
+                Choice(candidate, max(candidate.levels))
+                for candidate in candidates
+                if candidate.levels and _is_unidentified(candidate)
+            ):
+                raise
+        else:
+            if not _unpack_choices(
+                choice
+                for choice in resolution.choices.values()
+                if files or _is_unidentified(choice.candidate)
+            ):
+                return resolution
+        inventory = Inventory([_mark_unpacked(source) for source in inventory.sources], inventory.catalogue)
+
+
+def _archive_roots(packages: Iterable[Package]) -> Iterator[ArchiveRoot]:
+    return (package.root for package in packages if isinstance(package.root, ArchiveRoot))
+
+
+def _is_unidentified(candidate: Candidate) -> bool:
+    """Return True if only the files show the version or CUDA variant, as for a part of Arch's `cuda`."""
+    packaging = candidate.recipe.packages.get(candidate.repository)
+    has_own_package = packaging and any(package.name in packaging.match for package in candidate.packages)
+    return not (has_own_package and candidate.version and (candidate.cuda or not candidate.recipe.cuda))
+
+
+def _unpack_choices(choices: Iterable[Choice]) -> bool:
+    """Unpack the chosen archives. Return True if any was new, so the caller must resolve again."""
+    members = [
+        (member.package, member.listed.path)
+        for choice in choices
+        for member in choice.candidate.all_files
+        if member.level <= choice.level
+    ]
+    needed = list(dict.fromkeys(_archive_roots(package for package, _ in members)))
+    any_new = any(not package.on_disk for package, _ in members)
+    for root in needed:
+        root.unpack()
+    # Link targets come last, so that a link prefers an archive that was chosen anyway.
+    for package, path in members:
+        owner = package.root.find_owner(path)[0] if isinstance(package.root, ArchiveRoot) else None
+        if owner and not owner.is_unpacked:
+            owner.unpack()
+            any_new = True
+    return any_new
+
+
+def _mark_unpacked(source: Source) -> Source:
+    packages = tuple(
+        replace(package, on_disk=True)
+        if isinstance(package.root, ArchiveRoot) and package.root.is_unpacked
+        else package
+        for package in source.contents.packages
+    )
+    return replace(source, contents=replace(source.contents, packages=packages))
+
+
+def _raise_archive_error(inventory: Inventory, refusal: Unsatisfiable) -> None:
+    """Raise the error of a rejected archive behind a conflict: it needs a new download, not an install."""
+    unresolved = [conflict.recipe for conflict in refusal.diagnosis.conflicts]
+    packages = [package for source in inventory.sources for package in source.contents.packages]
+    for match in find_matches(packages, inventory.catalogue):
+        root = match.package.root
+        if (
+            isinstance(root, ArchiveRoot)
+            and root.archive.error
+            and any(recipe in unresolved for recipe in match.recipes)
+        ):
+            raise root.archive.error from refusal

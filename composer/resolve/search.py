@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import networkx as nx
 
-from composer import limits
 from composer.errors import ComposerError
-from composer.resolve.candidate import Candidate
-from composer.resolve.demands import PairRule
+from composer.inventory.candidate import Candidate
+from composer.resolve.constraints import PairRule
+from composer.spec import limits
 
 Domains = Mapping[str, Sequence[Candidate]]
 _RulesByPair = Mapping[tuple[str, str], list[PairRule]]

@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from composer import inputs
+from composer.fs import tracked
+from composer.fs.sysroot import Sysroot
 from composer.sources import wheels
 from composer.sources.model import (
     UNPRINTABLE,
@@ -20,19 +21,18 @@ from composer.sources.model import (
     is_unprintable,
     recorded_digest,
 )
-from composer.sources.root import Sysroot
 
 _CLIENTS = ("conda", "mamba", "micromamba")
 
 
 def detect(path: Path) -> bool:
-    return inputs.is_dir(path / "conda-meta")
+    return tracked.is_dir(path / "conda-meta")
 
 
 def read(path: Path) -> SourceContents:
     root = Sysroot(path)
     packages, findings = [], []
-    for file in inputs.glob(path / "conda-meta", "*.json"):
+    for file in tracked.glob(path / "conda-meta", "*.json"):
         try:
             with _open_record(file) as record:
                 name, version = string_list([record["name"], record["version"]], "name and version")
@@ -59,7 +59,7 @@ def read(path: Path) -> SourceContents:
 def _open_record(file: Path) -> Iterator[Any]:
     """Yield a parsed conda-meta record. Any error in reading or using it is raised as ValueError."""
     try:
-        yield json.loads(inputs.read_bytes(file))
+        yield json.loads(tracked.read_bytes(file))
     except KeyError as error:
         raise ValueError(f"{file} is not a package record (it lacks {error})") from error
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -92,8 +92,8 @@ def _listed_file(path: str, entry: dict[str, Any]) -> ListedFile:
 def _find_client(path: Path) -> str:
     """Return the conda client that last changed the environment, else one that is installed."""
     try:
-        history = inputs.read_bytes(path / "conda-meta/history").decode(errors="replace")
+        history = tracked.read_bytes(path / "conda-meta/history").decode(errors="replace")
     except OSError:
         history = ""
     used = re.findall(r"^# cmd: (?:\S*/)?(conda|mamba|micromamba)\s", history, re.MULTILINE)
-    return str(used[-1]) if used else next(filter(inputs.which, _CLIENTS), "conda")
+    return str(used[-1]) if used else next(filter(tracked.which, _CLIENTS), "conda")

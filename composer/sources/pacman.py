@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from composer import inputs
 from composer.findings import Finding
-from composer.sources import relations
-from composer.sources.model import ListedFile, Package, SourceContents, damaged_metadata
-from composer.sources.root import Sysroot
-from composer.sources.system import PackageDatabase, optional_text, read_text
+from composer.fs import tracked
+from composer.fs.sysroot import Sysroot
+from composer.fs.tracked import optional_text, read_text
+from composer.sources.distro import PackageDatabase
+from composer.sources.model import ListedFile, Package, SourceContents, damaged_metadata, pacman_relations
 
 # Each section is a title, its lines, and a blank line.
 _SECTION = re.compile(r"%[A-Z0-9]+%\n(?:[^\0\n]+\n)*\n+")
@@ -21,7 +21,7 @@ _SECTION = re.compile(r"%[A-Z0-9]+%\n(?:[^\0\n]+\n)*\n+")
 
 def detect(path: Path) -> bool:
     local = _find_database(Sysroot(path, confined=True))
-    return local is not None and any(inputs.exists(entry / "desc") for entry in _package_directories(local))
+    return local is not None and any(tracked.exists(entry / "desc") for entry in _package_directories(local))
 
 
 def read(path: Path) -> SourceContents:
@@ -37,7 +37,7 @@ def read(path: Path) -> SourceContents:
             continue
         name, version = fields["NAME"][0], fields["VERSION"][0]
         damage: list[Finding] = []
-        files, related = partial(_read_files, entry, damage), partial(relations.pacman_relations, fields)
+        files, related = partial(_read_files, entry, damage), partial(pacman_relations, fields)
         package = Package(name, version, "pacman", root, files, read_relations=related, findings=damage)
         database.add(package, "".join(fields.get("ARCH", ())))
 
@@ -49,7 +49,9 @@ def read(path: Path) -> SourceContents:
 
 def _package_directories(local: Path) -> list[Path]:
     return (
-        [Path(item) for item in inputs.list_directory(local) if item.is_dir()] if inputs.is_dir(local) else []
+        [Path(item) for item in tracked.list_directory(local) if item.is_dir()]
+        if tracked.is_dir(local)
+        else []
     )
 
 
@@ -102,7 +104,7 @@ def _read_files(entry: Path, findings: list[Finding]) -> list[ListedFile]:
 
 
 def _read_mtree(path: Path) -> Iterator[ListedFile]:
-    text = gzip.decompress(inputs.read_bytes(path))
+    text = gzip.decompress(tracked.read_bytes(path))
     if not text:
         raise ValueError("it is empty")
     for line in text.splitlines():

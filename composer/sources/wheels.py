@@ -8,7 +8,9 @@ import re
 from functools import partial
 from pathlib import Path
 
-from composer import inputs
+from composer.fs import tracked
+from composer.fs.sysroot import Sysroot
+from composer.sources.defaults import SITE_GLOBS
 from composer.sources.model import (
     UNPRINTABLE,
     ListedFile,
@@ -18,15 +20,13 @@ from composer.sources.model import (
     is_unprintable,
     recorded_digest,
 )
-from composer.sources.root import Sysroot
-from composer.sources.usual import SITE_GLOBS
 
 _NO_RECORD = "it has no readable RECORD"
 
 
 def detect(path: Path) -> bool:
-    return inputs.is_file(path / "pyvenv.cfg") or any(
-        inputs.glob(site, "*.dist-info") for site in _site_directories(path)
+    return tracked.is_file(path / "pyvenv.cfg") or any(
+        tracked.glob(site, "*.dist-info") for site in _site_directories(path)
     )
 
 
@@ -34,7 +34,7 @@ def read(path: Path) -> SourceContents:
     packages, passed_over, findings = [], [], []
     for site in _site_directories(path):
         root = Sysroot(site)
-        for info in inputs.glob(site, "*.dist-info"):
+        for info in tracked.glob(site, "*.dist-info"):
             name, _, version = info.stem.rpartition("-")
             if name.startswith("~"):
                 continue  # left behind by an interrupted pip uninstall
@@ -43,7 +43,7 @@ def read(path: Path) -> SourceContents:
             )
             if is_unprintable(name, version):
                 findings.append(damaged_metadata(info, UNPRINTABLE))
-            elif name and inputs.is_readable(info / "RECORD"):
+            elif name and tracked.is_readable(info / "RECORD"):
                 packages.append(package)
             elif name.startswith("nvidia"):
                 findings.append(damaged_metadata(info, _NO_RECORD))
@@ -65,12 +65,12 @@ def normalise_name(name: str) -> str:
 
 def _site_directories(path: Path) -> list[Path]:
     # lib64 is a link to lib in most environments.
-    nested = {Path(inputs.realpath(site)) for glob in SITE_GLOBS for site in inputs.glob(path, glob)}
+    nested = {Path(tracked.realpath(site)) for glob in SITE_GLOBS for site in tracked.glob(path, glob)}
     return sorted(nested) or [path]
 
 
 def _read_files(path: Path) -> list[ListedFile]:
-    text = inputs.read_bytes(path).decode("utf-8-sig", "surrogateescape")
+    text = tracked.read_bytes(path).decode("utf-8-sig", "surrogateescape")
     files, rows = [], csv.reader(io.StringIO(text, newline=""), strict=True)
     try:
         for name, digest, size in filter(None, rows):
@@ -99,14 +99,14 @@ def _install_command(path: Path) -> tuple[str, ...]:
     is_site = path.name in ("site-packages", "dist-packages") and len(path.parents) > 2
     home = path.parents[2] if is_site else path
     pip, python = home / "bin/pip", home / "bin/python"
-    if inputs.is_file(pip):
-        on_path = inputs.which("pip")
+    if tracked.is_file(pip):
+        on_path = tracked.which("pip")
         return (
-            "pip" if on_path and inputs.realpath(on_path) == inputs.realpath(pip) else str(pip),
+            "pip" if on_path and tracked.realpath(on_path) == tracked.realpath(pip) else str(pip),
             "install",
         )
-    if inputs.is_file(python):
-        has_uv = inputs.which("uv")
+    if tracked.is_file(python):
+        has_uv = tracked.which("uv")
         return (
             ("uv", "pip", "install", "--python", str(python))
             if has_uv

@@ -1,23 +1,59 @@
-"""The catalogue: every recipe that a profile can use, and the facts shared by all components."""
+"""The catalogue: all recipes and repositories, and the mapping from package names to components."""
 
+from __future__ import annotations
+
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from composer import inputs, shipped
-from composer.errors import InvalidInput
-from composer.spec.document import read_document
+from composer import dirs
+from composer.errors import InvalidInput, suggest
+from composer.fs import tracked
+from composer.spec import limits
+from composer.spec.fields import Output, Probe, read_probes
 from composer.spec.globs import Globs
-from composer.spec.level import Output
-from composer.spec.package_names import parse_name
-from composer.spec.probe import Probe, read_probes
-from composer.spec.recipe import Recipe
-from composer.spec.recipe_file import read_recipe
-from composer.spec.repositories import Repository, load_repositories
+from composer.spec.recipe import Recipe, read_recipe
 from composer.spec.rules import Rules, load_rules
-from composer.spec.versions import Numbers, parse_version
-from composer.spec.wishes import ParsedName
+from composer.spec.table import Table, read_document
+from composer.spec.templates import Template
+from composer.spec.toml import match_name, normalize_name
+from composer.versions import Numbers, parse_version
+
+_DEV_WORDS = {"dev", "devel", "headers"}
+
+
+@dataclass(frozen=True)
+class Repository:
+    name: str
+    format: str
+    """The `format` of its packages."""
+    cuda_patterns: tuple[tuple[str, str], ...]
+    """Pairs of a package field and a regular expression that finds the CUDA version in it."""
+    installer: tuple[str, ...]
+    """The install command for a user who has no source of this format. Empty if there is none."""
+    reinstall: tuple[str, ...]
+    exact: Template
+    """The argument that reinstalls exactly one installed package."""
+    pin: Template
+    pins_release: bool
+    """Whether only a package's version can select its CUDA release."""
+    beside: Template
+    """Extra install arguments that keep the CUDA release fixed."""
+
+
+class ParsedName(NamedTuple):
+    """A parsed name: the component, and whatever else a package name implies."""
+
+    component: str
+    cuda: Numbers = ()
+    """13 in nvidia-cudnn-cu13."""
+    number: Numbers = ()
+    """9 in libcudnn9. It may be the version, or only the SONAME's."""
+    level: Output = Output.runtime
+    """dev in libcublas-dev."""
 
 
 @dataclass(frozen=True)
@@ -65,10 +101,10 @@ def load_catalogue(directories: Iterable[Path] = ()) -> Catalogue:
     """Load the recipes in `directories`, then the shipped ones. The first recipe of each name wins."""
     repositories = load_repositories()
     recipes: dict[str, Recipe] = {}
-    directories = (*directories, shipped.RECIPES)
+    directories = (*directories, dirs.RECIPES)
     for directory in directories:
         recipes = _read_recipe_directory(directory, repositories) | recipes
-    facts = read_document(shipped.DATA / "toolkit.toml")
+    facts = read_document(dirs.DATA / "toolkit.toml")
     releases = [parse_version(release) for release in facts.strings("newest-releases")]
     ignored = facts.table("ignore")
     catalogue = Catalogue(
@@ -93,14 +129,14 @@ def load_catalogue(directories: Iterable[Path] = ()) -> Catalogue:
 
 
 def _read_recipe_directory(directory: Path, repositories: Mapping[str, Repository]) -> dict[str, Recipe]:
-    if not inputs.is_dir(directory):
+    if not tracked.is_dir(directory):
         hint = "'recipes' lists directories of .toml files, relative to the profile"
         raise InvalidInput(f"{directory} is not a directory of recipes", hint)
     recipes: dict[str, Recipe] = {}
-    for path in inputs.glob(directory, "*.toml"):
+    for path in tracked.glob(directory, "*.toml"):
         recipe = (
             _read_shipped_recipe(path, tuple(repositories))
-            if directory == shipped.RECIPES
+            if directory == dirs.RECIPES
             else read_recipe(path, repositories)
         )
         first = recipes.setdefault(recipe.name, recipe)
@@ -121,3 +157,85 @@ def check_references(recipe: Recipe, catalogue: Catalogue) -> None:
         if catalogue.exact_recipe(name, str(recipe.path)).is_group:
             hint = "name the components themselves: only a profile can name a group"
             raise InvalidInput(f"{recipe.path} names the group '{name}'", hint)
+
+
+def parse_name(name: str, recipes: Mapping[str, Recipe], repositories: Iterable[Repository]) -> ParsedName:
+    """Parse a component or package name.
+
+    Raise InvalidInput unless it means one component. The message completes a sentence about `name`.
+    """
+    if component := match_name(name, recipes):
+        return ParsedName(component)
+    if len(name) > limits.MAX_WORD_LENGTH:
+        raise InvalidInput(f"is over the limit of {limits.MAX_WORD_LENGTH} characters", "shorten it")
+    package = normalize_name(name)
+    rest, cuda = _split_cuda_version(package, repositories)
+    component = _component_for_package(package, _package_stem(rest), recipes)
+    number = re.search(r"[0-9][0-9.]*", re.sub(r"-linux-.*", "", rest.replace(component, "")))
+    words = set(rest.split("-")) - set(component.split("-"))
+    level = Output.static if "static" in words else Output.dev if words & _DEV_WORDS else Output.runtime
+    return ParsedName(component, cuda, parse_version(number[0]) if number else (), level)
+
+
+def _split_cuda_version(package: str, repositories: Iterable[Repository]) -> tuple[str, Numbers]:
+    patterns = (pattern for repo in repositories for field, pattern in repo.cuda_patterns if field == "name")
+    for pattern in patterns:
+        if match := re.search(pattern, package):
+            rest = f"{package[: match.start()]}-{package[match.end() :]}".strip("-")
+            return rest, parse_version(".".join(match.groups()))
+    return package, ()
+
+
+def _package_stem(package: str) -> str:
+    return re.sub(r"^(nvidia-)?(cuda-|lib)?|-(dev|devel|static)$", "", package)
+
+
+def _component_for_package(package: str, stem: str, recipes: Mapping[str, Recipe]) -> str:
+    spellings = (package, package.replace("-", "_"), package.replace("-linux-", "_linux-"))
+
+    def matches(globs: Globs) -> bool:
+        return any(spelling in globs for spelling in spellings)
+
+    same_name = match_name(stem, recipes) or match_name(stem.rstrip("0123456789."), recipes)
+    packagings = [
+        (name, packaging) for name, recipe in recipes.items() for packaging in recipe.packages.values()
+    ]
+    owners = {name for name, packaging in packagings if matches(packaging.match)}
+    owners = owners or {name for name, packaging in packagings if matches(packaging.shared)}
+    if not owners and same_name:
+        # No repository has a libopencl, and it could as well mean opencl-loader.
+        if not any(name.startswith(f"{same_name}-") for name in recipes):
+            return same_name
+    elif same_name and same_name in owners:
+        return same_name
+    if len(owners) == 1:
+        return owners.pop()
+    if not owners:
+        raise InvalidInput("has no recipe", suggest(stem, recipes))
+    groups = [name for name, recipe in recipes.items() if recipe.is_group and owners & set(recipe.members)]
+    hint = f"name those that you want: {', '.join(sorted(owners))}"
+    raise InvalidInput(
+        "is a package that holds several components",
+        hint + "".join(f"; or the group {group}" for group in groups),
+    )
+
+
+def load_repositories() -> Mapping[str, Repository]:
+    document = read_document(dirs.DATA / "repositories.toml")
+    return {name: _read_repository(name, document.table(name)) for name in document}
+
+
+def _read_repository(name: str, table: Table) -> Repository:
+    table.only("format", "cuda", "installer", "reinstall", "exact", "pin", "pins-release", "beside")
+    marks = [mark.only("name", "version", "depends", "path") for mark in table.tables("cuda")]
+    return Repository(
+        name=name,
+        format=table.get("format", str),
+        cuda_patterns=tuple((field, mark.regex(field)) for mark in marks for field in mark),
+        installer=table.strings("installer"),
+        reinstall=table.strings("reinstall"),
+        exact=Template(table.get("exact", str, "{{ package }}"), f"{table.file}: {name}.exact"),
+        pins_release=table.get("pins-release", bool, False),
+        pin=Template(table.get("pin", str, "{{ package }}"), f"{table.file}: {name}.pin"),
+        beside=Template(table.get("beside", str, ""), f"{table.file}: {name}.beside"),
+    )

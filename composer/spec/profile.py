@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from composer import limits, shipped
+from composer import dirs
 from composer.errors import InvalidInput, suggest
-from composer.spec.chroot import ChrootSpec, read_chroot
-from composer.spec.document import Table, absolute_path, read_document, to_fs_encoding
-from composer.spec.level import Output
-from composer.spec.names import match_name, normalize_name
-from composer.spec.overrides import read_overrides
-from composer.spec.settings import Setting, read_settings
-from composer.spec.targets import Architecture, FrameworkSpec, read_architectures, read_frameworks
-from composer.spec.versions import ANY, Constraint
-from composer.spec.wishes import RawRequest, Request, merge_requests, read_highest_output, read_raw_requests
+from composer.spec import limits
+from composer.spec.fields import (
+    Architecture,
+    FrameworkSpec,
+    Output,
+    Setting,
+    read_architectures,
+    read_frameworks,
+    read_settings,
+)
+from composer.spec.requests import RawRequest, Request, merge_requests, read_highest_output, read_raw_requests
+from composer.spec.table import Table, absolute_path, read_document, to_fs_encoding
+from composer.spec.toml import match_name, normalize_name
+from composer.versions import ANY, Constraint
 
 _KEYS = (
     "format",
@@ -51,6 +57,14 @@ class SourceSpec:
 
 
 @dataclass(frozen=True)
+class ChrootSpec:
+    base: str = "build"
+    packages: tuple[str, ...] = ()
+    programs: tuple[Path, ...] = ()
+    prefix: str = "/opt/cuda"
+
+
+@dataclass(frozen=True)
 class Profile:
     path: Path
     name: str
@@ -74,7 +88,7 @@ class Profile:
 
     @property
     def is_shipped(self) -> bool:
-        return self.path.parent == shipped.PROFILES
+        return self.path.parent == dirs.PROFILES
 
     @property
     def label(self) -> str:
@@ -100,10 +114,10 @@ def load_profile(reference: str | Path) -> Profile:
 
 def _locate_profile(reference: str, base: Path, child: Path | None = None) -> Path:
     path = absolute_path(base / os.path.expanduser(reference))
-    names = [profile.stem for profile in shipped.PROFILES.glob("*.toml")]
+    names = [profile.stem for profile in dirs.PROFILES.glob("*.toml")]
     name = match_name(reference, names)
     if name and (not os.path.isfile(path) or path == child):
-        return shipped.PROFILES / f"{name}.toml"
+        return dirs.PROFILES / f"{name}.toml"
     if os.path.isdir(path):
         raise InvalidInput(f"{path} is a directory, not a profile", "give the path of a .toml file")
     if path.suffix == ".lock":
@@ -195,3 +209,41 @@ def _read_sources(profile: Table) -> tuple[SourceSpec, ...]:
     if not sources:
         raise profile.invalid("sources", "is empty", "list a source, or remove the key to search the machine")
     return tuple(sources.values())
+
+
+def read_chroot(table: Table, inherited: ChrootSpec) -> ChrootSpec:
+    table.only("base", "packages", "programs", "prefix")
+    return replace(
+        inherited,
+        base=table.choice("base", ("build", "minimal"), inherited.base),
+        packages=inherited.packages + table.strings("packages"),
+        programs=inherited.programs
+        + tuple(table.path("programs", text) for text in table.strings("programs")),
+        prefix=_read_chroot_prefix(table) if "prefix" in table else inherited.prefix,
+    )
+
+
+def _read_chroot_prefix(table: Table) -> str:
+    from composer.spec.data import root_facts
+
+    text = table.get("prefix", str)
+    parts = [part for part in text.split("/") if part]
+    hint = 'give a directory of its own inside the root, such as "/opt/cuda"'
+    if not text.startswith("/") or {".", ".."} & set(parts):
+        raise table.invalid("prefix", f"is '{text}', which is not a plain absolute path", hint)
+    # The loader splits paths at ':' and ';', and nvcc passes paths to a shell.
+    if match := re.search(r"[:;$\n]", text):
+        raise table.invalid("prefix", f"contains {match[0]!r}, which nvcc or the loader cannot handle", hint)
+    if not parts or "/".join(parts) in root_facts().reserved:
+        raise table.invalid("prefix", f"is '{text}', which the system itself uses", hint)
+    return "/" + "/".join(parts)
+
+
+def read_overrides(table: Table) -> dict[str, Path]:
+    for destination in table:
+        if isinstance(table.values[destination], dict):
+            hint = 'put the path in quotes, as in "lib/libcudart.so.13" = "..."'
+            raise table.invalid(destination, "is a table, because TOML splits a bare key at its dots", hint)
+        if {"", ".", ".."} & set(destination.split("/")):
+            raise table.invalid(destination, "is not a path inside the prefix", 'write it like "bin/ptxas"')
+    return {destination: table.path(destination, table.get(destination, str)) for destination in table}

@@ -1,15 +1,32 @@
-"""Recipes: the description of one component. docs/recipes.md describes the format."""
+"""Recipes: the description of one component, and its parser. docs/recipes.md describes the format."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from composer.errors import suggest
+from composer.spec.fields import OUTPUTS, Output, Probe, Setting, read_probes, read_settings
 from composer.spec.globs import Globs, Rename
-from composer.spec.level import Output
-from composer.spec.probe import Probe
-from composer.spec.settings import Setting
+from composer.spec.table import Table, read_document
 from composer.spec.templates import Template
-from composer.spec.versions import ANY, Constraint, Numbers
+from composer.spec.toml import match_name, normalize_name
+from composer.versions import ANY, Constraint, Numbers, parse_version
+
+_KEYS = (
+    *("format", "name", "summary", "redist", "version", "cuda", "packages", *OUTPUTS),
+    *("keep", "move", "alias", "ignore", "real-programs", "members", "optional-members"),
+)
+_FILE_KEY_DIRECTORIES = {
+    "programs": "bin/",
+    "libraries": "lib/",
+    "plugins": "lib/",
+    "headers": "include/",
+    "stubs": "lib/stubs/",
+    "archives": "lib/",
+    "files": "",
+}
+_RELATIONS = ("same-release", "at-least-release", "same-origin")
 
 
 @dataclass(frozen=True)
@@ -120,3 +137,127 @@ class Recipe:
 
     def has_content(self, level: Output) -> bool:
         return any(self.outputs[implied].files for implied in level.implied) or bool(self.needs(level))
+
+
+def read_recipe(path: Path, repositories: Collection[str]) -> Recipe:
+    table = read_document(path).only(*_KEYS)
+    name = table.get("name", str, path.stem)
+    if not re.fullmatch(r"[a-z0-9][a-z0-9+-]*", name):
+        raise table.invalid("name", f"is '{name}'", "use lower-case letters, digits and hyphens")
+    packages, aliases = table.table("packages"), table.table("alias")
+    ignored, programs = table.table("ignore"), table.table("real-programs")
+    recipe = Recipe(
+        name=name,
+        path=path,
+        summary=table.get("summary", str, ""),
+        outputs={level: _read_output(table.table(level.name), level) for level in Output},
+        packages={key: _read_packaging(packages.table(key)) for key in packages.only(*repositories)},
+        version_probes=read_probes(table, "version"),
+        cuda=_read_cuda_binding(table.table("cuda")) if "cuda" in table else None,
+        redist=table.get("redist", str, ""),
+        kept=_read_renames(table.table("keep")),
+        moves=_read_renames(table.table("move")),
+        aliases=tuple(
+            (aliases.glob(key, key), _make_template(aliases, key, _prefix_path(aliases, key, target)))
+            for key in aliases
+            for target in aliases.strings(key)
+        ),
+        ignored=tuple((Globs((ignored.glob(key, key),)), ignored.get(key, str)) for key in ignored),
+        real_programs={key: _prefix_path(programs, key, programs.get(key, str)) for key in programs},
+        members=tuple(map(normalize_name, table.strings("members"))),
+        optional_members=tuple(map(normalize_name, table.strings("optional-members"))),
+    )
+    if recipe.is_group:
+        table.only("format", "name", "summary", "members", "optional-members")
+    elif not any(output.files for output in recipe.outputs.values()):
+        hint = 'list its files, as in [runtime] libraries = ["libfoo.so.*"], or give members for a group'
+        raise table.invalid("[runtime]", "names no file, nor does any other output", hint)
+    return recipe
+
+
+def _read_output(table: Table, level: Output) -> OutputSpec:
+    table.only(*_FILE_KEY_DIRECTORIES, "required", "needs", "env", "generate", "opens")
+    lists = {key: table.globs(key, directory) for key, directory in _FILE_KEY_DIRECTORIES.items()}
+    files = Globs(tuple(glob for globs in lists.values() for glob in globs.globs))
+    if "required" in table:
+        required = tuple(Globs((glob,)) for glob in table.globs("required").globs)
+    else:
+        required = (files,) if files else ()
+    generate = table.table("generate")
+    return OutputSpec(
+        files=files,
+        plugins=lists["plugins"],
+        required=required,
+        needs=tuple(_read_need(need, level) for need in table.tables("needs", shorthand="component")),
+        settings=read_settings(table.table("env")),
+        generated={
+            _prefix_path(generate, path, path): _make_template(generate, path, generate.get(path, str))
+            for path in generate
+        },
+        opens=_read_opens(table.table("opens")),
+    )
+
+
+def _read_opens(table: Table) -> tuple[tuple[Globs, Globs], ...]:
+    for key in table:
+        if path := next((name for name in (key, *table.strings(key)) if "/" in name), None):
+            raise table.invalid(key, f"names the path '{path}'", "give a library's name, such as libfoo.so.*")
+    return tuple((Globs((table.glob(key, key),)), table.globs(key)) for key in table)
+
+
+def _read_need(table: Table, dependent: Output) -> Need:
+    component, _, output = table.only("component", "cuda", "match").get("component", str).partition(":")
+    if not (known := match_name(output or "runtime", OUTPUTS)):
+        raise table.invalid("component", f"names the output '{output}'", suggest(output, OUTPUTS))
+    level = Output[known]
+    if dependent is Output.runtime and level is not Output.runtime:
+        problem = f"asks for {level.name} files, which a runtime-only prefix never has"
+        raise table.invalid("component", problem, "move the need to [dev]")
+    return Need(
+        normalize_name(component), level, table.constraint("cuda"), table.choice("match", _RELATIONS, "")
+    )
+
+
+def _read_packaging(table: Table) -> Packaging:
+    table.only("match", "shared", "install", "version")
+    if isinstance(table.values.get("install"), dict):
+        templates = table.table("install").only(*OUTPUTS)
+        install = {Output[key]: _make_template(templates, key, templates.get(key, str)) for key in templates}
+    elif "install" in table:
+        install = dict.fromkeys(Output, _make_template(table, "install", table.get("install", str)))
+    else:
+        install = {}
+    version = _make_template(table, "version", table.get("version", str)) if "version" in table else None
+    return Packaging(table.globs("match"), table.globs("shared"), install, version)
+
+
+def _read_cuda_binding(table: Table) -> CudaBinding:
+    since = table.only("version", "any-minor", "since", "builds", "probes").table("since")
+    builds = table.table("builds")
+    for major in builds:
+        if len(parse_version(major)) != 1:
+            raise builds.invalid(major, "is not a CUDA major", 'write it like "13" = ">=9.12"')
+    for release in since:
+        if not parse_version(release) or not parse_version(since.get(release, str)):
+            raise since.invalid(release, "is not a pair of versions", 'write it like "12.9" = "11.4.0"')
+    return CudaBinding(
+        is_release=table.choice("version", ("release", "own"), "own") == "release",
+        any_minor=table.get("any-minor", bool, False),
+        since=tuple(sorted((parse_version(key), parse_version(since.get(key, str))) for key in since)),
+        builds={parse_version(major)[0]: builds.constraint(major) for major in builds},
+        probes=read_probes(table, "probes"),
+    )
+
+
+def _read_renames(table: Table) -> tuple[Rename, ...]:
+    return tuple(Rename(table.glob(key, key), _prefix_path(table, key, table.get(key, str))) for key in table)
+
+
+def _make_template(table: Table, key: str, text: str) -> Template:
+    return Template(text, table.invalid(key, "").message.strip())
+
+
+def _prefix_path(table: Table, key: str, path: str) -> str:
+    if {"", ".", ".."} & set(path.split("/")):
+        raise table.invalid(key, f"names '{path}'", "give a plain path inside the prefix, such as lib/name")
+    return path

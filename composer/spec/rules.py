@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from composer import inputs
-from composer.spec.document import Table, read_document
-from composer.spec.names import normalize_name
-from composer.spec.targets import FrameworkSpec, read_frameworks
-from composer.spec.versions import Constraint, Numbers, parse_version
+from composer.fs import tracked
+from composer.spec.fields import FrameworkSpec, read_frameworks
+from composer.spec.table import Table, read_document
+from composer.spec.toml import normalize_name
+from composer.versions import Constraint, Numbers, parse_version
 
 COMPILER_FAMILIES = ("gcc", "clang")
 
@@ -62,7 +62,7 @@ def load_rules(directories: Iterable[Path]) -> Rules:
     """Load the rules from `directories`. The first directory with a rule of a given name wins."""
     rules = Rules()
     for directory in reversed(list(directories)):
-        for path in inputs.glob(directory / "rules", "*.toml"):
+        for path in tracked.glob(directory / "rules", "*.toml"):
             file = read_document(path).only(
                 "format", "known-bad", "frameworks", "architectures", "host-compilers"
             )

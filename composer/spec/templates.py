@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from composer.errors import InvalidInput
 from composer.quoting import FILTERS
-from composer.spec.toml_text import is_shipped
-from composer.spec.versions import Numbers, dotted
+from composer.spec.toml import is_shipped
+from composer.versions import Numbers, dotted
 
 # Errors that a template's expressions can raise. SyntaxError comes from over 20 nested loops.
 _RENDER_ERRORS = (
@@ -64,7 +64,7 @@ def _compile_template(text: str, is_trusted: bool) -> Callable[[dict[str, object
         "trim_blocks": True,
     }
     if not is_trusted:
-        from composer.spec.template_limits import compile_limited
+        from composer.spec.template_sandbox import compile_limited
 
         return compile_limited(text, FILTERS, options)
     sandbox = ImmutableSandboxedEnvironment(**options)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from composer.plan.model import Plan
-from composer.write.turns import lock_descriptor
+from composer.fs.locking import lock_descriptor
+from composer.prefix.model import Plan
 
 PACKAGES, PREFIXES, LOCK = "packages", "prefixes", "lock"
 FILES, ORIGIN = "files", "origin"

@@ -9,12 +9,12 @@ from itertools import chain
 from pathlib import Path
 
 from composer.errors import ComposerError
+from composer.fs.atomic import remove_tree
+from composer.prefix.install import link_or_copy
 from composer.sources.archives.archive import Archive
-from composer.sources.archives.model import Member
-from composer.sources.archives.shelf import follow_links, member_directories
+from composer.sources.archives.source import follow_links, member_directories
+from composer.sources.archives.streams import Member
 from composer.store.layout import FILES, ORIGIN, hidden_sibling
-from composer.write.foreign import link_or_copy
-from composer.write.swap import remove_tree
 
 
 def unpack(archive: Archive, entry: Path, hint: str) -> None:

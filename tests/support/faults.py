@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer.cli.main import main
-from composer.write import swap
+from composer.fs import atomic
 from tests.support import cuda
 from tests.support.commands import COMPOSER, listing, run, tool, unavailable, write_profile
 
@@ -61,7 +61,7 @@ def like_nfs():
             raise OSError(errno.EBADF, os.strerror(errno.EBADF))
         flock(file, operation)
 
-    swap._exchange = lambda *_: False
+    atomic._exchange = lambda *_: False
     os.link, fcntl.flock = _failing(errno.EPERM), lock_files_only
 
 
@@ -163,7 +163,7 @@ def sweep(arguments, fault, *, disk=None, events=None):
     """
 
     def reset():
-        swap.remove_tree(Path("work"))
+        atomic.remove_tree(Path("work"))
         run("cp", "-a", "work.saved", "work")
 
     run("cp", "-a", "work", "work.saved")

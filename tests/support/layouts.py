@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 
 from composer import machine
-from composer.resolve.inventory import Inventory
-from composer.sources.kinds import open_source
+from composer.inventory.inventory import Inventory
+from composer.sources.detect import open_source
 from composer.spec.catalogue import load_catalogue
 from composer.spec.profile import SourceSpec
 from tests.support import models, real

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from composer import machine
-from composer.elf.dialect import INTERPRETERS
+from composer.elf.ldcache import INTERPRETERS
 from tests.support.commands import run
 
 LD_SO = INTERPRETERS[machine.host().elf]

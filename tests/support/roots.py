@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from composer.elf.facts import read_elf
 from composer.elf.loader import Loader
-from composer.sources.system import library_directories
+from composer.elf.reader import read_elf
+from composer.machine import library_directories
 from tests.support import models, packaging, real
 from tests.support.commands import COMPOSER, listing, run, tool
 

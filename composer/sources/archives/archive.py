@@ -1,31 +1,50 @@
-"""A package file: its metadata, its listing and its extraction."""
+"""A package file: its metadata, its validated listing and its extraction."""
 
+import hashlib
+import json
 import os
+import posixpath
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from composer import progress
-from composer.sources.archives import conda, deb, pacman, rpm, tarball, wheel
-from composer.sources.archives.cache import CacheEntry, json_digest
-from composer.sources.archives.checks import Sink, validate_members
-from composer.sources.archives.model import ArchiveFormat, ArchiveMetadata, Member
-from composer.sources.archives.streams import CORRUPT_ARCHIVE_ERRORS, DAMAGE_TOO, size_limit
+from composer.fs import cache
+from composer.fs.tracked import stamp
+from composer.sources.archives import formats
+from composer.sources.archives.streams import (
+    BLOCK_SIZE,
+    CORRUPT_ARCHIVE_ERRORS,
+    DAMAGE_TOO,
+    ArchiveFormat,
+    ArchiveMetadata,
+    Member,
+    RawMember,
+    bomb_error,
+    size_limit,
+)
 from composer.sources.model import UNPRINTABLE, BadArchive, is_unprintable
 
 # pacman must precede conda and tarball, because its suffixes end with theirs.
 _FORMATS = (
-    deb.DEB_FORMAT,
-    rpm.RPM_FORMAT,
-    wheel.WHEEL_FORMAT,
-    pacman.PACMAN_FORMAT,
-    conda.CONDA_FORMAT,
-    tarball.TARBALL_FORMAT,
+    formats.DEB_FORMAT,
+    formats.RPM_FORMAT,
+    formats.WHEEL_FORMAT,
+    formats.PACMAN_FORMAT,
+    formats.CONDA_FORMAT,
+    formats.TARBALL_FORMAT,
 )
 _PROGRESS_MIN_SIZE = 10**7
+_MAX_MEMBERS = 500_000
+_MAX_NAME_LENGTH, _MAX_PATH_LENGTH = 255, 2048
+
+Sink = Callable[[str, Iterator[bytes]], None]
+"""A function that takes a file's validated path and consumes all of its content."""
+# Increment this whenever a reader would list the same file differently.
+_ARCHIVE_TOPIC = "archives-1"
 
 
 def format_of(name: str) -> ArchiveFormat | None:
@@ -107,3 +126,96 @@ def _describe_error(error: Exception) -> str:
     if type(error) is ValueError or isinstance(error, PermissionError):
         return text
     return f"it is truncated or damaged ({text})"
+
+
+def validate_members(items: Iterable[RawMember], limit: int, sink: Sink) -> list[Member]:
+    """Pass each file to `sink` and return the members, sorted. Raise ValueError at the first unsafe one."""
+    members: dict[str, Member] = {}
+    for count, item in enumerate(items):
+        path = _safe_path(item.path)
+        limit -= item.size
+        if limit < 0:
+            raise bomb_error(f"with its member {item.path} it unpacks")
+        if count >= _MAX_MEMBERS:
+            raise ValueError(f"it has over {_MAX_MEMBERS} members, like a decompression bomb")
+        if item.kind == "other":
+            continue  # directories are made as needed, and devices never
+        if item.kind == "hardlink" and path in members and path == _safe_path(item.target):
+            continue  # how GNU tar stores a file that it was given twice
+        if not path or path in members:
+            raise ValueError(f"it has the member {path} twice" if path else "a member has no name")
+        if item.content:
+            members[path] = Member(path, _hash_into(item.content, path, sink), item.size, item.executable)
+        elif item.kind == "link":
+            members[path] = Member(path, target=_safe_link_target(path, item.target))
+        elif original := members.get(_safe_path(item.target)):
+            members[path] = original._replace(path=path)
+        else:
+            raise ValueError(f"its member {item.path} is a hard link to {item.target}, which is missing")
+    _check_parents(members)
+    return sorted(members.values())
+
+
+def _safe_path(name: str) -> str:
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    if name.startswith("/") or ".." in parts:
+        raise ValueError(f"its member {name} would land outside the store")
+    if "\0" in name or len(name) > _MAX_PATH_LENGTH or any(len(part) > _MAX_NAME_LENGTH for part in parts):
+        raise ValueError(f"its member {name[:100]!r} has an invalid file name")
+    return "/".join(parts)
+
+
+def _safe_link_target(path: str, target: str) -> str:
+    """Validate a link's target. An absolute one is allowed: it is relative to the package's root."""
+    if len(target) > _MAX_PATH_LENGTH:
+        raise ValueError(f"its member {path} is a link whose target is too long")
+    if (
+        not target
+        or posixpath.normpath(posixpath.join(posixpath.dirname(path), target)).split("/")[0] == ".."
+    ):
+        raise ValueError(f"its member {path} is a link to {target or 'nothing'}, outside the store")
+    return target
+
+
+def _hash_into(content: IO[bytes], path: str, sink: Sink) -> str:
+    digest = hashlib.sha256()
+
+    def blocks() -> Iterator[bytes]:
+        while block := content.read(BLOCK_SIZE):
+            digest.update(block)
+            yield block
+
+    sink(path, blocks())
+    return f"sha256:{digest.hexdigest()}"
+
+
+def _check_parents(members: dict[str, Member]) -> None:
+    for path in members:
+        parent = path
+        while parent := posixpath.dirname(parent):
+            if parent in members:
+                raise ValueError(
+                    f"its member {path} would be written through {parent}, which is not a directory"
+                )
+
+
+def json_digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+class CacheEntry:
+    """A cached JSON value about a file, valid until the file changes. Cache failures only cost time."""
+
+    def __init__(self, archive: Path, topic: str) -> None:
+        self._stamp = stamp(os.stat(archive)).encode()
+        self._key = f"{topic} of {archive}"
+
+    def read(self) -> Any:
+        recorded, _, value = (cache.load(_ARCHIVE_TOPIC, self._key) or b"").partition(b"\n")
+        return json.loads(value) if recorded == self._stamp else None
+
+    def write(self, value: object) -> None:
+        cache.save(_ARCHIVE_TOPIC, self._key, self._stamp + b"\n" + json.dumps(value).encode())
+
+    def discard(self) -> None:
+        cache.discard(_ARCHIVE_TOPIC, self._key)

@@ -1,4 +1,4 @@
-"""Sequential, size-limited reading of compressed data and tar files. Bad data raises ValueError."""
+"""Archive member types, and size-limited reading of compressed data. Bad data raises ValueError."""
 
 import bz2
 import gzip
@@ -10,28 +10,21 @@ import sys
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from typing import IO, Any
-
-from composer.sources.archives.model import RawMember
+from collections.abc import Callable, Iterator
+from typing import IO, Any, NamedTuple
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-# The last three are what zipfile raises for an encrypted member, a method it lacks, and a bad offset.
 CORRUPT_ARCHIVE_ERRORS = (
-    ValueError,
-    EOFError,
-    LookupError,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
+    *(ValueError, EOFError, LookupError, tarfile.TarError, zipfile.BadZipFile),
+    *(zlib.error, lzma.LZMAError, zstd.ZstdError),
+    # zipfile raises these for an encrypted member, a method that it lacks, and a bad offset.
+    *(RuntimeError, NotImplementedError, OverflowError),
 )
-DAMAGE_TOO = (zstd.ZstdError, TypeError, AttributeError, RuntimeError, NotImplementedError, OverflowError)
-
+DAMAGE_TOO = (TypeError, AttributeError)
 BLOCK_SIZE = 1 << 20
 _MAX_METADATA_SIZE = 16 << 20
 # Real packages unpack to a few times their size; a decompression bomb of zeros to a thousand times.
@@ -108,6 +101,19 @@ class _StrictTarInfo(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
+class RawMember(NamedTuple):
+    """A member as read from the archive, not yet validated."""
+
+    path: str
+    kind: str
+    """`file`, `link`, `hardlink` or `other`."""
+    size: int = 0
+    executable: bool = False
+    target: str = ""
+    content: IO[bytes] | None = None
+    """A file's content, valid until the next member is read."""
+
+
 def tar_members(stream: IO[bytes], limit: int) -> Iterator[RawMember]:
     uncompressed = decompressed(stream, limit)
     with tarfile.open(fileobj=uncompressed, mode="r|", tarinfo=_StrictTarInfo, bufsize=1 << 17) as archive:
@@ -130,3 +136,30 @@ def read_small_text(item: RawMember) -> str:
 
 def find_text(items: Iterator[RawMember], path: str) -> str | None:
     return next((read_small_text(item) for item in items if item.path.removeprefix("./") == path), None)
+
+
+class ArchiveMetadata(NamedTuple):
+    format: str
+    name: str
+    version: str
+    architecture: str = ""
+    depends: tuple[str, ...] = ()
+    """Dependencies in the format's syntax. Each starts with a package name or a provided name."""
+    provides: tuple[str, ...] = ()
+
+
+class Member(NamedTuple):
+    """A validated member: a file with its digest, or a link with its target."""
+
+    path: str
+    digest: str = ""
+    size: int = 0
+    executable: bool = False
+    target: str = ""
+
+
+class ArchiveFormat(NamedTuple):
+    suffixes: tuple[str, ...]
+    read_metadata: Callable[[IO[bytes], str], ArchiveMetadata | None]
+    """A function of the open file and its name that returns the metadata, or None for a non-package."""
+    read_members: Callable[[IO[bytes], str], Iterator[RawMember]]

@@ -1,0 +1,227 @@
+"""Verify a prefix against its manifest, its sources and this machine, without running or writing anything."""
+
+import filecmp
+import os
+import stat
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+
+from composer.diagnose.checked_prefix import OVERRIDE, CheckedPrefix
+from composer.diagnose.loading import FileFinding, loading_findings
+from composer.findings import Finding, abbreviate_list
+from composer.host.driver import is_stub
+from composer.prefix.compare import GONE, UNREADABLE, compare_prefix, file_problem, is_symlink
+from composer.prefix.model import Plan
+
+_SEVERITY_ORDER = ("error", "warning", "note")
+
+
+def check_prefix(plan: Plan, prefix: Path, *, deep: bool = False) -> list[Finding]:
+    """Check a prefix and return the findings, errors first.
+
+    With `deep`, compare contents even if size and modification time match.
+    """
+    subject = CheckedPrefix(plan, prefix.resolve(), deep)
+    # From outside a root, its links, libraries and compiler would be looked for on the wrong system.
+    is_outside = subject.is_for_root and not subject.is_in_place
+    parts = [content_findings] + ([] if is_outside else [source_findings, loading_findings, host_findings])
+    findings = [finding for part in parts for finding in part(subject)]
+    return sorted(findings, key=lambda finding: _SEVERITY_ORDER.index(finding.severity))
+
+
+def content_findings(subject: CheckedPrefix) -> Iterator[Finding]:
+    plan, prefix = subject.plan, subject.prefix
+    if subject.root:
+        message = f"this is {plan.prefix} in the root {subject.root}, so only its own files were checked"
+        hint = f"to test that its libraries load, run `composer check {plan.prefix}` inside that root"
+        yield FileFinding("prefix-in-root", "note", message, hint)
+    elif not subject.is_in_place:
+        message = f"{prefix} was built at {plan.prefix}, and its scripts and wrappers still name that path"
+        yield FileFinding(
+            "prefix-moved", "error", message, f"move it back, or run: {subject.rebuild_command}"
+        )
+    state = compare_prefix(plan, prefix)
+    for owner, paths in subject.by_owner(state.missing).items():
+        message = f"missing from the prefix: {abbreviate_list(paths)} ({owner})"
+        yield FileFinding(
+            "file-missing", "error", message, subject.rebuild_command, paths, subject.package(paths[0])
+        )
+    missing, suspect = set(state.missing), set(state.changed)
+    changed = [
+        path
+        for path in plan.entries
+        if path in state.not_executable
+        or (path not in missing and _is_changed(subject, path, path in suspect))
+    ]
+    for owner, paths in subject.by_owner(changed).items():
+        message = f"changed in the prefix: {abbreviate_list(paths)} ({owner})"
+        hint = f"move away or delete what changed, then run: {subject.rebuild_command}"
+        if any(_is_hard_linked(subject, path) for path in paths):
+            hint = f"editing a hard link changes the source too, so reinstall {owner}; {hint}"
+        yield FileFinding("file-changed", "error", message, hint, paths, subject.package(paths[0]))
+    yield from _added_file_findings(subject, state.added)
+
+
+def _is_changed(subject: CheckedPrefix, path: str, is_suspect: bool) -> bool:
+    entry, file = subject.plan.entries[path], f"{subject.prefix}/{path}"
+    if is_symlink(entry, subject.plan.mode) or os.path.islink(file):
+        return is_suspect
+    if not entry.is_sourced:
+        return is_suspect
+    # The quick comparison accepts any change to a hard link and rejects a copy whose time changed,
+    # so decide by content here.
+    if not (is_suspect or subject.deep or _is_hard_linked(subject, path)):
+        return False
+    if not entry.digest and os.path.isfile(file) and not file_problem(entry):
+        return not filecmp.cmp(file, entry.value, shallow=False)  # a bundled library, which has no digest
+    return bool(subject.file_fault(entry, file, deep=subject.deep))
+
+
+def _is_hard_linked(subject: CheckedPrefix, path: str) -> bool:
+    file = subject.prefix / path
+    return file.is_file() and file.lstat().st_nlink > 1
+
+
+def _added_file_findings(subject: CheckedPrefix, added: list[str]) -> Iterator[Finding]:
+    dangling = tuple(path for path in added if not os.path.exists(subject.prefix / path))
+    if dangling:
+        message = f"dangling links that belong to no component: {abbreviate_list(dangling)}"
+        yield FileFinding("link-dangling", "warning", message, f"delete them from {subject.prefix}", dangling)
+    if others := tuple(sorted(set(added) - set(dangling))):
+        message = f"added to the prefix after the build: {abbreviate_list(others)}"
+        hint = "delete them, or give them a recipe, so that the profile describes the whole prefix"
+        yield FileFinding("file-added", "warning", message, hint, others)
+
+
+def source_findings(subject: CheckedPrefix) -> Iterator[Finding]:
+    plan = subject.plan
+    faults = {
+        path: subject.file_fault(entry, entry.value, deep=subject.deep and is_symlink(entry, plan.mode))
+        for path, entry in plan.entries.items()
+        # A copy in a root has no source but itself.
+        if entry.is_sourced and (is_symlink(entry, plan.mode) or not subject.is_for_root)
+    }
+    for owner, paths in subject.by_owner(filter(faults.get, faults)).items():
+        entry, package_faults = plan.entries[paths[0]], {path: faults[path] for path in paths}
+        records = subject.records.get(entry.component) if entry.package != OVERRIDE else None
+        change = (
+            records.describe_change(entry.package)
+            if records and entry.package and UNREADABLE not in package_faults.values()
+            else ""
+        )
+        yield from _package_findings(subject, owner, package_faults, change)
+
+
+def _package_findings(
+    subject: CheckedPrefix, owner: str, faults: Mapping[str, str], change: str
+) -> Iterator[Finding]:
+    plan = subject.plan
+    linked = {path: fault for path, fault in faults.items() if is_symlink(plan.entries[path], plan.mode)}
+    for fault in dict.fromkeys((linked or faults).values()):
+        paths = tuple(path for path, path_fault in (linked or faults).items() if path_fault == fault)
+        real, package = plan.entries[paths[0]].value, subject.package(paths[0])
+        cause = f"{real} {fault}" + (f"; {change}" if change else "")
+        if not linked:
+            if not _is_same_file_as_source(subject, paths[0]):  # which is reported as changed in the prefix
+                message = f"the prefix has its own copy of {abbreviate_list(paths)} ({owner}), but {cause}"
+                yield FileFinding(
+                    "source-differs",
+                    "note",
+                    message,
+                    f"to pick up the change: {subject.rebuild_command}",
+                    paths,
+                    package,
+                )
+            continue
+        undo = f"reinstall {package}" if package not in ("", OVERRIDE) else f"restore {real}"
+        hint = f"{undo}, or rebuild from what is installed: {subject.rebuild_command}"
+        if fault == UNREADABLE:
+            code, what = "target-unreadable", "links that this user cannot follow"
+            hint = f"have its owner make {real} readable, or build with --mode copy"
+        elif fault == GONE:
+            code, what = "link-dangling", "dangling links"
+        else:
+            code, what = "source-changed", "links to files that changed after the build"
+        message = f"{what}: {abbreviate_list(paths)} ({owner}): {cause}"
+        yield FileFinding(code, "error", message, hint, paths, package)
+
+
+def _is_same_file_as_source(subject: CheckedPrefix, path: str) -> bool:
+    try:
+        return os.path.samefile(subject.prefix / path, subject.plan.entries[path].value)
+    except OSError:
+        return False
+
+
+def host_findings(subject: CheckedPrefix) -> Iterator[Finding]:
+    compiler = subject.plan.host_compiler
+    if compiler and not os.access(compiler, os.X_OK):
+        message = f"bin/nvcc ({subject.owner('bin/nvcc')}) uses {compiler}, which this machine lacks"
+        hint = f"to compile here, install it, set NVCC_CCBIN, or run: {subject.rebuild_command}"
+        yield FileFinding(
+            "host-compiler-gone", "warning", message, hint, ("bin/nvcc",), subject.package("bin/nvcc")
+        )
+    yield from _stub_findings(subject)
+    yield from _private_target_findings(subject)
+
+
+def _stub_findings(subject: CheckedPrefix) -> Iterator[Finding]:
+    """Report stubs in lib/ and in any other directory that the prefix puts on LD_LIBRARY_PATH."""
+    changes = (change for change in subject.plan.environment if change.name == "LD_LIBRARY_PATH")
+    listed = [
+        entry
+        for change in changes
+        for entry in (*(change.value or "").split(":"), *change.prepend, *change.append)
+    ]
+    lib = subject.prefix / "lib"
+    for directory in dict.fromkeys(
+        [lib, *(Path(entry).resolve() for entry in listed if os.path.isabs(entry))]
+    ):
+        stubs = [str(file) for file in sorted(directory.glob("*.so*")) if is_stub(os.path.realpath(file))]
+        if paths := tuple(stub.removeprefix(f"{subject.prefix}/") for stub in stubs):
+            names = abbreviate_list([f"{path} ({subject.owner(path)})" for path in paths])
+            message = f"stubs, which are only for linking, are on the prefix's run-time path: {names}"
+            hint = (
+                f"delete them from {lib}"
+                if directory == lib
+                else f"take {directory} out of [env] in {subject.plan.profile}"
+            )
+            yield FileFinding("stub-on-path", "error", message, hint, paths, subject.package(paths[0]))
+
+
+def _private_target_findings(subject: CheckedPrefix) -> Iterator[Finding]:
+    """Report link targets that other users, or else the prefix's group, cannot read, by mode bits alone."""
+    for group, audience in ((None, "other users"), (subject.prefix.stat().st_gid, "members of its group")):
+        barrier = _barrier_finder(group)
+        if barrier(str(subject.prefix / "lib")):
+            continue
+        files = (path for path, entry in subject.plan.entries.items() if entry.is_sourced)
+        blocked = {
+            path: blocker for path in files if (blocker := barrier(os.path.realpath(subject.prefix / path)))
+        }
+        if groups := subject.by_owner(blocked):
+            paths = tuple(path for owned in groups.values() for path in owned)
+            names = abbreviate_list([f"{owned[0]} ({owner})" for owner, owned in groups.items()], 2)
+            barriers = abbreviate_list(list(dict.fromkeys(blocked.values())), 2)
+            message = f"{audience} can read the prefix, but not the link targets of {names}"
+            hint = f"to share it, give them access to {barriers}, or build with --mode copy"
+            yield FileFinding("targets-private", "note", message, hint, paths, subject.package(paths[0]))
+            return
+
+
+def _barrier_finder(group: int | None) -> Callable[[str], str]:
+    """Return a function that gives the first part of a path that a non-owner in `group` cannot access."""
+
+    @cache
+    def barrier(path: str) -> str:
+        if path != "/" and (above := barrier(os.path.dirname(path))):
+            return above
+        try:
+            status = os.stat(path)
+        except OSError:
+            return ""  # reported as a dangling link
+        bits = status.st_mode >> 3 if status.st_gid == group else status.st_mode
+        return "" if bits & (stat.S_IXOTH if stat.S_ISDIR(status.st_mode) else stat.S_IROTH) else path
+
+    return barrier

@@ -1,0 +1,149 @@
+"""Find the CUDA libraries that the loader would use, search path problems, and mixed copies of a library."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from composer.elf.ldcache import read_cache
+from composer.elf.loader import LoadedFile, Loader, Need
+from composer.elf.reader import read_elf
+from composer.findings import Finding, abbreviate_list
+from composer.host.driver import is_stub, search_file, split_library_path
+from composer.plan.shadowing import Library, LibraryIndex
+from composer.spec.catalogue import Catalogue
+from composer.spec.recipe import Recipe
+from composer.versions import parse_version
+
+
+def library_names_in(directory: str) -> list[str]:
+    with suppress(OSError):
+        return sorted(name for name in os.listdir(directory or ".") if ".so" in name)
+    return []
+
+
+def visible_library_names(environ: Mapping[str, str]) -> set[str]:
+    """Return the names of the libraries on LD_LIBRARY_PATH and in ld.so.cache."""
+    entries = split_library_path(environ.get("LD_LIBRARY_PATH", ""))
+    return {
+        *read_cache(Path("/etc/ld.so.cache")),
+        *(name for entry in entries for name in library_names_in(entry)),
+    }
+
+
+def is_cuda_library(name: str, catalogue: Catalogue) -> bool:
+    recipe = catalogue.provider(name)
+    return recipe is not None and recipe.cuda is not None
+
+
+def resolve_cuda_libraries(loader: Loader, names: set[str], catalogue: Catalogue) -> list[Need]:
+    """Return the loader's choice for each CUDA SONAME, which is the name that programs ask for."""
+    needs = (loader.find(name) for name in sorted(names) if is_cuda_library(name, catalogue))
+    return [need for need in needs if need.blocker or (need.found and need.found.facts.soname == need.name)]
+
+
+def library_path_findings(
+    environ: Mapping[str, str], needs: Sequence[Need], catalogue: Catalogue
+) -> Iterator[Finding]:
+    entries = split_library_path(environ.get("LD_LIBRARY_PATH", ""))
+    if "" in entries:
+        message = "LD_LIBRARY_PATH has an empty entry, so programs load libraries from the current directory"
+        hint = "remove the stray colon; to extend it, write DIR${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        yield Finding("library-path-empty-entry", "warning", message, hint)
+    for directory in dict.fromkeys(entries):
+        if stubs := [
+            name for name in library_names_in(directory) if _is_cuda_stub(directory, name, catalogue)
+        ]:
+            message = f"LD_LIBRARY_PATH has {directory or '.'}, which holds stubs: {abbreviate_list(stubs)}"
+            hint = "take it off LD_LIBRARY_PATH, and pass it only to the linker, with -L"
+            yield Finding("stub-on-path", "warning", f"{message}. Every call into one fails", hint)
+    for need in needs:
+        if need.blocker:
+            message = f"{need.blocker.path} {need.blocker.reason}, so nothing that needs {need.name} starts"
+            yield Finding("library-unusable", "error", message, "remove that file, or reinstall its package")
+        elif need.found and need.rule != "LD_LIBRARY_PATH" and is_stub(need.found.real):
+            message = f"{need.found.path} is a stub, and the loader takes it for {need.name} ({need.rule})"
+            hint = "remove it, or its directory's line in /etc/ld.so.conf.d, then run ldconfig"
+            yield Finding("stub-on-path", "warning", message, hint)
+
+
+def _is_cuda_stub(directory: str, name: str, catalogue: Catalogue) -> bool:
+    real = os.path.realpath(os.path.join(directory, name))
+    is_cuda = name in catalogue.driver or any(
+        is_cuda_library(spelling, catalogue) for spelling in (name, f"{name}.0")
+    )
+    facts = read_elf(real) if is_cuda else None
+    return facts is not None and facts.is_native and is_stub(real)
+
+
+def mixed_part_findings(
+    paths: Iterable[str], visible: set[str], loader: Loader, origins: LibraryIndex, catalogue: Catalogue
+) -> Iterator[Finding]:
+    """Report libraries that would load one of their parts from another copy.
+
+    `paths` are the libraries that programs would load, and `visible` the names on the search path.
+    """
+    seen = set()
+    # Shortest name first: a part's name extends that of its main library.
+    for path in sorted(paths, key=lambda path: len(os.path.basename(path))):
+        library = origins.identify(path)
+        recipe = catalogue.provider(library.name)
+        if (
+            library.real in seen
+            or not recipe
+            or not recipe.dlopen_targets(library.name)
+            or not read_elf(library.real)
+        ):
+            continue
+        dirs = dict.fromkeys(map(os.path.dirname, (library.path, library.real)))
+        siblings = {
+            name: f"{directory}/{name}"
+            for directory in reversed(dirs)
+            for name in library_names_in(directory)
+        }
+        part_names = {name for name in (*visible, *siblings) if catalogue.provider(name) is recipe}
+        process = loader.load(
+            path, partial(_opened_parts, library, recipe, part_names, set(map(_stem, siblings)))
+        )
+        seen |= {file.real for file in process.files}
+        parts = [file for file in process.files[1:] if file.name in part_names]
+        if foreign := [
+            file for file in parts if not _is_own_part(origins.identify(file.path), siblings, origins)
+        ]:
+            # A wheel with no RUNPATH relies on its user to load its parts first, as frameworks do.
+            is_expected = library in origins.wheels and all(file.name in siblings for file in foreign)
+            yield _mixed_parts_finding(library, recipe, [file.path for file in foreign], is_expected)
+
+
+def _mixed_parts_finding(library: Library, recipe: Recipe, foreign: list[str], is_expected: bool) -> Finding:
+    message = f"{library.path} would load {abbreviate_list(foreign)}, from another copy of {recipe.name}"
+    if is_expected:
+        hint = "preload the wheel's own copy by its path, if your framework does not"
+        return Finding("library-part-elsewhere", "note", message, hint)
+    hint = f"uninstall that copy, or take {os.path.dirname(foreign[0])} off the loader's search path"
+    return Finding("library-part-elsewhere", "warning", message, hint)
+
+
+def _stem(name: str) -> str:
+    return name.partition(".so")[0]
+
+
+def _is_own_part(part: Library, siblings: dict[str, str], origins: LibraryIndex) -> bool:
+    counterparts = (path for name, path in siblings.items() if _stem(name) == _stem(part.name))
+    return any(part.is_same_build(origins.identify(path)) for path in counterparts)
+
+
+def _opened_parts(
+    library: Library, recipe: Recipe, names: set[str], stems: set[str], file: LoadedFile
+) -> list[str]:
+    """Return the name that `file` tries first for each part: the longest that matches the version."""
+    version = library.version or parse_version(library.name.rpartition(".so.")[2])
+    patterns = recipe.dlopen_targets(file.facts.soname or file.name)
+    chosen = {}
+    for name in sorted((name for name in names if name in patterns), key=lambda name: (len(name), name)):
+        numbers, stem = parse_version(name.rpartition(".so.")[2]), _stem(name)
+        # A part that only a later version has is never asked for.
+        if numbers == version[: len(numbers)] and (stem in stems or search_file(file.real, f"({stem})")):
+            chosen[stem] = name
+    return list(chosen.values())

@@ -1,0 +1,277 @@
+"""Simulate loading libraries and programs, and describe why they would fail."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import NamedTuple
+
+from composer.diagnose.checked_prefix import CheckedPrefix
+from composer.diagnose.executables import unwrap
+from composer.elf.loader import LoadedFile, Loader, Need, Process
+from composer.elf.reader import read_elf
+from composer.findings import Finding, abbreviate_list
+from composer.host.driver import is_stub
+from composer.inventory.matching import SHARED_LIBRARY
+from composer.plan.libraries import is_executable_path
+from composer.spec.catalogue import Catalogue, load_catalogue
+
+
+class LoadedBinary(NamedTuple):
+    path: str
+    """The path in the prefix. For a program, that of its wrapper."""
+    process: Process
+    has_own_loader: bool
+
+
+def load_binaries(subject: CheckedPrefix) -> Iterator[LoadedBinary]:
+    """Simulate loading each binary of the prefix. The caller's LD_LIBRARY_PATH is left for `doctor`."""
+    loader = cache(lambda library_path: Loader(library_path=library_path))
+    for path, entry in subject.plan.entries.items():
+        file, library_path, has_own_loader = str(subject.prefix / path), str(subject.prefix / "lib"), False
+        if entry.wraps:
+            file, environ, has_own_loader = unwrap(subject.prefix, posixpath.basename(path), entry, {})
+            library_path = environ["LD_LIBRARY_PATH"]
+        elif not entry.is_sourced or not (SHARED_LIBRARY.fullmatch(path) or _is_helper_program(path)):
+            continue
+        if read_elf(file):
+            yield LoadedBinary(
+                path, loader(library_path).load(file, partial(_entry_opens, subject)), has_own_loader
+            )
+
+
+def entry_of(subject: CheckedPrefix, file: LoadedFile) -> str | None:
+    """Return the path of the prefix entry through which a file was found, if any."""
+    directory, name = os.path.split(file.path)
+    path = os.path.relpath(os.path.join(os.path.realpath(directory), name), subject.prefix)
+    return path if path in subject.plan.entries else None
+
+
+def _is_helper_program(path: str) -> bool:
+    """Return True for a program outside bin/, such as nvvm/bin/cicc. Those in bin/ have wrappers."""
+    return is_executable_path(path) and not path.startswith("bin/")
+
+
+def _entry_opens(subject: CheckedPrefix, file: LoadedFile) -> list[str]:
+    path = entry_of(subject, file)
+    return subject.plan.entries[path].opens.split() if path else []
+
+
+def loading_findings(subject: CheckedPrefix) -> Iterator[Finding]:
+    catalogue = load_catalogue()
+    loaded = list(load_binaries(subject))
+    if foreign := [binary for binary in loaded if not binary.process.main.facts.is_native]:
+        yield from _wrong_machine_findings(subject, foreign)
+    similar: dict[tuple[object, ...], list[FileFinding]] = defaultdict(list)
+    unloadable: dict[str, str] = {}
+    for binary in (binary for binary in loaded if binary not in foreign):
+        for fault in (*_binary_faults(binary, catalogue), *_outside_library_faults(subject, binary)):
+            if subject.plan.entries[binary.path].optional:
+                unloadable.setdefault(binary.path, fault.need.name if fault.need else "a newer library")
+                continue
+            finding = _prefix_load_finding(subject, binary, fault, catalogue)
+            culprit = fault.need.name if fault.need else fault.file.real
+            similar[finding.code, finding.severity, culprit].append(finding)
+    yield from map(_merge_findings, similar.values())
+    for owner, paths in subject.by_owner(unloadable).items():
+        missing = ", ".join(sorted({unloadable[path] for path in paths}))
+        message = f"optional plugins will not load without {missing}: {abbreviate_list(paths, 2)} ({owner})"
+        hint = "install those libraries if you use these plugins"
+        yield FileFinding("plugin-unavailable", "note", message, hint, paths, subject.package(paths[0]))
+
+
+def _wrong_machine_findings(subject: CheckedPrefix, foreign: list[LoadedBinary]) -> Iterator[Finding]:
+    descriptions = {binary.path: binary.process.main.facts.description for binary in foreign}
+    for owner, paths in subject.by_owner(descriptions).items():
+        message = (
+            f"for another type of machine ({descriptions[paths[0]]}): {abbreviate_list(paths)} ({owner})"
+        )
+        hint = "build a separate prefix on a machine of this type"
+        yield FileFinding("wrong-machine", "error", message, hint, paths, subject.package(paths[0]))
+
+
+class LoadFault(NamedTuple):
+    code: str
+    file: LoadedFile
+    problem: str
+    """A phrase to follow the file's name in a sentence."""
+    need: Need | None = None
+    """The library at fault, if any."""
+
+
+def _binary_faults(binary: LoadedBinary, catalogue: Catalogue) -> Iterator[LoadFault]:
+    for fault in load_faults(binary.process):
+        # A login node or a build machine need not have a driver.
+        is_driver = fault.code == "library-missing" and fault.need and fault.need.name in catalogue.driver
+        if not is_driver and not (fault.code == "interpreter-missing" and binary.has_own_loader):
+            yield fault
+
+
+def _outside_library_faults(subject: CheckedPrefix, binary: LoadedBinary) -> Iterator[LoadFault]:
+    """Yield a fault for each library of the prefix where the loader would find another copy, or none."""
+    for need in binary.process.needs:
+        lib_path = f"lib/{need.name}"
+        if not subject.package(lib_path) or not is_linked(need.user) or need.rule == "loaded":
+            continue
+        if need.found and not _is_prefix_copy(subject, lib_path, need):
+            verb = "opens" if need.is_dlopen else "needs"
+            problem = f"{verb} {need.name}, and gets {need.found.path} (by {need.rule}), not the prefix's"
+            yield LoadFault("library-from-outside", need.user, problem, need)
+        elif need.is_dlopen and not need.found and not subject.plan.entries[lib_path].optional:
+            yield LoadFault(
+                "companion-missing", need.user, f"opens {need.name} with dlopen, which would fail", need
+            )
+
+
+def _is_prefix_copy(subject: CheckedPrefix, lib_path: str, need: Need) -> bool:
+    chosen = (os.path.realpath(subject.prefix / lib_path), subject.plan.real_path(lib_path))
+    return need.found is not None and need.found.real in chosen
+
+
+@dataclass(frozen=True)
+class FileFinding(Finding):
+    files: tuple[str, ...] = ()
+    """Every affected file. The message may name only a few."""
+    package: str = ""
+
+
+def _prefix_load_finding(
+    subject: CheckedPrefix, binary: LoadedBinary, fault: LoadFault, catalogue: Catalogue
+) -> FileFinding:
+    path = entry_of(subject, fault.file)
+    path = binary.path if path is None or fault.file is binary.process.main else path
+    via = "" if entry_of(subject, fault.file) else f" loads {fault.file.path}, which"
+    message = f"{path} ({subject.owner(path)}){via} {fault.problem}"
+    # The build only warns about a non-essential program that cannot start, so that stays a warning here.
+    start = f"{posixpath.basename(binary.path)} "
+    is_known = any(
+        finding.code == "program-cannot-start" and finding.message.startswith(start)
+        for finding in subject.plan.findings
+    )
+    hint = _prefix_load_hint(subject, fault, catalogue)
+    return FileFinding(
+        fault.code, "warning" if is_known else "error", message, hint, (path,), subject.package(path)
+    )
+
+
+def _prefix_load_hint(subject: CheckedPrefix, fault: LoadFault, catalogue: Catalogue) -> str:
+    need = fault.need
+    if (
+        not need
+        or need.name in catalogue.glibc
+        or need.name in catalogue.driver
+        or fault.code == "stub-loaded"
+    ):
+        return fault_hint(fault, catalogue)
+    lib_path = f"lib/{need.name}"
+    if lib_path not in subject.plan.entries:
+        if fault.code == "library-unusable":
+            return fault_hint(fault, catalogue)
+        verb = "upgrade" if need.found else "install"
+        rebuild = subject.rebuild_command
+        return f"{verb} {need.name} on this machine, or rebuild here, which may bundle it: {rebuild}"
+    component = subject.plan.entries[lib_path].component
+    if fault.code in ("symbol-undefined", "library-too-old"):
+        return f"install a newer {component}, then run: {subject.rebuild_command}"
+    if need.found and os.path.exists(subject.prefix / lib_path):
+        return f"its {need.rule} overrides the prefix: take {component} from there too, or remove that copy"
+    return f"restore {lib_path} ({subject.owner(lib_path)}), then run: {subject.rebuild_command}"
+
+
+def _merge_findings(similar: list[FileFinding]) -> Finding:
+    """Merge similar findings, so that a missing library is reported once however many files need it."""
+    first = similar[0]
+    files = tuple(dict.fromkeys(path for finding in similar for path in finding.files))
+    others = f"; also affects {abbreviate_list(files[1:], 2)}" if files[1:] else ""
+    return replace(first, message=first.message + others, files=files)
+
+
+def is_linked(file: LoadedFile) -> bool:
+    """Return True if the file is reached through NEEDED entries alone, with no dlopen."""
+    return not any(ancestor.cause and ancestor.cause.is_dlopen for ancestor in file.chain)
+
+
+def load_faults(process: Process) -> Iterator[LoadFault]:
+    """Yield the faults of the main file and the libraries it links.
+
+    Libraries opened later with dlopen are left out, since they cannot stop it from loading.
+    """
+    if process.missing_interpreter:
+        problem = (
+            f"names the interpreter {process.missing_interpreter}, which is missing, "
+            'so starting it gives "No such file or directory"'
+        )
+        yield LoadFault("interpreter-missing", process.main, problem)
+    files = [file for file in process.files if is_linked(file)]
+    needs = [need for file in files for need in file.needs if not need.is_dlopen]
+    faults = [fault for need in needs if (fault := _need_fault(need))]
+    yield from faults
+    # A library fault leaves symbols undefined, and is the better explanation. But it cannot explain a symbol
+    # whose version belongs to another library: a login node's lack of a driver must not hide that.
+    faulty_names = {fault.need.name for fault in faults if fault.need}
+    for file in files:
+        explained = {version for name in faulty_names for version in file.facts.versions_needed.get(name, ())}
+        yield from _symbol_faults(process, file, explained if faults else None)
+
+
+def _need_fault(need: Need) -> LoadFault | None:
+    subject = f"needs {need.name}"
+    if need.blocker:
+        problem = f"{subject}, and the search stops at {need.blocker.path}, which {need.blocker.reason}"
+        return LoadFault("library-unusable", need.user, problem, need)
+    if not need.found:
+        skipped = "".join(f"; {file.path} {file.reason}" for file in need.skipped[:3])
+        return LoadFault("library-missing", need.user, f"{subject}, which is not found{skipped}", need)
+    if need.found.cause is need and is_stub(need.found.real):
+        return LoadFault("stub-loaded", need.user, f"{subject}, and gets the stub {_provider(need)}", need)
+    if need.missing_versions:
+        problem = f"{subject} with {need.missing_versions[-1]}, and {_provider(need)} is too old"
+        return LoadFault("library-too-old", need.user, problem, need)
+    return None
+
+
+def _symbol_faults(process: Process, file: LoadedFile, explained: set[str] | None) -> Iterator[LoadFault]:
+    """Yield faults for undefined symbols. Given `explained`, only for versioned ones outside that set."""
+    # An extension module takes Python's own symbols from the interpreter.
+    symbols = [symbol for symbol in process.undefined(file) if not symbol.name.startswith(("Py", "_Py"))]
+    if explained is not None:
+        symbols = [symbol for symbol in symbols if symbol.version and symbol.version not in explained]
+    owners = {
+        version: need for need in file.needs for version in file.facts.versions_needed.get(need.name, ())
+    }
+    for need in dict.fromkeys(owners.get(symbol.version) for symbol in symbols):
+        names = abbreviate_list(
+            sorted(symbol.name for symbol in symbols if owners.get(symbol.version) is need), 2
+        )
+        clause = f"{_provider(need)} does not define" if need else "no library defines"
+        yield LoadFault("symbol-undefined", file, f"uses {names}, which {clause}", need)
+
+
+def _provider(need: Need) -> str:
+    first = need.found.cause or need if need.found else need
+    return f"{need.found.path} (by {first.rule})" if need.found and first.rule != "loaded" else need.name
+
+
+def fault_hint(fault: LoadFault, catalogue: Catalogue) -> str:
+    """Return the hint for a fault that the environment or the host caused."""
+    need = fault.need
+    if fault.code == "interpreter-missing":
+        return "install the C library that it was built for, or start it through this system's ld.so"
+    if need is None:
+        return "use the versions of its libraries that it was built with"
+    if need.blocker:
+        return f"remove {need.blocker.path}, or take its directory off the search path"
+    if fault.code == "stub-loaded":
+        return "stubs are only for linking: take the stub and its directory off the search path"
+    if need.name in catalogue.driver:
+        return "install or upgrade NVIDIA's driver; in a container, start it with GPU access"
+    if need.name in catalogue.glibc:
+        return "use a build made for an older glibc, or a newer system"
+    if need.found and (hidden := (need.found.cause or need).hides):
+        return f"it hides {hidden[0]}: put that one first on the search path, or get a newer {need.name}"
+    if provider := catalogue.provider(need.name):
+        newer = "a newer " if need.found else ""
+        return f"build a prefix with {newer}{provider.name}, and start the program with `composer run`"
+    return f"{'upgrade' if need.found else 'install'} the package that has {need.name}"

@@ -1,0 +1,106 @@
+"""Validation of recipes: the errors that would otherwise show only during a build."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+from composer.errors import InvalidInput
+from composer.findings import Finding, abbreviate_list
+from composer.inventory.inventory import UnclaimedFile
+from composer.spec.catalogue import Catalogue, check_references, load_catalogue
+from composer.spec.recipe import Recipe, read_recipe
+from composer.spec.templates import Template, VersionParts
+from composer.versions import Numbers
+
+_SAMPLE_VERSION = (1, 2, 3)
+
+
+def select_recipes(references: Sequence[str], directories: Sequence[Path]) -> tuple[Catalogue, list[Recipe]]:
+    """Load recipes by name, file or directory. Return them with a catalogue in which they take priority."""
+    catalogue = load_catalogue(directories)
+    if "" in references:
+        raise InvalidInput("a recipe's name is empty", "give a name, a file or a directory")
+    # A directory called cudnn is more likely to be cuDNN itself than recipes.
+    names = [text for text in references if text in catalogue.recipes or not _is_path(text)]
+    from_files: dict[str, Recipe] = {}
+    for path in (path for text in references if text not in names for path in _recipe_files(text)):
+        recipe = read_recipe(path, catalogue.repositories)
+        first = from_files.setdefault(recipe.name, recipe)
+        if not first.path.samefile(path):
+            raise InvalidInput(f"{first.path} and {path} both describe {recipe.name}", "remove or rename one")
+    catalogue = replace(catalogue, recipes=dict(sorted({**catalogue.recipes, **from_files}.items())))
+    for recipe in from_files.values():
+        check_references(recipe, catalogue)
+    named = [catalogue.recipe(name, "the command") for name in names]
+    return catalogue, list(dict.fromkeys([*named, *from_files.values()]) or catalogue.recipes.values())
+
+
+def _is_path(text: str) -> bool:
+    return "/" in text or text.endswith(".toml") or os.path.exists(text)
+
+
+def _recipe_files(text: str) -> list[Path]:
+    path = Path(os.path.expanduser(text))
+    files = sorted(path.glob("*.toml")) if path.is_dir() else [path]
+    if not files:
+        raise InvalidInput(f"{path} holds no recipe", "a recipe is a file called NAME.toml")
+    return files
+
+
+def check_templates(recipe: Recipe, catalogue: Catalogue) -> list[Finding]:
+    """Render each template for every known CUDA. Raises InvalidInput for one that cannot be rendered."""
+    releases = list(catalogue.newest_releases.values())
+    for template, values in _templates_with_samples(recipe, releases, _SAMPLE_VERSION):
+        template.render(**values)
+    for _, template in recipe.aliases:
+        alias = template.render(version=VersionParts.of(_SAMPLE_VERSION))
+        if alias and {"", ".", ".."} & set(alias.split("/")):
+            raise InvalidInput(f"{template.origin} gives '{alias}'", "give a plain path inside the prefix")
+    failures = {}
+    for template, values in _templates_with_samples(recipe, releases[-1:], ()):
+        try:
+            template.render(**values)
+        except InvalidInput as error:
+            failures[template] = f"where the version is not known, {error.message}"
+    hint = "guard it with {% if version.major is not none %}"
+    return [Finding("template-needs-version", "warning", message, hint) for message in failures.values()]
+
+
+def _templates_with_samples(
+    recipe: Recipe, releases: Sequence[Numbers], numbers: Numbers
+) -> Iterator[tuple[Template, Mapping[str, object]]]:
+    """Yield each template with sample values like those that an install hint or a plan passes."""
+    version = VersionParts.of(numbers)
+    # Deduplicate by text: packagings often repeat a template, and compiling is the slow part.
+    install_templates = {
+        template.text: template
+        for packaging in reversed(list(recipe.packages.values()))
+        for template in (packaging.version, *packaging.install.values())
+        if template
+    }
+    generated = [template for output in recipe.outputs.values() for template in output.generated.values()]
+    yield from ((template, {"version": version}) for _, template in recipe.aliases)
+    for cuda in map(VersionParts.of, releases):
+        yield from (
+            (template, {"version": version, "cuda": cuda, "release": cuda})
+            for template in install_templates.values()
+        )
+        for template, answer in product(generated, (True, False)):
+            values = {"prefix": "/prefix", "has_directory": lambda _, answer=answer: answer}
+            yield template, {"version": version, "cuda": cuda, **values}
+
+
+def unclaimed_file_warnings(files: Sequence[UnclaimedFile]) -> Iterator[Finding]:
+    """Yield a warning for each package with files that no output claims and no [ignore] entry explains."""
+    by_package: dict[str, list[str]] = defaultdict(list)
+    for file in files:
+        if not file.reason:
+            by_package[f"{file.package} in {file.source.name}"].append(file.path)
+    for package, paths in by_package.items():
+        hint = "name it in an output of the recipe, or give the reason in [ignore]"
+        yield Finding(
+            "file-unclaimed", "warning", f"no output claims {abbreviate_list(paths)} of {package}", hint
+        )

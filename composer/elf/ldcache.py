@@ -1,0 +1,144 @@
+"""Where ld.so looks by default: its cache, its built-in directories and its hwcaps subdirectories."""
+
+import os
+import re
+import struct
+from collections import defaultdict
+from contextlib import suppress
+from functools import cache
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from composer import machine
+from composer.elf.reader import read_elf
+from composer.findings import Finding
+from composer.fs import tracked
+from composer.fs.tracked import optional_text
+from composer.machine import library_directories
+
+CACHE = Path("/etc/ld.so.cache")
+_CACHE_MAGIC = b"glibc-ld.so.cache1.1"
+_CACHE_HEADER_SIZE = 48
+_CACHE_ENTRY = struct.Struct("=iIIIQ")
+INTERPRETERS = {
+    "EM_X86_64": "/lib64/ld-linux-x86-64.so.2",
+    "EM_AARCH64": "/lib/ld-linux-aarch64.so.1",
+    "EM_PPC64": "/lib64/ld64.so.2",
+}
+_DEFAULTS_PATTERN = re.compile(rb"(?<![ -~])(?:/(?:[\w.+-]+/)*lib(?:32|64|x32)?/(?:[\w.+-]+/)*\0)+")
+# The flags of /proc/cpuinfo that each level adds.
+_HWCAPS_FLAGS = {
+    "x86-64-v2": "cx16 lahf_lm popcnt pni sse4_1 sse4_2 ssse3",
+    "x86-64-v3": "avx avx2 bmi1 bmi2 f16c fma abm movbe xsave",
+    "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
+}
+
+
+class HostLibraries:
+    """A lookup of libraries in the host's ld.so.cache and default directories.
+
+    LD_LIBRARY_PATH is ignored on purpose: a prefix must not depend on the shell that built it.
+    """
+
+    findings: tuple[Finding, ...] = ()
+
+    def __init__(self, cache: Path | None = None) -> None:
+        cache = cache or CACHE
+        self._cached = read_cache(cache)
+        if not self._cached and (problem := _cache_error(cache)):
+            message = f"passed over {cache}: {problem}; only the host's default directories were searched"
+            self.findings = (Finding("loader-cache-unreadable", "warning", message, "run ldconfig as root"),)
+        self._directories = (*library_directories(), *_loader_directories())
+
+    def find(self, soname: str) -> str | None:
+        defaults = [os.path.join("/", directory, soname) for directory in self._directories]
+        for path in (*self._cached.get(soname, ()), *defaults):
+            facts = read_elf(path)
+            if facts and facts.is_native:
+                return path
+        return None
+
+
+def _loader_directories() -> list[str]:
+    """Return the loader's own directory, where glibc is on NixOS, which has no cache and no /usr/lib."""
+    shell = read_elf("/bin/sh")
+    return [os.path.dirname(tracked.realpath(shell.interpreter))] if shell and shell.interpreter else []
+
+
+def read_cache(path: Path) -> dict[str, list[str]]:
+    """Return the paths of each SONAME in an ld.so.cache. Like the loader, treat a damaged one as empty."""
+    try:
+        return _parse_cache(tracked.read_bytes(path))
+    except (OSError, ValueError):
+        return {}
+
+
+def _cache_error(cache: Path) -> str:
+    """Return why a cache is unreadable, or "" if it is only empty or absent, as on NixOS and Alpine."""
+    try:
+        _parse_cache(cache.read_bytes())
+    except OSError as error:
+        return "" if isinstance(error, FileNotFoundError) else str(error.strerror)
+    except ValueError as error:
+        return str(error)
+    return ""
+
+
+def _parse_cache(data: bytes) -> dict[str, list[str]]:
+    if _CACHE_MAGIC not in data:
+        raise ValueError("it is damaged, or in a format that composer does not know")
+    # Before glibc 2.32 an older table comes first.
+    data = data[data.index(_CACHE_MAGIC) :]
+    paths = defaultdict(list)
+    try:
+        (count,) = struct.unpack_from("=I", data, len(_CACHE_MAGIC))
+        strings = _CACHE_HEADER_SIZE + count * _CACHE_ENTRY.size
+        if strings > len(data):
+            raise ValueError
+        for _, key, value, _, _ in _CACHE_ENTRY.iter_unpack(data[_CACHE_HEADER_SIZE:strings]):
+            name, file = (os.fsdecode(data[start : data.index(0, start)]) for start in (key, value))
+            if min(key, value) < strings or not name or "/" not in file:
+                raise ValueError
+            paths[name].append(file)
+    except (ValueError, struct.error) as error:
+        raise ValueError("it is cut short or damaged") from error
+    return dict(paths)
+
+
+class LoaderConfig(NamedTuple):
+    """The search settings compiled into one ld.so."""
+
+    defaults: tuple[str, ...]
+    """The directories that are searched last."""
+    subdirectories: tuple[str, ...]
+    """The subdirectories tried in each directory, in order. The last is empty; the others end in a slash."""
+
+    @property
+    def lib(self) -> str:
+        """Return the value of `$LIB`."""
+        match = re.search(r"/(lib\w*(?:/[^/]+)?)$", self.defaults[0])
+        return match[1] if match else "lib"
+
+
+def read_loader_config(real: str | None) -> LoaderConfig:
+    """Read the settings of the ld.so at `real`, falling back on the host's library directories."""
+    data = b""
+    with suppress(OSError):
+        data = Path(real).read_bytes() if real else b""
+    listed = max(_DEFAULTS_PATTERN.findall(data), key=len, default=b"").decode().split("/\0")[:-1]
+    levels = [f"glibc-hwcaps/{level}/" for level in _supported_hwcaps()] if b"glibc-hwcaps" in data else []
+    name = machine.host().name
+    # glibc 2.33 added glibc-hwcaps, and 2.37 removed the legacy hwcap subdirectories.
+    is_old = b"glibc-hwcaps" not in data or b"Legacy HWCAP" in data
+    legacy = [f"tls/{name}/", "tls/", f"{name}/"] if is_old else []
+    defaults = listed or [f"/{directory}" for directory in library_directories()]
+    return LoaderConfig(tuple(defaults), (*levels, *legacy, ""))
+
+
+@cache
+def _supported_hwcaps() -> list[str]:
+    """Return the glibc-hwcaps levels that this processor supports, best first."""
+    match = re.search(r"^flags\s*:(.*)", optional_text(Path("/proc/cpuinfo")), re.MULTILINE)
+    flags = set(match[1].split()) if match else set()
+    return list(takewhile(lambda level: flags >= set(_HWCAPS_FLAGS[level].split()), _HWCAPS_FLAGS))[::-1]

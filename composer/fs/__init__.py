@@ -1,0 +1,1 @@
+"""File system access: tracked reads, the cache, atomic writes, locks and alternate roots."""

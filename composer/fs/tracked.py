@@ -1,0 +1,270 @@
+"""Tracked access to the file system and programs: each query is recorded with its result.
+
+A plan is a function of those results, so a cached plan is valid until one of them changes. All code that
+contributes to a plan must therefore use these functions. A test checks that with strace.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from operator import attrgetter, eq
+from pathlib import Path
+from stat import S_ISDIR, S_ISREG
+
+AnyPath = str | Path
+Status = os.stat_result | None
+QueryResults = dict[str, dict[str, str]]
+"""Results by kind of query, then by argument."""
+
+_SECOND = 10**9
+# File timestamps advance every few milliseconds, and some file systems store only whole seconds.
+_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
+
+
+def stat(path: AnyPath) -> Status:
+    """Stat a file and track its content. Call this before reading the file."""
+    return _record_status("file", path, try_stat(path))
+
+
+def lstat(path: AnyPath) -> Status:
+    return _record_status("entry", path, try_stat(path, follow=False))
+
+
+def is_readable(path: AnyPath) -> bool:
+    """Return True if the file is readable. Like `stat`, this tracks its content."""
+    return stat(path) is not None and os.access(path, os.R_OK)
+
+
+def read_bytes(path: AnyPath) -> bytes:
+    if current_record.get():
+        stat(path)
+    with open(path, "rb", buffering=0) as stream:
+        return stream.readall()
+
+
+def read_text(path: AnyPath) -> str:
+    return read_bytes(path).decode("utf-8", "surrogateescape")
+
+
+def optional_text(path: AnyPath) -> str:
+    """Return a file's text, or "" if it cannot be read."""
+    try:
+        return read_text(path)
+    except OSError:
+        return ""
+
+
+def exists(path: AnyPath) -> bool:
+    """Return True if the path exists.
+
+    Like `is_file` and `is_dir`, this records only type and owner, so a content change keeps the cache valid.
+    """
+    return _tracked_mode(path) != 0
+
+
+def is_file(path: AnyPath) -> bool:
+    return S_ISREG(_tracked_mode(path))
+
+
+def is_dir(path: AnyPath) -> bool:
+    return S_ISDIR(_tracked_mode(path))
+
+
+def list_directory(directory: AnyPath) -> list[os.DirEntry[str]]:
+    """List a directory, sorted. This tracks the names and their types, but not symlink targets."""
+    if record := current_record.get():
+        status = try_stat(directory)
+        record.add("listing", os.fspath(directory), stamp(status), status)
+    with os.scandir(directory) as items:
+        return sorted(items, key=attrgetter("name"))
+
+
+def glob(directory: AnyPath, pattern: str) -> list[Path]:
+    """Return the sorted matches. Unlike `list_directory`, this does not track the directory's other names."""
+    return list(map(Path, _query_paths("glob", f"{directory}\0{pattern}")))
+
+
+def realpath(path: AnyPath) -> str:
+    return _run_query("real", os.fspath(path))
+
+
+def which(name: str) -> str | None:
+    return next(iter(_query_paths("programs", name)), None)
+
+
+def glob_on_path(pattern: str) -> list[Path]:
+    """Return the matches in PATH order. Only they are tracked, since activating a prefix changes PATH."""
+    return list(map(Path, _query_paths("on path", pattern)))
+
+
+def command_output(*command: str) -> str:
+    """Return a command's output, or "" if it fails. Cache checks rerun a script or a failed command."""
+    argument = "\0".join(command)
+    is_tracked = stat(command[0]) is not None
+    stdout = QUERIES["output"](argument)
+    if stdout and is_tracked and _is_elf_file(command[0]):
+        # ccache and similar wrappers run the next program of the same name on PATH.
+        for other in _query_paths("programs", os.path.basename(command[0])):
+            stat(other)
+    elif record := current_record.get():
+        record.add("output", argument, stdout)
+    return stdout
+
+
+def mark_uncacheable() -> None:
+    """Mark the current result as uncacheable because its cause is untracked, such as a linker failure."""
+    if record := current_record.get():
+        record.is_cacheable = False
+
+
+def _run_query(kind: str, argument: str) -> str:
+    result = QUERIES[kind](argument)
+    if record := current_record.get():
+        record.add(kind, argument, result)
+    return result
+
+
+def _query_paths(kind: str, argument: str) -> list[str]:
+    return list(filter(None, _run_query(kind, argument).split("\0")))
+
+
+def _record_status(kind: str, path: AnyPath, status: Status) -> Status:
+    if record := current_record.get():
+        record.add(
+            kind, os.fspath(path), path_state(status), None if status and S_ISDIR(status.st_mode) else status
+        )
+    return status
+
+
+def _tracked_mode(path: AnyPath) -> int:
+    status = try_stat(path)
+    if record := current_record.get():
+        record.add("nature", os.fspath(path), type_and_owner(status))
+    return status.st_mode if status else 0
+
+
+def _is_elf_file(program: str) -> bool:
+    try:
+        with open(program, "rb") as stream:
+            return stream.read(4) == b"\x7fELF"
+    except OSError:
+        return False
+
+
+def try_stat(path: str | Path, *, follow: bool = True) -> Status:
+    try:
+        return os.stat(path, follow_symlinks=follow)
+    except (OSError, ValueError):
+        return None
+
+
+def stamp(status: Status) -> str:
+    """Return "inode size mtime/ctime". The ctime cannot be set back, and changes with permissions too."""
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}/{status.st_ctime_ns}" if status else ""
+
+
+def type_and_owner(status: Status) -> str:
+    """Return the file's type, permissions and owner as a string."""
+    return f"{status.st_mode} {status.st_uid} {status.st_gid}" if status else ""
+
+
+def path_state(status: Status) -> str:
+    """Return a file's stamp, or a directory's without its times: /tmp is an ancestor of many files."""
+    if status and S_ISDIR(status.st_mode):
+        return f"{status.st_ino} {type_and_owner(status)}"
+    return stamp(status)
+
+
+def _query_entry(path: str) -> str:
+    """Return the state of a path without following symlinks. It runs for every file, so keep it direct."""
+    try:
+        return path_state(os.lstat(path))
+    except (OSError, ValueError):
+        return ""
+
+
+def _query_glob(argument: str) -> str:
+    directory, _, pattern = argument.partition("\0")
+    try:
+        return "\0".join(sorted(map(str, Path(directory).glob(pattern))))
+    except OSError:
+        return ""
+
+
+def _query_programs(name: str) -> str:
+    paths = [name] if "/" in name else [os.path.join(directory, name) for directory in os.get_exec_path()]
+    found = (path for path in dict.fromkeys(paths) if os.path.isfile(path) and os.access(path, os.X_OK))
+    return "\0".join(found)
+
+
+def _query_on_path(pattern: str) -> str:
+    directories = dict.fromkeys(filter(os.path.isabs, os.get_exec_path()))
+    return "\0".join(filter(None, (_query_glob(f"{directory}\0{pattern}") for directory in directories)))
+
+
+def _query_output(command: str) -> str:
+    import subprocess
+
+    try:
+        process = subprocess.run(command.split("\0"), input=b"", capture_output=True, timeout=20, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return process.stdout.decode(errors="replace")
+
+
+QUERIES: dict[str, Callable[[str], str]] = {
+    "real": os.path.realpath,
+    "glob": _query_glob,
+    "programs": _query_programs,
+    "on path": _query_on_path,
+    "nature": lambda path: type_and_owner(try_stat(path)),
+    "listing": lambda path: stamp(try_stat(path)),
+    "file": lambda path: path_state(try_stat(path)),
+    "entry": _query_entry,
+    "output": _query_output,
+}
+"""Arguments and results that have several parts separate them with NULs."""
+
+
+class InputRecord:
+    def __init__(self) -> None:
+        self.results: QueryResults = {kind: {} for kind in QUERIES}
+        self.is_cacheable = True
+        """False once something has happened that repeating the queries would not detect."""
+        self._start = time.time_ns()
+
+    def add(self, kind: str, argument: str, result: str, status: Status = None) -> None:
+        """Record a query's first result. Pass `status` if the result depends on that file's timestamps."""
+        self.results[kind].setdefault(argument, result)
+        # A file changed this recently could change again within the same tick, undetected.
+        if status and status.st_ctime_ns > self._start - _COARSE_TICK:
+            is_coarse = status.st_ctime_ns % _SECOND == 0
+            self.is_cacheable &= not is_coarse and status.st_ctime_ns < self._start - _TICK
+
+    def changed_files(self) -> Iterator[str]:
+        """Yield the files that changed after they were read. A new hard link does not count."""
+        for path, result in self.results["file"].items():
+            if "/" in result and QUERIES["file"](path).partition("/")[0] != result.partition("/")[0]:
+                yield path
+
+
+current_record: ContextVar[InputRecord | None] = ContextVar("record", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[InputRecord]:
+    record = InputRecord()
+    token = current_record.set(record)
+    try:
+        yield record
+    finally:
+        current_record.reset(token)
+
+
+def is_fresh(answers: QueryResults) -> bool:
+    """Return True if every query still gives its recorded result, and this version has the same queries."""
+    return answers.keys() == QUERIES.keys() and all(
+        all(map(eq, map(QUERIES[kind], results), results.values())) for kind, results in answers.items()
+    )

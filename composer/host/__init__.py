@@ -1,0 +1,1 @@
+"""The machine that composer runs on: its driver, its GPUs and its compilers."""

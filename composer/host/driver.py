@@ -1,0 +1,264 @@
+"""Find NVIDIA's driver under any root and tell its files from stubs, without loading or running anything.
+
+Paths are as a process inside the root sees them, except those named `real`, which are host paths.
+"""
+
+import fnmatch
+import mmap
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from composer.elf.ldcache import read_cache
+from composer.elf.loader import Loader
+from composer.elf.reader import CORRUPT_ELF_ERRORS, open_elf, read_elf
+from composer.elf.symbols import read_symbols
+from composer.findings import Finding, abbreviate_list
+from composer.fs.sysroot import Sysroot
+from composer.fs.tracked import optional_text
+from composer.machine import library_directories
+from composer.spec.data import driver_facts
+
+# Stubs are far smaller, and the largest real libraries take seconds to read.
+_MAX_STUB_BYTES = 4 << 20
+
+
+class RejectedFile(NamedTuple):
+    path: str
+    kind: str
+    """`stub`, `empty`, `foreign`, `dangling`, `damaged` or `unreadable`."""
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.reason})"
+
+
+@dataclass(frozen=True)
+class Driver:
+    path: str
+    real: str
+    version: str
+    """The driver's version, or empty if neither the file's name nor its contents give one."""
+    is_compat: bool
+    libraries: Mapping[str, str]
+    """The real file for each name that a program may ask for: file names and SONAMEs."""
+
+
+@dataclass(frozen=True)
+class DriverSearch:
+    drivers: tuple[Driver, ...]
+    """The drivers in the loader's search order, then those outside its search path."""
+    rejected: tuple[RejectedFile, ...]
+    blocker: RejectedFile | None
+    """The file that the loader picks as the driver, or stops at, if it is not a usable driver."""
+    on_search_path: bool
+    """Whether a program with no search path of its own loads `driver`. On NixOS none does."""
+    module_version: str
+    programs: Mapping[str, str]
+    """The real file for each name."""
+    devices: tuple[str, ...]
+
+    @property
+    def driver(self) -> Driver | None:
+        """Return the first real driver, which may be the forward-compatibility one."""
+        return self.drivers[0] if self.drivers else None
+
+    @property
+    def host_driver(self) -> Driver | None:
+        """Return the driver that belongs with the kernel module."""
+        drivers = [driver for driver in self.drivers if not driver.is_compat]
+        return min(
+            drivers,
+            key=lambda driver: driver.version != (self.module_version or driver.version),
+            default=None,
+        )
+
+
+def find_driver(root: Path | str = "/", library_path: str = "", cwd: str = "/") -> DriverSearch:
+    """Search `root` for the driver's libraries, programs and device nodes.
+
+    `library_path` is a value of LD_LIBRARY_PATH, whose relative entries start at `cwd`.
+    """
+    facts, sysroot = driver_facts(), Sysroot(Path(root), confined=True)
+    need = Loader(root, library_path=library_path, cwd=cwd).find(facts.library)
+    reached = need.found or need.blocker
+    first = [posixpath.join(cwd, reached.path)] if reached else []
+    results: dict[str, Driver | RejectedFile] = {}
+    for path in (*first, *_driver_candidates(sysroot, library_path, cwd)):
+        real = sysroot.resolve(path)
+        if (real or path) not in results:
+            results[real or path] = _classify_candidate(sysroot, path, real)
+    loaded = next(iter(results.values())) if reached else None
+    module = sysroot.resolve(facts.module)
+    module_version = facts.version.search(optional_text(Path(module))) if module else None
+    nodes = (path for pattern in facts.devices for path in _glob_in_root(sysroot, pattern))
+    return DriverSearch(
+        drivers=tuple(result for result in results.values() if isinstance(result, Driver)),
+        rejected=tuple(result for result in results.values() if isinstance(result, RejectedFile)),
+        blocker=loaded if isinstance(loaded, RejectedFile) else None,
+        on_search_path=isinstance(loaded, Driver),
+        module_version=module_version[1] if module_version else "",
+        programs=_driver_programs(sysroot),
+        devices=tuple(path for path in nodes if (real := sysroot.resolve(path)) and not os.path.isdir(real)),
+    )
+
+
+def find_driver_for(environ: Mapping[str, str]) -> DriverSearch:
+    """Find the driver as a program started here with `environ` would."""
+    return find_driver("/", environ.get("LD_LIBRARY_PATH", ""), os.getcwd())
+
+
+def split_library_path(library_path: str) -> list[str]:
+    """Split LD_LIBRARY_PATH as the loader does. An empty entry means the current directory."""
+    return re.split("[:;]", library_path) if library_path else []
+
+
+def _driver_candidates(sysroot: Sysroot, library_path: str, cwd: str) -> Iterator[str]:
+    facts = driver_facts()
+    cache = sysroot.resolve("etc/ld.so.cache")
+    cached = read_cache(Path(cache)).get(facts.library, []) if cache else []
+    directories = [posixpath.join(cwd, entry) for entry in split_library_path(library_path)]
+    directories += map(posixpath.dirname, cached)
+    for pattern in (*library_directories(), *facts.directories):
+        directories += _glob_in_root(sysroot, pattern)
+    stem = facts.library.rpartition(".")[0]
+    for directory in dict.fromkeys(directories):
+        # If ldconfig never ran, only the fully versioned file exists.
+        names = [name for name in _listdir(sysroot, directory) if re.fullmatch(rf"{stem}(\.\d+)*", name)]
+        for name in sorted(names, key=lambda name: (name == facts.library, name), reverse=True):
+            yield posixpath.join(directory, name)
+
+
+def _classify_candidate(sysroot: Sysroot, path: str, real: str | None) -> Driver | RejectedFile:
+    if problem := unusable_reason(real):
+        return RejectedFile(path, *problem)
+    assert real is not None
+    version = library_version(real)
+    libraries = _driver_libraries(
+        sysroot, (posixpath.dirname(path), posixpath.dirname(sysroot.relative(real))), version
+    )
+    # Some programs open the unversioned name.
+    aliases = dict.fromkeys((driver_facts().library, driver_facts().library.rpartition(".")[0]), real)
+    return Driver(path, real, version, is_compat_driver(real), libraries | aliases)
+
+
+def _driver_libraries(sysroot: Sysroot, directories: tuple[str, ...], version: str) -> dict[str, str]:
+    facts = driver_facts()
+    libraries: dict[str, str] = {}
+    for directory in dict.fromkeys(directories):
+        for name in _listdir(sysroot, directory):
+            is_named = name in facts.libraries or (version and version_from_name(name) == version)
+            real = (
+                sysroot.resolve(f"{directory}/{name}")
+                if is_named and name not in facts.not_libraries
+                else None
+            )
+            # An upgrade can leave the old version's files behind.
+            is_stale = real and version and version_from_name(real) not in ("", version)
+            if real and not is_stale and not unusable_reason(real) and (elf := read_elf(real)):
+                libraries = dict.fromkeys((name, elf.soname or name), real) | libraries
+    return dict(sorted(libraries.items()))
+
+
+def _driver_programs(sysroot: Sysroot) -> dict[str, str]:
+    programs: dict[str, str] = {}
+    for name in driver_facts().programs:
+        for directory in driver_facts().program_directories:
+            real = sysroot.resolve(f"{directory}/{name}")
+            if real and os.path.isfile(real) and os.path.getsize(real):
+                programs.setdefault(name, real)
+    return programs
+
+
+def _glob_in_root(sysroot: Sysroot, pattern: str) -> list[str]:
+    """Expand a glob inside the root. The glob module would follow an absolute link out of it."""
+    paths = [""]
+    for part in pattern.split("/"):
+        paths = [f"{path}/{name}" for path in paths for name in fnmatch.filter(_listdir(sysroot, path), part)]
+    return paths
+
+
+def _listdir(sysroot: Sysroot, directory: str) -> list[str]:
+    with suppress(OSError):
+        if real := sysroot.resolve(directory):
+            return sorted(os.listdir(real))
+    return []
+
+
+def unusable_reason(real: str | None) -> tuple[str, str] | None:
+    """Return why a file is unusable as a run-time library, as (stable code, description), or None."""
+    if real is None:
+        return "dangling", "a dangling link"
+    if not os.access(real, os.R_OK):
+        return "unreadable", "not readable"
+    facts = read_elf(real)
+    if facts is None:
+        is_empty = os.path.isfile(real) and not os.path.getsize(real)
+        return ("empty", "an empty file") if is_empty else ("damaged", "not a shared library")
+    if not facts.is_native:
+        return "foreign", f"built for {facts.description}"
+    return ("stub", "a stub") if is_stub(real) else None
+
+
+def is_stub(real: str) -> bool:
+    """Return True if a library is a link-time stub, even one that was copied or renamed."""
+    facts = read_elf(real)
+    if facts is None or os.path.getsize(real) > _MAX_STUB_BYTES:
+        return False
+    if os.path.basename(os.path.dirname(real)) == "stubs" or search_file(real, driver_facts().stub_text):
+        return True
+    symbols = read_symbols(real) if facts.soname == driver_facts().library else None
+    return symbols is not None and not symbols.imported
+
+
+def version_from_name(name: str) -> str:
+    """Return the driver version at the end of a library's file name, or ""."""
+    match = driver_facts().version.fullmatch(name.rpartition(".so.")[2])
+    return match[1] if match else ""
+
+
+def library_version(real: str) -> str:
+    return version_from_name(real) or search_file(real, driver_facts().version_text)
+
+
+def is_compat_driver(real: str) -> bool:
+    if real in driver_facts().compat_directories:
+        return True
+    try:
+        with open_elf(real) as elf:
+            return elf.get_section_by_name(driver_facts().compat_section) is not None
+    except CORRUPT_ELF_ERRORS:
+        return False
+
+
+def search_file(real: str, pattern: str) -> str:
+    """Return the first group of the first match in a file of any size, or ""."""
+    try:
+        with open(real, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            match = re.search(os.fsencode(pattern), data)
+            return os.fsdecode(match[1]) if match else ""
+    except (OSError, ValueError):
+        return ""
+
+
+def is_driver_library(name: str) -> bool:
+    facts = driver_facts()
+    return name in facts.libraries and name not in facts.not_libraries
+
+
+def is_driver_file(path: str) -> bool:
+    directory, name = posixpath.split(path)
+    if posixpath.basename(directory) == "stubs":
+        return False
+    return is_driver_library(name) or (name in driver_facts().programs and directory.endswith("bin"))
+
+
+def excluded_driver_findings(names: list[str]) -> list[Finding]:
+    message = f"left out the driver's files: {abbreviate_list(sorted(names))}"
+    hint = "`composer run --sandbox --gpu` or a container runtime mounts the host's driver at run time"
+    return [Finding("driver-left-out", "note", message, hint)] if names else []

@@ -1,0 +1,1 @@
+"""Match the sources' packages against the recipes, to find each component's candidates."""

@@ -1,0 +1,99 @@
+"""A component as found in one source."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from composer.prefix.model import Component
+from composer.sources.model import ListedFile, Package, Source
+from composer.spec.fields import Output
+from composer.spec.recipe import Recipe
+from composer.versions import Numbers, dotted
+
+
+class ComponentFile(NamedTuple):
+    """One file of a candidate."""
+
+    place: str
+    level: Output
+    package: Package
+    listed: ListedFile
+    real: str
+    """The path with every link followed. Empty if the file is unusable."""
+    fault: str = ""
+    """Why the file is unusable, as a phrase that follows its name."""
+    replaces: str = ""
+    """For an override, the real path of the package's own file."""
+
+
+class Variant(NamedTuple):
+    """The files of one version of a component, built for one CUDA major."""
+
+    files: list[ComponentFile]
+    cuda: Numbers = ()
+    """The CUDA major that its directory is named after."""
+    header_mismatch: str = ""
+    """Why the headers next to it do not belong to it."""
+
+
+class MissingOutput(NamedTuple):
+    """The reason why a candidate cannot provide an output."""
+
+    reason: str
+    damaged: tuple[Package, ...] = ()
+    """The packages that would provide it if they were reinstalled."""
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    recipe: Recipe
+    source: Source
+    version: Numbers
+    """The component's version. Empty if unknown."""
+    cuda: Numbers
+    """The CUDA major that it was built for, then the minor where that matters and is known."""
+    repository: str
+    packages: tuple[Package, ...]
+    all_files: tuple[ComponentFile, ...]
+    missing_outputs: Mapping[Output, MissingOutput]
+    override_version: Numbers = ()
+    """The version read from an override file. Empty if there is none, or it is unknown."""
+
+    @property
+    def name(self) -> str:
+        return self.recipe.name
+
+    @property
+    def version_text(self) -> str:
+        return dotted(self.version) or "(unknown version)"
+
+    @property
+    def levels(self) -> list[Output]:
+        """Return the outputs that the candidate can provide."""
+        return [level for level in Output if not self.why_missing(level)]
+
+    def why_missing(self, level: Output) -> MissingOutput | None:
+        return next(
+            (self.missing_outputs[implied] for implied in level.implied if implied in self.missing_outputs),
+            None,
+        )
+
+    def files(self, level: Output) -> list[ComponentFile]:
+        return [file for file in self.all_files if file.real and file.level <= level]
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version_text} ({self.source.name})"
+
+
+def as_component(candidate: Candidate, packages: Iterable[Package], levels: Iterable[Output]) -> Component:
+    versions = dict(sorted((package.name, package.version) for package in packages))
+    return Component(
+        name=candidate.name,
+        version=dotted(candidate.version) or None,
+        cuda=candidate.cuda[0] if candidate.cuda else None,
+        source=candidate.source.name,
+        source_path=str(candidate.source.path),
+        packages=list(versions),
+        package_versions=versions,
+        outputs=[level.name for level in levels],
+    )

@@ -1,0 +1,267 @@
+"""Load a profile's sources and list the candidates for each component."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from composer.errors import ComposerError, InvalidInput
+from composer.findings import Finding
+from composer.fs import tracked
+from composer.inventory.candidate import Candidate, Variant
+from composer.inventory.files import (
+    apply_overrides,
+    check_overrides_readable,
+    find_missing_outputs,
+    find_overwritten,
+    inspect_files,
+)
+from composer.inventory.matching import PackageMatch, apply_moves, find_matches
+from composer.inventory.variants import split_variants
+from composer.inventory.versions import declared_cuda, find_cuda, find_version, toolkit_of
+from composer.sources.defaults import default_sources
+from composer.sources.detect import open_source
+from composer.sources.model import Package, Source, SourceContents, damaged_metadata
+from composer.spec.catalogue import Catalogue, load_catalogue
+from composer.spec.profile import Profile
+from composer.spec.recipe import Recipe
+from composer.versions import Numbers, parse_version
+
+# Headers, programs and libraries, in any directory. Licences and data files are not worth reporting.
+_REPORTABLE_FILE = re.compile(r"(include|bin)/.*|.*\.(h|hpp|cuh|a|bc|so(\.[0-9]+)*)")
+
+
+class Inventory:
+    """The candidates that the sources offer. A component's files are inspected only on first use."""
+
+    def __init__(self, sources: Sequence[Source], catalogue: Catalogue) -> None:
+        self.sources = tuple(sources)
+        self.catalogue = catalogue
+        self.findings: list[Finding] = [finding for source in sources for finding in source.contents.findings]
+        self.all_matches = {
+            source: list(find_matches(source.contents.packages, catalogue)) for source in sources
+        }
+        self._readable: dict[PackageMatch, bool] = {}
+        # Skip archives: they never overwrite each other, and listing one is as slow as unpacking it.
+        self.overwritten = find_overwritten(
+            match.package
+            for source, matches in self.all_matches.items()
+            for match in matches
+            if source.kind != "archives" and self.is_readable(match, source)
+        )
+        self._candidates: dict[str, list[Candidate]] = {}
+        self._overrides: Mapping[str, Path] = {}
+
+    @property
+    def readable_matches(self) -> dict[Source, list[PackageMatch]]:
+        """Return the matched packages whose files can be listed. This reads every archive."""
+        return {
+            source: [match for match in matches if self.is_readable(match, source)]
+            for source, matches in self.all_matches.items()
+        }
+
+    def with_overrides(self, overrides: Mapping[str, Path]) -> "Inventory":
+        if not overrides:
+            return self
+        check_overrides_readable(overrides)
+        other = copy(self)
+        other._candidates, other._overrides = {}, overrides
+        return other
+
+    def candidates(self, component: str) -> list[Candidate]:
+        """Return the component's candidates, best first: earlier sources win, then newer versions."""
+        if component not in self._candidates:
+            recipe = self.catalogue.recipes[component]
+            self._candidates[component] = [
+                apply_overrides(candidate, self._overrides)
+                for source in self.sources
+                for candidate in self._candidates_in(source, recipe)
+            ]
+        return self._candidates[component]
+
+    def is_readable(self, match: PackageMatch, source: Source) -> bool:
+        if match not in self._readable:
+            try:
+                self._readable[match] = bool(match.package.files)
+                self.findings += match.package.findings
+            except (OSError, ValueError) as error:
+                self._readable[match] = False
+                self.findings.append(damaged_metadata(f"{match.package} in {source.name}", error))
+        return self._readable[match]
+
+    def _matches_of(self, source: Source, recipe: Recipe) -> list[PackageMatch]:
+        return [
+            match
+            for match in self.all_matches[source]
+            if recipe in match.recipes and self.is_readable(match, source)
+        ]
+
+    def _candidates_in(self, source: Source, recipe: Recipe) -> list[Candidate]:
+        groups = _group_split_packages(self._matches_of(source, recipe), recipe)
+        found = [candidate for group in groups for candidate in self._candidates_of(source, recipe, group)]
+        return sorted(found, key=lambda candidate: (candidate.version, candidate.cuda), reverse=True)
+
+    def _candidates_of(
+        self, source: Source, recipe: Recipe, matches: list[PackageMatch]
+    ) -> Iterator[Candidate]:
+        listed = [
+            file
+            for match in matches
+            for file in inspect_files(
+                match.file_matches(recipe),
+                match.package,
+                self._overwritten_paths(match.package, recipe, source),
+            )
+        ]
+        providers = {file.package for file in listed}
+        matches = [match for match in matches if match.package in providers]
+        for variant in split_variants(listed, recipe):
+            if _is_stray_variant(variant, matches, recipe):
+                continue
+            version = find_version(recipe, matches, variant.files)
+            yield Candidate(
+                recipe=recipe,
+                source=source,
+                version=version,
+                cuda=find_cuda(recipe, version, matches, variant),
+                repository=matches[0].repository,
+                packages=tuple(match.package for match in matches),
+                all_files=tuple(variant.files),
+                missing_outputs=find_missing_outputs(variant, recipe),
+            )
+
+    def _overwritten_paths(self, package: Package, recipe: Recipe, source: Source) -> dict[str, str]:
+        """Map each file that another build of the same component overwrote to that build's package.
+
+        A file that another component overwrote stays usable: CUPTI and the sanitizer each ship their own
+        copy of the same generated headers, and either works.
+        """
+        same_component = {match.package for match in self._matches_of(source, recipe)}
+        overwritten = self.overwritten.get(package, {})
+        return {path: str(winner) for path, winner in overwritten.items() if winner in same_component}
+
+
+def _group_split_packages(matches: Sequence[PackageMatch], recipe: Recipe) -> list[list[PackageMatch]]:
+    """Group the split packages of each build: runtime with dev, conda's twins, one toolkit's parts."""
+    by_build: dict[tuple[str, Numbers, Numbers], list[PackageMatch]] = defaultdict(list)
+    for match in matches:
+        if match.owner is recipe:
+            version = parse_version(match.package.version)
+            by_build[match.package.format, version, declared_cuda(match)[:1]].append(match)
+    groups = list(by_build.values())
+    for match in matches:
+        if match.owner is not recipe:
+            same_toolkit = [group for group in groups if _is_same_toolkit(match, group)]
+            for group in same_toolkit:
+                group.append(match)
+            if not same_toolkit:
+                groups.append([match])
+    return groups
+
+
+def _is_same_toolkit(match: PackageMatch, group: Sequence[PackageMatch]) -> bool:
+    """Return True if a shared package comes from the same toolkit as `group`."""
+    if not match.repository or match.repository != group[0].repository:
+        return False
+    if any(other.package.name == match.package.name for other in group):
+        return False  # two versions of one archive, side by side
+    package_toolkit, group_toolkit = toolkit_of(match), toolkit_of(group[0])
+    common = min(len(package_toolkit), len(group_toolkit))
+    return package_toolkit[:common] == group_toolkit[:common]
+
+
+def _is_stray_variant(variant: Variant, matches: Sequence[PackageMatch], recipe: Recipe) -> bool:
+    """Return True if the variant is a few files in another component's package, like nvcc's link.stub."""
+    if any(match.owner in (recipe, None) for match in matches):
+        return False
+    required = [globs for output in recipe.outputs.values() for globs in output.required]
+    return not any(file.place in globs for file in variant.files for globs in required)
+
+
+def load_inventory(profile: Profile) -> Inventory:
+    catalogue = load_catalogue(profile.recipe_directories)
+    sources = open_default_sources() if profile.sources is None else map(open_source, profile.sources)
+    return Inventory([_without_duplicate_builds(source, catalogue) for source in sources], catalogue)
+
+
+def open_default_sources() -> Iterator[Source]:
+    opened = set()
+    for spec in default_sources():
+        if (real := tracked.realpath(spec.path)) in opened:
+            continue
+        try:
+            yield open_source(spec)
+        except InvalidInput:
+            continue  # the user did not name this location, so it may hold no packages
+        except ComposerError as error:
+            finding = Finding("source-unreadable", "warning", error.message, error.hint)
+            yield Source(spec.name, spec.kind, spec.path, SourceContents((), findings=(finding,)))
+        opened.add(real)
+
+
+def _without_duplicate_builds(source: Source, catalogue: Catalogue) -> Source:
+    """Keep one build of each version: a directory of archives, unlike an installation, may hold several."""
+    if source.kind != "archives":
+        return source
+    from composer.sources.archives.source import ArchiveRoot
+
+    first: dict[object, Package] = {}
+    duplicates = {}
+    for match in find_matches(source.contents.packages, catalogue):
+        package = match.package
+        # A wheel's CUDA is in its name or its version, and finding it by path would mean reading the file.
+        cuda = () if package.format == "wheel" else declared_cuda(match)[:1]
+        newest = first.setdefault(
+            (package.format, package.name, parse_version(package.version), cuda), package
+        )
+        if newest is not package and isinstance(newest.root, ArchiveRoot):
+            duplicates[package] = f"{newest.root.archive.path.name} is another build of that version"
+    packages = tuple(package for package in source.contents.packages if package not in duplicates)
+    skipped = (*source.contents.passed_over, *duplicates.items())
+    return replace(source, contents=replace(source.contents, packages=packages, passed_over=skipped))
+
+
+class UnclaimedFile(NamedTuple):
+    source: Source
+    package: Package
+    path: str
+    """The path as the package lists it."""
+    reason: str
+    """The reason that a recipe's [ignore] table gives, or empty if there is none."""
+
+
+def find_unclaimed(inventory: Inventory, components: Collection[str] | None = None) -> list[UnclaimedFile]:
+    """Return each header, library or program of a matched package that no recipe's output includes.
+
+    `components` limits the search to the packages that they own. Plain trees are skipped, because no
+    file list says which of their files belong to CUDA.
+    """
+    return [
+        UnclaimedFile(source, match.package, path, reason)
+        for source, matches in inventory.all_matches.items()
+        for match in matches
+        if match.repository and (components is None or (match.owner and match.owner.name in components))
+        if inventory.is_readable(match, source)
+        for path, reason in _unclaimed_paths(match)
+    ]
+
+
+def _unclaimed_paths(match: PackageMatch) -> Iterator[tuple[str, str]]:
+    claimed = {file_match.file.path for recipe in match.recipes for file_match in match.file_matches(recipe)}
+    for place, file in match.placed_files:
+        if (
+            file.path in claimed
+            or not _REPORTABLE_FILE.fullmatch(place)
+            or _is_package_directory(match.package, file.path)
+        ):
+            continue
+        reasons = (match.reason_to_ignore(apply_moves(place, recipe), recipe) for recipe in match.recipes)
+        yield file.path, next(filter(None, reasons), "")
+
+
+def _is_package_directory(package: Package, path: str) -> bool:
+    return package.on_disk and os.path.isdir(package.root.resolve(path) or "")

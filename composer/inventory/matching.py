@@ -1,0 +1,206 @@
+"""Match packages to recipes, and each file to an output and a *place*: its path in the prefix.
+
+A *place* is a path in the prefix. Recipes refer only to places, so they need not know whether a header
+is in nvidia/cu13/include, targets/x86_64-linux/include or usr/include/x86_64-linux-gnu.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from composer import machine
+from composer.sources.model import ListedFile, Package
+from composer.spec.catalogue import Catalogue
+from composer.spec.fields import Output
+from composer.spec.globs import Globs, Rename
+from composer.spec.recipe import Packaging, Recipe
+
+_TRIPLET = re.compile(r"[a-z0-9_]+-linux-gnu\w*")
+_NOT_PAYLOAD = {"doc", "docs", "man", "samples", "examples", "src", "__pycache__"}
+_TARGET_DIRECTORY = re.compile(r"(?:x86_64|sbsa|aarch64|ppc64le)-(?:linux|qnx)")
+_ANCHOR_DIRECTORIES = {"bin": "bin", "lib": "lib", "lib64": "lib"}
+
+SHARED_LIBRARY = re.compile(r"lib/(?P<stem>[^/]+\.so)(?P<suffix>(?:\.[0-9]+)*)")
+
+# Default outputs for an owned package's files that no glob names, so a new header needs no recipe change.
+_DEFAULT_OUTPUTS = (
+    (re.compile(r"include/.*|lib/cmake/.*|lib/stubs/[^/]+"), Output.dev),
+    (re.compile(r"lib/[^/]+\.a"), Output.static),
+    (re.compile(rf"bin/[^/]+|{SHARED_LIBRARY.pattern}"), Output.runtime),
+)
+
+
+class FileMatch(NamedTuple):
+    place: str
+    level: Output
+    file: ListedFile
+
+
+@dataclass(frozen=True, eq=False)
+class PackageMatch:
+    """A package together with the recipes that match it."""
+
+    package: Package
+    repository: str
+    """The repository's name. Empty for a tree that no recipe names."""
+    owner: Recipe | None
+    """The package's own recipe. None for a bundle of components: a tree, or Arch's `cuda` package."""
+    shared_with: tuple[Recipe, ...]
+    catalogue: Catalogue
+    _file_matches: dict[Recipe, list[FileMatch]] = field(default_factory=dict)
+
+    @property
+    def recipes(self) -> tuple[Recipe, ...]:
+        return (self.owner, *self.shared_with) if self.owner else self.shared_with
+
+    @cached_property
+    def placed_files(self) -> list[tuple[str, ListedFile]]:
+        places = ((standard_place(file.path), file) for file in self.package.files)
+        return [(place, file) for place, file in places if place]
+
+    @cached_property
+    def release_files(self) -> list[tuple[str, str]]:
+        """Return the place and real path of each file that may reveal the package's CUDA release."""
+        probed = Globs(tuple(glob for probe in self.catalogue.release_probes for glob in probe.files.globs))
+        files = ((place, file.path) for place, file in self.placed_files if place in probed)
+        return [(place, real) for place, path in files if (real := self.package.root.resolve(path))]
+
+    def file_matches(self, recipe: Recipe) -> list[FileMatch]:
+        if recipe in self._file_matches:
+            return self._file_matches[recipe]
+        file_matches = self._file_matches[recipe] = []
+        for default_place, file in self._placed_files_for(recipe):
+            place = apply_moves(default_place, recipe)
+            level = _declared_output(place, recipe)
+            if level is None and recipe is self.owner and not self._is_shared(default_place):
+                level = next((level for regex, level in _DEFAULT_OUTPUTS if regex.fullmatch(place)), None)
+            if level and not self.reason_to_ignore(place, recipe):
+                file_matches.append(FileMatch(place, level, file))
+        return file_matches
+
+    def reason_to_ignore(self, place: str, recipe: Recipe) -> str:
+        if place.startswith("lib/") and place.removeprefix("lib/") in self.catalogue.driver:
+            return "the driver is the host's, and a stub must never be on a run-time path"
+        return next(
+            (reason for globs, reason in recipe.ignored + self.catalogue.ignored if place in globs), ""
+        )
+
+    def _placed_files_for(self, recipe: Recipe) -> list[tuple[str, ListedFile]]:
+        if not recipe.kept:
+            return self.placed_files
+        places = (
+            (apply_renames(file.path, recipe.kept) or standard_place(file.path), file)
+            for file in self.package.files
+        )
+        return [(place, file) for place, file in places if place]
+
+    def _is_shared(self, default_place: str) -> bool:
+        return any(
+            _declared_output(apply_moves(default_place, recipe), recipe) for recipe in self.shared_with
+        )
+
+
+def find_matches(packages: Sequence[Package], catalogue: Catalogue) -> Iterator[PackageMatch]:
+    """Yield a match for each package that a recipe names, and for each plain tree."""
+    components = tuple(recipe for recipe in catalogue.recipes.values() if not recipe.is_group)
+    packagings: dict[str, list[tuple[str, Recipe, Packaging]]] = defaultdict(list)
+    name_prefixes: dict[str, tuple[str, ...]] = {}
+    for recipe in components:
+        for name, packaging in recipe.packages.items():
+            packagings[catalogue.repositories[name].format].append((name, recipe, packaging))
+    for package in packages:
+        # A tree that has a version is named for a component, as NVIDIA's redist archives are.
+        is_tree = package.format == "tree"
+        kind = "redist" if is_tree and package.version else package.format
+        if kind not in name_prefixes:
+            name_globs = (
+                globs for _, _, packaging in packagings[kind] for globs in (packaging.match, packaging.shared)
+            )
+            name_prefixes[kind] = tuple(
+                {name_prefix for globs in name_globs for name_prefix in globs.prefixes}
+            )
+        # Of a system's thousands of packages, this leaves a few dozen.
+        known = packagings[kind] if package.name.startswith(name_prefixes[kind]) else []
+        owners = [(name, recipe) for name, recipe, packaging in known if package.name in packaging.match]
+        sharers = [(name, recipe) for name, recipe, packaging in known if package.name in packaging.shared]
+        if owners or sharers:
+            owner = owners[0][1] if owners else None
+            # A second owner can only be a user's recipe for part of a shipped recipe's package.
+            others = dict.fromkeys(recipe for _, recipe in owners + sharers if recipe is not owner)
+            yield PackageMatch(package, (owners or sharers)[0][0], owner, tuple(others), catalogue)
+        elif is_tree:
+            yield PackageMatch(package, "", None, components, catalogue)
+
+
+def _declared_output(place: str, recipe: Recipe) -> Output | None:
+    for level, output in recipe.outputs.items():
+        if place in output.files:
+            return level
+    # `libfoo.so.*` also covers libfoo.so.
+    if place.endswith(".so") and f"{place}.0" in recipe.outputs[Output.runtime].files:
+        return Output.runtime
+    return None
+
+
+def standard_place(path: str) -> str | None:
+    """Return the place of a listed path, or None for documentation, Python's files and other machines'."""
+    directory, _, name = path.rpartition("/")
+    if name.endswith("-wrapped") and name.startswith("."):
+        name = name[1:].removesuffix("-wrapped")  # Nix's name for a program that it put behind a wrapper
+    place = _default_directory(directory, machine.host())
+    if place is None or name in ("", ".", "..") or name.endswith((".pyc", "__init__.py")):
+        return None
+    return f"{place}/{name}" if place else name
+
+
+@lru_cache(maxsize=256)  # a package lists one directory's files together
+def _default_directory(path: str, host: machine.Machine) -> str | None:
+    # Intel's wheels install into the environment's lib/, which is two levels above site-packages.
+    path = re.sub(r"^\.\./\.\./(?!\.\./)", "lib/", f"{path}/")
+    directories = [part for part in path.split("/") if part not in ("", ".", "..")]
+    if "include" in directories:
+        # Take the first: libcu++ has an include directory inside its include directory.
+        index, anchor = directories.index("include"), "include"
+    else:
+        # Take the last: Debian's nvcc is in usr/lib/nvidia-cuda-toolkit/bin.
+        index = max(
+            (index for index, part in enumerate(directories) if part in _ANCHOR_DIRECTORIES), default=-1
+        )
+        anchor = _ANCHOR_DIRECTORIES[directories[index]] if index >= 0 else ""
+    above, below = (directories[:index], directories[index + 1 :]) if anchor else (directories, directories)
+    if "__pycache__" in directories or _NOT_PAYLOAD.intersection(above):
+        return None
+    if any(part.endswith(".dist-info") for part in above):
+        return None
+    if any(_is_cross_directory(part, host) for part in (*above, *below[:1])):
+        return None
+    if anchor and below and _TRIPLET.fullmatch(below[0]):
+        below = below[1:]
+    return "/".join(filter(None, (anchor, *below)))
+
+
+def library_stem(place: str) -> str:
+    """Return `libX.so` for a library with a version in its name, or else an empty string."""
+    found = SHARED_LIBRARY.fullmatch(place)
+    return found["stem"] if found and found["suffix"] else ""
+
+
+def apply_renames(path: str, renames: Iterable[Rename]) -> str | None:
+    """Apply the first matching rename to `path`. Return None if none matches or it would leave the prefix."""
+    place = next(filter(None, (rename.apply(path) for rename in renames)), None)
+    return None if place is None or {"", ".", ".."} & set(place.split("/")) else place
+
+
+def apply_moves(place: str, recipe: Recipe) -> str:
+    """Apply the recipe's [move] table to `place`."""
+    return apply_renames(place, recipe.moves) or place
+
+
+def _is_cross_directory(directory: str, host: machine.Machine) -> bool:
+    """Return True if the directory is for cross-compiling. A header's content would not reveal that."""
+    if "-" not in directory or not (_TRIPLET.fullmatch(directory) or _TARGET_DIRECTORY.fullmatch(directory)):
+        return False
+    return directory not in (host.triplet, *host.targets)

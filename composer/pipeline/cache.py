@@ -1,0 +1,104 @@
+"""The plan cache, whose entries are valid until one of their recorded inputs changes."""
+
+import json
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from composer import _imported_at, dirs
+from composer.dirs import store_directory
+from composer.findings import Finding
+from composer.fs import cache, tracked
+from composer.fs.tracked import InputRecord, is_fresh
+from composer.prefix import manifest
+from composer.prefix.model import Entry
+from composer.prefix.relocate import PLACEHOLDER_PREFIX, RelocatablePlan, needs_no_quoting
+from composer.spec.lock import Lock, LockedComponent
+from composer.spec.profile import Profile, SourceSpec
+
+_TOPIC = "plans"
+_TRACKED_LIBRARIES = ("elftools", "jinja2", "networkx", "tomli", "tomli_w")
+
+
+class BuildRequest(NamedTuple):
+    """The arguments of a build. Everything else that a plan depends on is read through tracked calls."""
+
+    profile: Profile
+    sources: tuple[SourceSpec, ...]
+    """The profile's sources, or else the default ones."""
+    prefix: Path
+    mode: str
+    active_environment: str
+
+    @property
+    def key(self) -> str:
+        user = os.geteuid(), os.getegid(), os.getgroups()
+        software = __file__, sys.version, sys.getfilesystemencoding(), os.uname().machine
+        request = self._replace(prefix=PLACEHOLDER_PREFIX) if needs_no_quoting(self.prefix) else self
+        return repr((request, user, software, store_directory()))
+
+
+def load_plan(request: BuildRequest, lock: Lock | None) -> RelocatablePlan | None:
+    """Return the cached plan, or None unless planning again would give the same result."""
+    content = cache.load(_TOPIC, request.key)
+    if content is None:
+        return None
+    answers, _, rest = content.partition(b"\n")
+    # Check the inputs first: they include the code that wrote the rest, whose format may differ.
+    if not is_fresh(json.loads(answers)):
+        return None
+    details, _, text = rest.partition(b"\n")
+    old, new, sources, longest, advice, entries = json.loads(details)
+    # A set that was resolved and locked resolves to itself under that lock.
+    if lock not in (_parse_lock(*old) if old else None, _parse_lock(*new)):
+        return None
+    plan = replace(
+        manifest.parse(json.loads(text)), entries={path: Entry(*fields) for path, fields in entries.items()}
+    )
+    if plan.prefix not in (PLACEHOLDER_PREFIX, request.prefix):
+        return None
+    return RelocatablePlan(
+        plan,
+        _parse_lock(*new),
+        tuple(SourceSpec(Path(path), name, kind) for path, name, kind in sources),
+        longest,
+        tuple(Finding(**fields) for fields in advice),
+    )
+
+
+def save_plan(request: BuildRequest, lock: Lock | None, draft: RelocatablePlan, record: InputRecord) -> None:
+    """Cache a plan together with the inputs that it was computed from."""
+    if not record.is_cacheable:
+        return
+    locks = [version and (version.requested, version.components) for version in (lock, draft.lock)]
+    sources = [(str(source.path), source.name, source.kind) for source in draft.sources]
+    details = [*locks, sources, draft.max_prefix_lengths, draft.advice, draft.plan.entries]
+    lines = [
+        json.dumps(part, default=vars, separators=(",", ":")).encode() for part in (record.results, details)
+    ]
+    cache.save(
+        _TOPIC, request.key, b"\n".join([*lines, manifest.dump(replace(draft.plan, entries={})).encode()])
+    )
+
+
+def track_own_files() -> None:
+    """Record composer's own code, recipes and libraries as inputs of the plan."""
+    pending = list({str(dirs.PACKAGE), str(dirs.RECIPES)})
+    for directory in pending:
+        # A new module matters only once another imports it, but a new recipe matters immediately.
+        in_recipes = directory.startswith(str(dirs.RECIPES))
+        items = tracked.list_directory(directory) if in_recipes else os.scandir(directory)
+        for item in (child for child in items if child.name != "__pycache__"):
+            status = tracked.stat(item.path)
+            if item.is_dir():
+                pending.append(item.path)
+            elif status and status.st_ctime_ns > _imported_at:
+                tracked.mark_uncacheable()  # composer was upgraded while this process runs the old code
+    for module in filter(None, map(sys.modules.get, _TRACKED_LIBRARIES)):
+        tracked.stat(module.__file__ or "")
+
+
+def _parse_lock(requested: dict[str, str], components: dict[str, Any]) -> Lock:
+    return Lock(requested, {name: LockedComponent(**fields) for name, fields in components.items()})

@@ -1,0 +1,90 @@
+"""Read and write the lock file, STEM.lock, next to its profile."""
+
+import errno
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from composer.errors import ComposerError, InvalidInput
+from composer.findings import Finding
+from composer.fs.atomic import remove_partial_file, replacing_file
+from composer.layout import LOCK
+from composer.prefix.model import Plan
+from composer.spec.lock import Lock, compare_locks, dump_lock, is_composer_lock, read_lock
+from composer.spec.profile import Profile
+from composer.spec.table import UPGRADE_HINT
+
+
+def current_lock(profile: Profile) -> Lock | None:
+    path = profile.lock_path
+    return read_lock(path) if path and os.path.lexists(path) else None
+
+
+def require_lock_path(profile: Profile) -> Path:
+    if profile.lock_path is None:
+        hint = f'write a profile of your own with extends = "{profile.path.stem}"'
+        raise InvalidInput(f"{profile.label} is a shipped profile, so it has no lock", hint)
+    return profile.lock_path
+
+
+def required_lock(profile: Profile) -> Lock:
+    path = require_lock_path(profile)
+    if not os.path.lexists(path):
+        raise ComposerError(f"--locked needs {path}, which is not there", _profile_command("lock", profile))
+    return read_lock(path)
+
+
+def replaceable_lock(profile: Profile) -> Lock | None:
+    """Return the lock, or None if it is missing or a merge damaged it. Another tool's file is an error."""
+    try:
+        return current_lock(profile)
+    except InvalidInput as error:
+        if is_composer_lock(require_lock_path(profile)) and error.hint != UPGRADE_HINT:
+            return None
+        raise
+
+
+def require_unchanged(profile: Profile, old: Lock, new: Lock) -> None:
+    if changes := compare_locks(old, new):
+        lines = [f"what is installed differs from {profile.path.stem}.lock", *map(str, changes)]
+        hint = f"install what the lock names, or accept the change with: {_profile_command('lock', profile)}"
+        raise ComposerError("\n  ".join(lines), hint)
+
+
+def report_changes(old: Lock | None, new: Lock) -> Iterator[Finding]:
+    if old and (changes := compare_locks(old, new)):
+        yield Finding("lock-changed", "note", "\n  ".join(["changed since the lock", *map(str, changes)]))
+
+
+def rollback_finding(plan: Plan) -> Finding:
+    message = "the profile and its lock are unchanged, so the next build undoes this rollback"
+    hint = f"to keep it, revert the profile and copy {plan.prefix / LOCK} over its lock"
+    return Finding("rolled-back", "note", message, hint)
+
+
+def update_lock(profile: Profile, old: Lock | None, new: Lock) -> tuple[Finding, ...]:
+    """Write the lock after a build. A failure is only a note, since it does not undo the build."""
+    try:
+        if profile.lock_path and old != new:
+            write_lock(profile.lock_path, new)
+        elif profile.lock_path:
+            remove_partial_file(profile.lock_path)
+    except OSError as error:
+        return (Finding("lock-not-written", "note", f"did not write {profile.lock_path}: {error.strerror}"),)
+    return ()
+
+
+def _profile_command(name: str, profile: Profile) -> str:
+    return shlex.join(["composer", name, str(profile.path)])
+
+
+def write_lock(path: Path, lock: Lock) -> None:
+    path = Path(os.path.realpath(path))
+    try:
+        if path.exists() and not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        with replacing_file(path) as stream:
+            stream.write(dump_lock(lock).encode(errors="backslashreplace"))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error

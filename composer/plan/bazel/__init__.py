@@ -1,0 +1,1 @@
+"""The Bazel view of a prefix."""

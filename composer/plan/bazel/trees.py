@@ -1,0 +1,276 @@
+"""Link trees in the layouts that Bazel's CUDA rules expect."""
+
+import fnmatch
+import hashlib
+import os
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from composer import dirs
+from composer.elf.reader import read_elf
+from composer.errors import InvalidInput
+from composer.fs import tracked
+from composer.inventory.matching import SHARED_LIBRARY
+from composer.plan.entries import Entries, relative_link
+from composer.plan.libraries import private_library_directory
+from composer.plan.wrappers import substitute_interpreter
+from composer.prefix.model import Entry
+from composer.quoting import quote_sh
+from composer.resolve.problem import Choice
+from composer.spec.fields import OUTPUTS, Output
+from composer.spec.table import Table, read_document
+from composer.versions import Constraint, Numbers, dotted
+
+TREES_DIRECTORY = "share/composer/bazel"
+
+Tree = dict[str, Entry]
+"""Entries by path in the tree. Until the tree is added, link targets are relative to the prefix's root."""
+_CCCL_INSTALL_DIRECTORIES = ("include/cccl", "include", "cccl", "")
+_CCCL_HINT = "point cccl in [bazel] at CCCL's sources, or at the directory that its headers are installed in"
+
+
+def link_to(path: str, entry: Entry) -> Entry:
+    return Entry("link", path, entry.component, entry.package)
+
+
+def add_tree(
+    entries: Entries, name: str, tree: Tree, digests: Mapping[str, str], directories: Iterable[str] = ()
+) -> str:
+    """Add a tree to the prefix, with each of `directories` even if empty. Return its path in the prefix."""
+    empty = [
+        directory for directory in directories if not any(path.startswith(f"{directory}/") for path in tree)
+    ]
+    # A plan cannot hold an empty directory.
+    tree = tree | {f"{directory}/.keep": Entry("text", "") for directory in empty}
+    digest = hashlib.sha256()
+    for path, entry in sorted(tree.items()):
+        digest.update(os.fsencode(f"{path}\0{_fingerprint(entry, entries, digests)}\0"))
+    root = f"{TREES_DIRECTORY}/{name}-{digest.hexdigest()[:12]}"
+    for path, entry in tree.items():
+        place = f"{root}/{path}"
+        is_link = entry.kind == "link"
+        entries.add(place, entry._replace(value=relative_link(entry.value, place)) if is_link else entry)
+    return root
+
+
+def _fingerprint(entry: Entry, entries: Entries, digests: Mapping[str, str]) -> str:
+    """Return text that changes whenever the content reached through the entry changes."""
+    if entry.is_sourced:
+        return digests.get(entry.value) or "{0.size} {0.modified}".format(entry.with_current_stat())
+    if entry.kind != "link":
+        program = _fingerprint(Entry("link", entry.wraps), entries, digests) if entry.wraps else ""
+        return entry.value + program
+    if entry.value in entries:
+        return _fingerprint(_with_prefix_relative_target(entry.value, entries), entries, digests)
+    below = sorted(path for path in entries.by_path if path.startswith(f"{entry.value}/"))
+    return "\0".join(
+        f"{path}\0{_fingerprint(_with_prefix_relative_target(path, entries), entries, digests)}"
+        for path in below
+    )
+
+
+def _with_prefix_relative_target(path: str, entries: Entries) -> Entry:
+    entry = entries.by_path[path]
+    if entry.kind != "link":
+        return entry
+    return entry._replace(value=posixpath.normpath(posixpath.join(posixpath.dirname(path), entry.value)))
+
+
+@dataclass(frozen=True)
+class ComponentSpec:
+    """The rules' expectations of one component."""
+
+    tree: str
+    level: Output
+    cuda: Constraint
+    only_for: str
+    library: str
+    majors: tuple[int, ...]
+    files: tuple[str, ...]
+    dotted: bool
+    dotted_by: Mapping[str, str]
+
+
+def component_tree(entries: Entries, choice: Choice, spec: ComponentSpec, prefix: Path) -> Tree:
+    directories = bazel_rules().trees[spec.tree]
+    files = {
+        path: entry
+        for path, entry in entries.by_path.items()
+        if entry.component == choice.candidate.name
+        and path.partition("/")[0] in directories
+        and not is_bundled(path, entry)
+        and not path.startswith(("lib/cmake/", "lib/pkgconfig/"))
+    }
+    tree = {
+        path: _program_entry(path, entry, entries, prefix) if entry.wraps else link_to(path, entry)
+        for path, entry in files.items()
+        if not _is_redundant_name(path, entry)
+    }
+    main = main_library(files, spec)
+    if main and spec.dotted:
+        tree[f"lib/{spec.library}.{_full_version(files, main, choice, spec)}"] = link_to(main, files[main])
+    return tree
+
+
+def main_library(files: Tree, spec: ComponentSpec) -> str:
+    """Return the SONAME path of the library from which the rules take the component's version."""
+    names = fnmatch.filter(files, f"lib/{spec.library}.*") if spec.library else []
+    return min((path for path in names if not _is_redundant_name(path, files[path])), key=len, default="")
+
+
+def is_bundled(path: str, entry: Entry) -> bool:
+    """Return True for a bundled library, such as libstdc++, which replaces the host's."""
+    return entry.is_sourced and not entry.package and SHARED_LIBRARY.fullmatch(path) is not None
+
+
+def _is_redundant_name(path: str, entry: Entry) -> bool:
+    """Return True for a versioned library name other than the SONAME.
+
+    The rules read versions from all of a library's names, and pick arbitrarily between two alike.
+    """
+    found = SHARED_LIBRARY.fullmatch(path)
+    facts = read_elf(entry.value) if found and found["suffix"] and entry.is_sourced else None
+    if not (found and facts and facts.soname):
+        return False
+    return facts.soname.startswith(f"{found['stem']}.") and path != f"lib/{facts.soname}"
+
+
+def _full_version(files: Tree, main: str, choice: Choice, spec: ComponentSpec) -> str:
+    stem = f"lib/{spec.library}."
+    named = [path.removeprefix(stem) for path in sorted(fnmatch.filter(files, f"{stem}*.*.*"))]
+    deduced = [version for glob, version in spec.dotted_by.items() if fnmatch.filter(files, glob)]
+    known = dotted(choice.candidate.version) or main.removeprefix(stem)
+    return (*named, *deduced, ".".join(f"{known}.0.0".split(".")[:3]))[0]
+
+
+def _program_entry(path: str, wrapper: Entry, entries: Entries, prefix: Path) -> Entry:
+    if posixpath.dirname(wrapper.wraps) == posixpath.dirname(path):
+        # nvcc names its headers from the path that it was called by, and Bazel refuses absolute ones.
+        beside = f'"$(dirname "$0")"/{quote_sh(posixpath.basename(wrapper.wraps))}'
+        return wrapper._replace(
+            value=wrapper.value.replace(quote_sh(prefix / wrapper.wraps), beside), wraps=""
+        )
+    # Bazel hashes a tool to decide when to rerun it, so link the program itself unless it needs its wrapper.
+    real = entries.by_path[wrapper.wraps].value
+    facts = read_elf(real)
+    needs_wrapper = (
+        facts is None
+        or substitute_interpreter(real)
+        or entries.has_directory(private_library_directory(posixpath.basename(path)))
+        or any(f"lib/{soname}" in entries for soname in facts.needed)
+    )
+    return link_to(path if needs_wrapper else wrapper.wraps, wrapper)
+
+
+def prefix_cccl_headers(entries: Entries) -> Tree:
+    """Return links to the prefix's CCCL headers, keyed by their #include name."""
+    headers = {}
+    for path, entry in entries.sourced():
+        name = path.removeprefix("include/").removeprefix("cccl/")
+        if entry.component == "cccl" and name.partition("/")[0] in bazel_rules().cccl_directories:
+            headers[name] = link_to(path, entry)
+    return headers
+
+
+def user_cccl_headers(root: Path) -> Tree:
+    if not tracked.is_dir(root):
+        raise InvalidInput(f"the CCCL for Bazel, {root}, is not a directory", _CCCL_HINT)
+    headers = {}
+    for name, directory in _cccl_directories(root).items():
+        for path in _walk_cccl(directory):
+            if not (tracked.is_file(path) and tracked.is_readable(path)):
+                raise InvalidInput(f"cannot read {path}, in the CCCL for Bazel", "restore or delete it")
+            headers[f"{name}/{path.relative_to(directory)}"] = Entry("file", tracked.realpath(path))
+    return headers
+
+
+def cccl_repository_layout(headers: Tree) -> Tree:
+    homes = bazel_rules().cccl_directories
+    return {f"{homes[name.partition('/')[0]]}/{name}": entry for name, entry in headers.items()}
+
+
+def cccl_toolkit_layout(headers: Tree, cuda: Numbers) -> Tree:
+    directory = "include/cccl" if bazel_rules().nested_cccl.admits(cuda) else "include"
+    return {f"{directory}/{name}": entry for name, entry in headers.items()}
+
+
+def _cccl_directories(root: Path) -> dict[str, Path]:
+    homes = bazel_rules().cccl_directories
+    layouts = [
+        {name: root / home / name for name, home in layout.items()}
+        for layout in (homes, *(dict.fromkeys(homes, directory) for directory in _CCCL_INSTALL_DIRECTORIES))
+    ]
+    best = max(layouts, key=lambda layout: sum(map(tracked.is_dir, layout.values())))
+    if missing := [str(path.relative_to(root)) for path in best.values() if not tracked.is_dir(path)]:
+        raise InvalidInput(f"the CCCL for Bazel, {root}, has no {', '.join(missing)}", _CCCL_HINT)
+    return best
+
+
+def _walk_cccl(directory: Path) -> Iterator[Path]:
+    if any(map(directory.samefile, directory.parents)):
+        raise InvalidInput(f"{directory}, in the CCCL for Bazel, leads back to itself", "delete that link")
+    try:
+        paths = list(map(Path, tracked.list_directory(directory)))
+    except OSError as error:
+        message = f"cannot read {directory}, in the CCCL for Bazel: {error.strerror}"
+        raise InvalidInput(message, "restore or delete it") from error
+    for path in paths:
+        yield from _walk_cccl(path) if tracked.is_dir(path) else [path]
+
+
+@dataclass(frozen=True)
+class BazelRules:
+    cuda_releases: tuple[str, ...]
+    clang: Constraint
+    needs_nvcc: Constraint
+    architecture_suffixes: tuple[str, ...]
+    default_capabilities: str
+    project_configs: tuple[str, ...]
+    toolkit: tuple[str, ...]
+    older_add_ons: tuple[str, ...]
+    driver_stub: str
+    trees: Mapping[str, tuple[str, ...]]
+    nested_cccl: Constraint
+    cccl_directories: Mapping[str, str]
+    components: Mapping[str, ComponentSpec]
+
+
+@cache
+def bazel_rules() -> BazelRules:
+    table = read_document(dirs.DATA / "bazel.toml")
+    trees, cccl, components = map(table.table, ("trees", "cccl", "components"))
+    return BazelRules(
+        cuda_releases=table.strings("cuda-releases"),
+        clang=table.constraint("clang"),
+        needs_nvcc=table.constraint("needs-nvcc"),
+        architecture_suffixes=table.strings("architecture-suffixes"),
+        default_capabilities=table.get("default-capabilities", str),
+        project_configs=table.strings("project-configs"),
+        toolkit=table.strings("toolkit"),
+        older_add_ons=table.strings("older-add-ons"),
+        driver_stub=table.get("driver-stub", str),
+        trees={name: trees.strings(name) for name in trees},
+        nested_cccl=cccl.constraint("nested"),
+        cccl_directories=cccl.table("homes").values,
+        components={
+            name: _parse_component_spec(components.table(name), trees) for name in sorted(components)
+        },
+    )
+
+
+def _parse_component_spec(table: Table, trees: Table) -> ComponentSpec:
+    table.only("tree", "output", "cuda", "only-for", "library", "majors", "files", "dotted", "dotted-by")
+    return ComponentSpec(
+        tree=table.choice("tree", trees.values, "cuda"),
+        level=Output[table.choice("output", OUTPUTS, "dev")],
+        cuda=table.constraint("cuda"),
+        only_for=table.get("only-for", str, ""),
+        library=table.get("library", str, ""),
+        majors=tuple(table.items("majors")),
+        files=table.strings("files"),
+        dotted=table.get("dotted", bool, False),
+        dotted_by=table.table("dotted-by").values,
+    )

@@ -1,0 +1,152 @@
+"""Files that make CMake, Meson and pkg-config use the prefix, and only the prefix."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from composer.elf.reader import read_elf
+from composer.findings import Finding
+from composer.plan.cuda import add_stubs
+from composer.plan.entries import Entries, is_header, render
+from composer.plan.host_compiler import HostCompiler
+from composer.prefix.model import Entry, EnvChange
+from composer.quoting import quote_cmake
+from composer.resolve.problem import Choice, Resolution
+from composer.spec.fields import Output
+from composer.versions import dotted
+
+CMAKE_TOOLCHAIN = "share/composer/toolchain.cmake"
+_ENV_TOOLCHAIN = "share/composer/environment.cmake"
+MESON_NATIVE_FILE = "share/composer/meson.ini"
+_MESON_QUOTES = re.compile(r"('{1,2}[^'\\])")
+_LINKABLE = re.compile(r"lib/(?P<stub>stubs/)?lib(?P<name>[\w.+-]+)\.so", re.ASCII)
+
+
+def add_build_system_files(
+    entries: Entries, resolution: Resolution, prefix: Path, compiler: HostCompiler
+) -> list[Finding]:
+    if not any(choice.level >= Output.dev for choice in resolution.choices.values()):
+        return []
+    findings = add_stubs(entries, resolution, compiler)
+    add_pc_files(entries, resolution, prefix)
+    add_toolchain_files(entries, resolution, prefix)
+    return findings + add_meson_native_file(entries, prefix)
+
+
+def add_toolchain_files(entries: Entries, resolution: Resolution, prefix: Path) -> None:
+    values = {
+        "quote": quote_cmake,
+        "prefix": prefix,
+        "has_nvcc": "bin/nvcc" in entries,
+        "is_cuda_root": _is_cuda_root(resolution),
+        "architectures": [f"{gpu.number}{gpu.suffix}" for gpu in resolution.problem.profile.architectures],
+    }
+    entries.add(CMAKE_TOOLCHAIN, Entry("text", render("toolchain.cmake", rpath=True, **values)))
+    if _lacks_only_nvcc(resolution):
+        entries.add(_ENV_TOOLCHAIN, Entry("text", render("toolchain.cmake", rpath=False, **values)))
+
+
+def cmake_changes(resolution: Resolution, prefix: Path) -> tuple[EnvChange, ...]:
+    """Return the CMAKE_TOOLCHAIN_FILE setting that a CUDA root without nvcc needs.
+
+    Regardless of the environment, CMake 3.25's FindCUDAToolkit takes its headers from any nvcc it finds. Only
+    a CMake variable stops that, and only a toolchain file can set one from outside.
+    """
+    name = "CMAKE_TOOLCHAIN_FILE"
+    set_by_profile = any(setting.name == name for setting in resolution.problem.profile.settings)
+    if set_by_profile or not _lacks_only_nvcc(resolution):
+        return ()
+    return (EnvChange(name, str(prefix / _ENV_TOOLCHAIN)),)
+
+
+def _is_cuda_root(resolution: Resolution) -> bool:
+    """Return True if cudart's dev output is chosen. With only add-ons (mlx5), the project picks a toolkit."""
+    return "cudart" in resolution.choices and resolution.choices["cudart"].level >= Output.dev
+
+
+def _lacks_only_nvcc(resolution: Resolution) -> bool:
+    nvcc = resolution.choices.get("nvcc")
+    return _is_cuda_root(resolution) and not (nvcc and nvcc.files)
+
+
+def add_meson_native_file(entries: Entries, prefix: Path) -> list[Finding]:
+    if re.search(r"'''|'\\", str(prefix)) or not str(prefix).isprintable():
+        message = f"there is no {MESON_NATIVE_FILE}: Meson's machine files cannot express {str(prefix)!r}"
+        return [Finding("meson-file-not-made", "note", message, "source env.sh before running Meson")]
+    text = render("meson.ini", quote=quote_meson, prefix=prefix, has_nvcc="bin/nvcc" in entries)
+    entries.add(MESON_NATIVE_FILE, Entry("text", text))
+    return []
+
+
+def quote_meson(text: object) -> str:
+    """Quote a value for a machine file, which has no escapes: a quote must be in a '''string''', not last."""
+    parts = filter(None, _MESON_QUOTES.split(str(text)))
+    return " + ".join(f"'''{part}'''" if "'" in part else f"'{part}'" for part in parts)
+
+
+def add_pc_files(entries: Entries, resolution: Resolution, prefix: Path) -> None:
+    includes = [path for path in ("include", "include/cccl") if entries.has_directory(path)]
+    release = dotted(resolution.cuda[:2]) if len(resolution.cuda) > 1 else ""
+    linkable = [
+        (found, entry) for path, entry in entries.by_path.items() if (found := _LINKABLE.fullmatch(path))
+    ]
+    for choice in resolution.choices.values():
+        candidate = choice.candidate
+        for library, is_stub in list(_linkable_libraries(linkable, entries, choice)):
+            for name, version in _pc_names(library, choice, release).items():
+                text = render(
+                    "library.pc",
+                    prefix=quote_pc(prefix),
+                    name=name,
+                    description=quote_pc_text(candidate.recipe.summary or candidate.name),
+                    version=version,
+                    library=library,
+                    is_stub=is_stub,
+                    includes=includes if candidate.recipe.cuda else includes[:1],
+                )
+                entries.add_if_absent(f"lib/pkgconfig/{name}.pc", Entry("text", text, candidate.name))
+
+
+def quote_pc(text: object) -> str:
+    """Quote a value that ends up in Cflags or Libs, which are split like shell words."""
+    return re.sub(r"""([ \t\\'"#])""", r"\\\1", str(text))
+
+
+def quote_pc_text(text: str) -> str:
+    return " ".join(text.split()).rstrip("\\").replace("#", "\\#").replace("${", "$ {")
+
+
+def _linkable_libraries(
+    linkable: Iterable[tuple[re.Match[str], Entry]], entries: Entries, choice: Choice
+) -> Iterator[tuple[str, bool]]:
+    """Yield the `-l` name of each of a component's libraries, and whether it is only a stub."""
+    if choice.level < Output.dev:
+        return
+    # Plugins are not for linking, and a bundled library, such as libstdc++, is not the component's.
+    plugins = [output.plugins for output in choice.outputs]
+    libraries = (file for file in choice.files if not is_header(file.place))
+    own = {file.real for file in libraries if not any(file.place in globs for globs in plugins)}
+    for found, entry in linkable:
+        if entry.component != choice.candidate.name or (
+            found["stub"] and found[0].replace("/stubs", "") in entries
+        ):
+            continue
+        if entry.kind == "data" or (entry.value in own and not _is_library_alias(entry.value, found["name"])):
+            yield found["name"], bool(found["stub"])
+
+
+def _is_library_alias(real: str, name: str) -> bool:
+    """Return True if `name` is an alias of another library, as libmlx5-rdmav34.so is of libmlx5.so.1."""
+    facts = read_elf(real)
+    return bool(facts and facts.soname and not facts.soname.startswith(f"lib{name}"))
+
+
+def _pc_names(library: str, choice: Choice, release: str) -> dict[str, str]:
+    """Return the pkg-config names that projects look up, each with the version that they expect."""
+    version = dotted(choice.candidate.version) or "0"
+    if not choice.candidate.recipe.cuda:
+        return dict.fromkeys((library, f"lib{library}"), version)
+    # NVIDIA has nvjitlink-12.9 beside nvToolsExt-11.8, and gives them the toolkit's version.
+    spellings = (library, library.lower())
+    versioned = {f"{spelling}-{release}": release for spelling in spellings if release}
+    return dict.fromkeys(spellings, version) | versioned

@@ -1,0 +1,121 @@
+"""The links, version files and stub libraries that other tools expect in a CUDA root."""
+
+import base64
+import json
+import posixpath
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from composer import dirs, machine
+from composer.errors import ComposerError
+from composer.findings import Finding
+from composer.fs import tracked
+from composer.plan.entries import Entries
+from composer.plan.host_compiler import HostCompiler
+from composer.prefix.model import Entry
+from composer.resolve.problem import Resolution
+from composer.spec.fields import Output
+from composer.spec.table import Table, read_document
+from composer.versions import Numbers, dotted
+
+# Like NVIDIA's stub, the result depends on no library. It is also reproducible.
+_STUB_FLAGS = ("-x", "assembler", "-shared", "-nostdlib", "-s", "-Wl,--build-id=none")
+# Assembly that returns a number, for each machine type that CUDA supports. Compiling C is three times slower.
+_RETURN_ASM = {"x86_64": "movl ${}, %eax; ret", "aarch64": "mov w0, #{}; ret", "ppc64le": "li 3, {}; blr"}
+
+
+def add_cuda_root(entries: Entries, resolution: Resolution) -> None:
+    entries.link("lib64", "lib")
+    if any(choice.candidate.recipe.cuda for choice in resolution.choices.values()):
+        for target in machine.host().targets:
+            entries.link(f"targets/{target}/lib", "lib")
+            if entries.has_directory("include"):
+                entries.link(f"targets/{target}/include", "include")
+    # Without nvcc, CMake reads the version from these files, and needs three numbers.
+    if len(resolution.cuda) > 1:
+        version = _pad_version(resolution.cuda[:3])
+        entries.add("version.txt", Entry("text", f"CUDA Version {version}\n"))
+        entries.add("version.json", Entry("text", _version_json(resolution, version)))
+
+
+def _version_json(resolution: Resolution, version: str) -> str:
+    records = {"cuda": {"name": "CUDA SDK", "version": version}}
+    for choice in resolution.choices.values():
+        recipe = choice.candidate.recipe
+        if recipe.redist and choice.candidate.version:
+            records[recipe.redist] = {"name": recipe.name, "version": _pad_version(choice.candidate.version)}
+    return json.dumps(records, indent=2) + "\n"
+
+
+def _pad_version(version: Numbers) -> str:
+    return dotted(version + (0,) * (3 - len(version)))
+
+
+def add_stubs(entries: Entries, resolution: Resolution, host: HostCompiler) -> list[Finding]:
+    findings = []
+    stubs = read_document(dirs.DATA / "stubs.toml")
+    for path in stubs:
+        stub = stubs.table(path)
+        component = stub.get("component", str)
+        choice = resolution.choices.get(component)
+        if path in entries or choice is None or choice.level < Output.dev:
+            continue
+        if not (names := _stub_functions(stub, entries)):
+            continue
+        try:
+            source = stub_assembly(names, stub.get("returns", int), machine.host().name)
+            library = _link_stub(source, (*_STUB_FLAGS, f"-Wl,-soname,{stub.get('soname', str)}"), host)
+        except ComposerError as error:
+            flag = "-l" + posixpath.basename(path).removeprefix("lib").removesuffix(".so")
+            message = f"{flag} will not link: no package has {path}, and {error}"
+            hint = "with a working C compiler (gcc or clang) on PATH, the next build makes one"
+            findings.append(Finding("stub-not-made", "note", message, hint))
+        else:
+            entries.add(path, Entry("data", base64.b64encode(library).decode(), component))
+    return findings
+
+
+def _stub_functions(stub: Table, entries: Entries) -> list[str]:
+    headers = [entries.by_path.get(f"include/{name}") for name in stub.strings("headers")]
+    text = "\n".join(
+        Path(header.value).read_text("latin-1") for header in headers if header and header.is_sourced
+    )
+    return sorted(
+        {
+            name + rule.get("suffix", str, "")
+            for rule in stub.tables("functions")
+            for name in re.findall(rule.regex("pattern"), text, re.ASCII)
+        }
+    )
+
+
+def stub_assembly(names: list[str], result: int, machine_name: str) -> str:
+    if machine_name not in _RETURN_ASM:
+        raise ComposerError(f"composer cannot make one for {machine_name}")
+    lines = [".text", *(f".globl {name}; .type {name}, %function; {name}:" for name in names)]
+    return "\n".join(
+        [*lines, _RETURN_ASM[machine_name].format(result), '.section .note.GNU-stack, "", %progbits\n']
+    )
+
+
+def _link_stub(source: str, flags: tuple[str, ...], host: HostCompiler) -> bytes:
+    """Link a stub with the first compiler that works. CC is ignored: it is often a cross compiler."""
+    reasons = []
+    for compiler in filter(None, map(tracked.which, (host.path, "cc", "gcc", "clang"))):
+        tracked.stat(compiler)
+        try:
+            with tempfile.TemporaryDirectory(prefix="composer-") as directory:
+                output = Path(directory, "stub.so")
+                command = [compiler, *flags, "-o", str(output), "-"]
+                subprocess.run(command, input=source.encode(), capture_output=True, timeout=120, check=True)
+                return output.read_bytes()
+        except subprocess.CalledProcessError as error:
+            summary = error.stderr.decode(errors="replace").strip().partition("\n")[0]
+            reasons.append(f"{compiler} could not make one: {summary or f'exit status {error.returncode}'}")
+        except (OSError, subprocess.SubprocessError) as error:
+            reasons.append(f"{compiler} could not make one: {error}")
+    if reasons:
+        tracked.mark_uncacheable()
+    raise ComposerError(reasons[0] if reasons else "there is no C compiler to make one")

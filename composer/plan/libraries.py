@@ -1,0 +1,290 @@
+"""Lookup and bundling of the shared libraries that the prefix's binaries need."""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain, product
+from typing import NamedTuple
+
+from composer.elf.ldcache import HostLibraries
+from composer.elf.loader import symbol_version_key
+from composer.elf.reader import ElfFacts, read_elf
+from composer.errors import ComposerError
+from composer.findings import Finding, abbreviate_list
+from composer.fs.sysroot import Sysroot
+from composer.inventory.matching import SHARED_LIBRARY
+from composer.plan.entries import Entries
+from composer.prefix.model import Entry
+from composer.resolve.problem import Choice, Resolution
+from composer.sources.model import Source
+from composer.spec.catalogue import Catalogue
+from composer.spec.fields import Output
+
+_ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
+_EXECUTABLE = re.compile(r"(?:[^/]+/)?bin/[^/]+(?<!\.so)")
+
+
+class Binary(NamedTuple):
+    name: str
+    real: str
+    facts: ElfFacts
+    choice: Choice
+    root: Sysroot
+
+
+class UnmetNeed(NamedTuple):
+    binary: Binary
+    soname: str
+    location: str
+    """Where a library of that name is too old: `the host` or `the prefix`. Empty if there is none."""
+    versions: tuple[str, ...]
+    """The symbol versions that the old library lacks."""
+
+    def __str__(self) -> str:
+        need = f"{self.binary.name} ({self.binary.choice.candidate.name}) needs {self.soname}"
+        if not self.location:
+            return f"{need}, which the host lacks"
+        return f"{need} with {self.versions[-1]}, and {self.location}'s is too old"
+
+
+@dataclass
+class LibraryResolution:
+    bundled: dict[str, tuple[Binary, UnmetNeed]] = field(default_factory=dict)
+    unmet: list[UnmetNeed] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class LibraryResolver:
+    catalogue: Catalogue
+    host: HostLibraries
+    fallback_sources: Sequence[Source] = ()
+    """The sources to search when a binary's own package lacks a library."""
+    _read_elf: Callable[[str], ElfFacts | None] = field(default_factory=lambda: cache(read_elf))
+    _host_paths: dict[str, str | None] = field(default_factory=dict)
+
+    def resolve(
+        self, binaries: Sequence[Binary], in_prefix: Mapping[str, str], *, bundle_missing: bool = True
+    ) -> LibraryResolution:
+        """Return the libraries to bundle for `binaries`, and the needs that remain unmet.
+
+        Without `bundle_missing`, a library is bundled only to replace an older one on the host.
+        """
+        result = LibraryResolution()
+        required: dict[str, set[str]] = defaultdict(set)
+        pending = list(binaries)
+        for binary in pending:
+            for soname in binary.facts.needed:
+                versions = binary.facts.versions_needed.get(soname, frozenset())
+                required[soname] |= versions
+                need = self._unmet_need(binary, soname, versions, in_prefix, result)
+                if need is None:
+                    continue
+                may_bundle = soname not in in_prefix and soname not in self.catalogue.glibc
+                may_bundle &= bundle_missing or bool(need.location)
+                library = self._find_in_sources(binary, soname, required[soname]) if may_bundle else None
+                if library:
+                    result.bundled[soname] = library, need
+                    pending.append(library)
+                else:
+                    result.unmet.append(need)
+        return result
+
+    def _unmet_need(
+        self,
+        binary: Binary,
+        soname: str,
+        versions: Set[str],
+        in_prefix: Mapping[str, str],
+        result: LibraryResolution,
+    ) -> UnmetNeed | None:
+        if soname in self.catalogue.driver:
+            return None  # a build machine need not have a driver
+        location = "the prefix"
+        real = result.bundled[soname][0].real if soname in result.bundled else in_prefix.get(soname)
+        if real is None:
+            location = "the host"
+            real = self._find_on_host(soname)
+        facts = self._read_elf(real) if real else None
+        if facts is None:
+            return UnmetNeed(binary, soname, "", ())
+        missing = sorted(versions - facts.versions_defined, key=symbol_version_key)
+        return UnmetNeed(binary, soname, location, tuple(missing)) if missing else None
+
+    def _find_on_host(self, soname: str) -> str | None:
+        if soname not in self._host_paths:
+            # Another toolkit in ld.so.cache must not substitute for a CUDA library that the prefix lacks.
+            provider = self.catalogue.provider(soname)
+            self._host_paths[soname] = None if provider and provider.cuda else self.host.find(soname)
+        return self._host_paths[soname]
+
+    def _find_in_sources(self, binary: Binary, soname: str, versions: Set[str]) -> Binary | None:
+        own = ((binary.root, directory) for directory in _package_search_path(binary))
+        for top, directory in () if "/" in soname else chain(own, _source_directories(self.fallback_sources)):
+            for root, real in top.find_loadable(f"{directory}/{soname}"):
+                facts = read_elf(real) if "stubs" not in real.split("/")[-2:] else None
+                if facts and facts.is_native and versions <= facts.versions_defined:
+                    return binary._replace(name=soname, real=real, facts=facts, root=root)
+        return None
+
+
+def _source_directories(sources: Sequence[Source]) -> Iterator[tuple[Sysroot, str]]:
+    for source in sources:
+        # Skip archives, so that those that were not chosen stay packed.
+        roots = {
+            package.root.path: package.root
+            for package in source.contents.packages
+            if source.kind != "archives"
+        }
+        yield from product(roots.values(), source.contents.library_directories)
+
+
+def _package_search_path(binary: Binary) -> Iterator[str]:
+    """Yield the directories to search for a binary's libraries, relative to its package's root.
+
+    Absolute RPATH entries are skipped: they refer to the machine that built the file.
+    """
+    origin = os.path.dirname(binary.root.relative(binary.real)) or "."
+    for entry in binary.facts.search_path:
+        if found := _ORIGIN.match(entry):
+            yield origin + entry[found.end() :]
+    yield origin
+    yield from binary.choice.candidate.source.contents.library_directories
+
+
+def private_library_directory(program: str) -> str:
+    """Return the directory for libraries that only `program` needs. In lib/ they would affect others."""
+    return f"libexec/{program}.libs"
+
+
+def add_bundled_libraries(entries: Entries, resolution: Resolution, host: HostLibraries) -> list[Finding]:
+    """Bundle the libraries that the host lacks. Fail if a library or a required program still cannot load."""
+    catalogue = resolution.problem.inventory.catalogue
+    resolver = LibraryResolver(catalogue, host)
+    binaries = _binaries_by_role(resolution)
+    linkable = any(choice.level >= Output.dev for choice in resolution.choices.values())
+
+    result = resolver.resolve(binaries["library"], _prefix_libraries(entries))
+    findings = _bundle_libraries(entries, result, "lib", linkable)
+    fatal = list(result.unmet)
+
+    unloadable = []
+    for plugin in binaries["plugin"]:
+        # UCX and MPI load modules of their own, so their libraries alone would be of no use.
+        result = resolver.resolve([plugin], _prefix_libraries(entries), bundle_missing=False)
+        findings += [] if result.unmet else _bundle_libraries(entries, result, "lib", linkable)
+        unloadable += [need._replace(binary=plugin) for need in result.unmet[:1]]
+
+    # A library that is private to one wrapper affects nothing else, so it may come from any source.
+    resolver = LibraryResolver(catalogue, host, resolution.problem.inventory.sources)
+    libraries = _prefix_libraries(entries)
+    for program in binaries["program"] + binaries["vital program"]:
+        result = resolver.resolve([program], libraries)
+        findings += _bundle_libraries(
+            entries, result, private_library_directory(program.name), linkable=False
+        )
+        if program in binaries["vital program"]:
+            fatal += result.unmet
+        else:
+            findings += [
+                Finding("program-cannot-start", "warning", str(need), _unmet_need_hint(need, catalogue))
+                for need in result.unmet[:1]
+            ]
+
+    if fatal:
+        raise _load_error(fatal, catalogue)
+    return [*findings, *_unloadable_plugin_findings(unloadable, catalogue)]
+
+
+def _binaries_by_role(resolution: Resolution) -> dict[str, list[Binary]]:
+    by_role: dict[str, dict[str, Binary]] = defaultdict(dict)
+    for choice in resolution.choices.values():
+        files = [
+            file
+            for file in choice.files
+            if SHARED_LIBRARY.fullmatch(file.place) or is_executable_path(file.place)
+        ]
+        for file in sorted(files, key=lambda file: len(file.place)):
+            is_library = SHARED_LIBRARY.fullmatch(file.place)
+            if not (facts := read_elf(file.real)):
+                continue
+            if any(file.place in output.plugins for output in choice.outputs):
+                role = "plugin"
+            elif is_library or not is_program_path(file.place):
+                role = "library"  # or a helper with no wrapper, such as cicc, which searches only lib/
+            elif any(file.place in globs for output in choice.outputs for globs in output.required):
+                role = "vital program"
+            else:
+                role = "program"
+            binary = Binary(posixpath.basename(file.place), file.real, facts, choice, file.package.root)
+            by_role[role].setdefault(file.real if is_library else file.place, binary)
+    return defaultdict(list, {role: list(binaries.values()) for role, binaries in by_role.items()})
+
+
+def is_executable_path(place: str) -> bool:
+    """Return True if `place` is in bin/, or in a helper's directory such as nvvm/bin/."""
+    return _EXECUTABLE.fullmatch(place) is not None
+
+
+def is_program_path(place: str) -> bool:
+    return is_executable_path(place) and place.startswith("bin/")
+
+
+def _prefix_libraries(entries: Entries) -> dict[str, str]:
+    return {path[4:]: entry.value for path, entry in entries.sourced("lib/")}
+
+
+def _bundle_libraries(
+    entries: Entries, result: LibraryResolution, directory: str, linkable: bool
+) -> list[Finding]:
+    findings = []
+    for soname, (library, need) in result.bundled.items():
+        candidate = library.choice.candidate
+        entry = Entry("file", library.real, candidate.name)
+        entries.add(f"{directory}/{soname}", entry)
+        # Without the dev link the linker takes the host's older library, and finds symbols undefined.
+        if linkable and (found := SHARED_LIBRARY.fullmatch(f"lib/{soname}")):
+            entries.add_if_absent(f"{directory}/{found['stem']}", entry)
+        origin = (
+            os.path.dirname(library.real) if library.root is not need.binary.root else candidate.source.name
+        )
+        message = f"brought {soname} from {origin} into {directory}/: {need}"
+        findings.append(Finding("library-brought", "note", message))
+    return findings
+
+
+def _unmet_need_hint(need: UnmetNeed, catalogue: Catalogue) -> str:
+    candidate = need.binary.choice.candidate
+    if need.soname in catalogue.glibc:
+        return f"use a build of {candidate.name} made for an older glibc, or a newer system"
+    if provider := catalogue.provider(need.soname):
+        return f"add a {provider.name} that is compatible with {candidate} to the profile"
+    return f"install the package that has {need.soname}, on the host or in {candidate.source.name}"
+
+
+def _load_error(needs: Sequence[UnmetNeed], catalogue: Catalogue) -> ComposerError:
+    distinct = {(need.binary.choice.candidate.name, need.soname): need for need in needs[::-1]}
+    ordered = [distinct[key] for key in sorted(distinct)]
+    lines = ["some files would fail to load from the prefix, and their sources lack the libraries they need"]
+    hints = dict.fromkeys(_unmet_need_hint(need, catalogue) for need in ordered)
+    return ComposerError("\n".join(lines + [f"  {need}" for need in ordered]), "; ".join(hints))
+
+
+def _unloadable_plugin_findings(needs: Sequence[UnmetNeed], catalogue: Catalogue) -> Iterator[Finding]:
+    by_component: dict[str, list[UnmetNeed]] = defaultdict(list)
+    for need in needs:
+        by_component[need.binary.choice.candidate.name].append(need)
+    for component, group in by_component.items():
+        sonames = sorted({need.soname for need in group})
+        plugins = abbreviate_list(sorted(need.binary.name for need in group), 2)
+        message = f"optional plugins of {component} ({plugins}) will not load without {', '.join(sonames)}"
+        addable = sorted({provider.name for provider in map(catalogue.provider, sonames) if provider})
+        yield Finding(
+            "plugin-unavailable",
+            "note",
+            message,
+            f"add {', '.join(addable)} if you need those" if addable else "",
+        )

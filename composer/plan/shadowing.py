@@ -1,0 +1,199 @@
+"""Identify libraries, and detect those on LD_LIBRARY_PATH that override a wheel's own."""
+
+import filecmp
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from composer.elf.reader import read_elf
+from composer.elf.symbols import read_symbols
+from composer.errors import ComposerError
+from composer.findings import Finding, Severity, abbreviate_list
+from composer.layout import is_prefix
+from composer.prefix import manifest
+from composer.prefix.model import Plan
+from composer.sources import wheels
+from composer.sources.defaults import active_environment
+from composer.versions import Numbers, dotted, parse_version
+
+# Python's extension modules are left out: nothing finds them through a search path.
+_LIBRARY_NAME = re.compile(r"lib[^.]*(\.alt)?\.so(\.\d+)*")
+PREFIX_OVERRIDE_HINT = "set library-path = false in the profile, or list the venv first among its sources"
+
+
+class Library(NamedTuple):
+    path: str
+    real: str
+    version: Numbers = ()
+    cuda: int | None = None
+    package: str = ""
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    def is_for_other_cuda(self, other: "Library") -> bool:
+        return bool(self.cuda and other.cuda and self.cuda != other.cuda)
+
+    def is_older(self, other: "Library") -> bool:
+        shared = min(len(self.version), len(other.version))
+        return self.version[:shared] < other.version[:shared]
+
+    def is_same_build(self, other: "Library") -> bool:
+        """Return True if versions or contents match. conda edits files, so bytes alone cannot tell."""
+        is_known = min(len(self.version), len(other.version)) >= 3
+        if is_known and not (self.is_older(other) or other.is_older(self) or self.is_for_other_cuda(other)):
+            return True
+        with suppress(OSError):
+            return os.path.samefile(self.real, other.real) or filecmp.cmp(self.real, other.real, False)
+        return False
+
+
+def wheel_libraries(environ: Mapping[str, str]) -> list[Library]:
+    """Return the libraries of the wheels in the active venv, or else the active conda environment."""
+    environment = active_environment(environ)
+    libraries = []
+    with suppress(OSError):
+        for package in wheels.read(Path(environment)).packages if environment else ():
+            with suppress(OSError, ValueError):  # a damaged RECORD is irrelevant to the caller
+                for file in package.files:
+                    is_library = _LIBRARY_NAME.fullmatch(file.path.rpartition("/")[2])
+                    if (
+                        is_library
+                        and "/stubs/" not in file.path
+                        and (real := package.root.resolve(file.path))
+                    ):
+                        cuda_tag = re.search(r"[-/]cu(\d\d)\b", f"{package.name} {file.path}")
+                        version, cuda = parse_version(package.version), int(cuda_tag[1]) if cuda_tag else None
+                        libraries.append(
+                            Library(package.root.host_path(file.path), real, version, cuda, str(package))
+                        )
+    return libraries
+
+
+def prefix_libraries(plan: Plan) -> Iterator[Library]:
+    """Yield the libraries in a prefix's lib/, from the plan alone, since a dry run writes no files."""
+    components = {component.name: component for component in plan.components}
+    for path, entry in plan.entries.items():
+        directory, _, name = path.rpartition("/")
+        if directory == "lib" and _LIBRARY_NAME.fullmatch(name) and (real := plan.real_path(path)):
+            owner = components.get(entry.component)
+            version, cuda = (parse_version(owner.version or ""), owner.cuda) if owner else ((), None)
+            yield Library(str(plan.prefix / path), real, version, cuda, entry.package)
+
+
+@dataclass
+class LibraryIndex:
+    """An index that identifies a library from the venv's wheels or from the prefix that contains it."""
+
+    wheels: list[Library]
+    _prefixes: dict[Path, dict[str, Library]] = field(default_factory=dict)
+
+    def identify(self, path: str) -> Library:
+        real = os.path.realpath(path)
+        prefix = Path(os.path.realpath(os.path.dirname(path))).parent
+        if prefix not in self._prefixes:
+            self._prefixes[prefix] = {}
+            with suppress(ComposerError):
+                listed = prefix_libraries(manifest.load(prefix)) if is_prefix(prefix) else ()
+                self._prefixes[prefix] = {library.name: library for library in listed}
+        known = self._prefixes[prefix].get(os.path.basename(path))
+        known = known or next((library for library in self.wheels if library.real == real), None)
+        if known:
+            return known._replace(path=path, real=real)
+        return Library(path, real, parse_version(real.rpartition(".so.")[2]))
+
+
+def prefix_override_findings(plan: Plan, environ: Mapping[str, str]) -> tuple[Finding, ...]:
+    """Report the active venv's wheels whose libraries the prefix would override once activated.
+
+    ELF files are read only where names clash.
+    """
+    listed = [
+        entry
+        for change in plan.environment
+        if change.name == "LD_LIBRARY_PATH"
+        for entry in (*change.prepend, *change.append, *(change.value or "").split(":"))
+    ]
+    wheels = wheel_libraries(environ) if str(plan.prefix / "lib") in listed else []
+    on_library_path = {library.name: library for library in prefix_libraries(plan)} if wheels else {}
+    # The prefix itself is fine, so the build does not fail.
+    return tuple(wheel_override_findings(wheels, on_library_path, str(plan.prefix), worst="warning"))
+
+
+def wheel_override_findings(
+    wheels: Sequence[Library], on_library_path: Mapping[str, Library], prefix: str, worst: Severity = "error"
+) -> Iterator[Finding]:
+    """Yield one finding per overridden wheel. `on_library_path` maps names to what LD_LIBRARY_PATH finds."""
+    clashes: dict[str, list[tuple[Library, Library]]] = {}
+    for original in wheels:
+        override = on_library_path.get(original.name)
+        # Triton bundles a CUPTI beside that of NVIDIA's wheel. No search path can agree with both.
+        copies = (library for library in wheels if library.name == original.name)
+        if override and not any(map(override.is_same_build, copies)) and _can_be_overridden(original, wheels):
+            clashes.setdefault(original.package, []).append((original, override))
+    # An overridden library is never loaded, so what it needs does not matter.
+    replaced = {original for pairs in clashes.values() for original, _ in pairs}
+    loaded = [library for library in wheels if library not in replaced]
+    for package, pairs in clashes.items():
+        original, override = pairs[0]
+        directory = os.path.dirname(override.path)
+        names = abbreviate_list([library.name for library, _ in pairs])
+        message = f"on LD_LIBRARY_PATH, {directory} overrides {names} of the wheel {package}"
+        in_prefix = os.path.dirname(directory) == prefix
+        hint = (
+            PREFIX_OVERRIDE_HINT
+            if in_prefix
+            else f"take {directory} off LD_LIBRARY_PATH when you use this venv"
+        )
+        if breakage := next(filter(None, (_describe_missing_symbols(*pair, loaded) for pair in pairs)), ""):
+            yield Finding("wheel-broken", worst, f"{message}, with a copy that {breakage}", hint)
+        elif risk := next(filter(None, (_describe_risk(*pair) for pair in pairs)), ""):
+            yield Finding("wheel-overridden", "warning", f"{message}, with a copy that {risk}", hint)
+        else:
+            yield Finding("wheel-overridden", "note", f"{message}, with a copy that has every symbol")
+
+
+def _dependents(original: Library, wheels: Sequence[Library]) -> Iterator[tuple[Library, bool]]:
+    """Yield each library that links `original`, and whether it has an RPATH, which beats LD_LIBRARY_PATH."""
+    for library in wheels:
+        if (facts := read_elf(library.real)) and original.name in facts.needed:
+            yield library, bool(facts.search_path) and not facts.has_runpath
+
+
+def _can_be_overridden(original: Library, wheels: Sequence[Library]) -> bool:
+    facts = read_elf(original.real)
+    if facts is None or facts.soname not in ("", original.name):
+        return False  # nothing asks the loader for it by this name
+    uses_rpath = [has_rpath for _, has_rpath in _dependents(original, wheels)]
+    return not uses_rpath or not all(uses_rpath)
+
+
+def _describe_missing_symbols(original: Library, override: Library, wheels: Sequence[Library]) -> str:
+    old, new = read_symbols(original.real), read_symbols(override.real)
+    for dependent, has_rpath in _dependents(original, wheels):
+        if old and new and not has_rpath and (table := read_symbols(dependent.real)):
+            missing = sorted(
+                symbol.name for symbol in table.imported if old.defines(symbol) and not new.defines(symbol)
+            )
+            if missing:
+                return (
+                    f"lacks {abbreviate_list(missing, 1)}, which {dependent.name} ({dependent.package}) needs"
+                )
+    return ""
+
+
+def _describe_risk(original: Library, override: Library) -> str:
+    if override.is_for_other_cuda(original):
+        return f"is for CUDA {override.cuda}, not {original.cuda}"
+    if override.is_older(original):
+        return f"is older ({dotted(override.version)})"
+    old, new = read_symbols(original.real), read_symbols(override.real)
+    missing = sorted(old.exported.keys() - new.exported.keys()) if old and new else []
+    # Linker-generated symbols vary with the linker's version.
+    missing = [name for name in missing if name not in ("_init", "_fini", "_edata", "_end", "__bss_start")]
+    return f"lacks {abbreviate_list(missing, 1)}" if missing else ""

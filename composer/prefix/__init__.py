@@ -1,0 +1,1 @@
+"""A prefix: its model and manifest, and how it is installed and activated."""

@@ -1,0 +1,185 @@
+"""Checks on the directory that is to become a prefix, including overlap with its sources."""
+
+import os
+import shlex
+from collections.abc import Iterable
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Protocol
+
+from composer.dirs import store_directory
+from composer.errors import ComposerError, InvalidInput
+from composer.findings import Finding, abbreviate_list
+from composer.fs.atomic import restore_directory
+from composer.layout import MANIFEST, is_prefix
+from composer.prefix import manifest
+from composer.prefix.model import OVERRIDE, Plan
+from composer.sources.defaults import SITE_GLOBS
+
+# The loader splits paths at the first two, and nvcc hands paths to a shell.
+_FORBIDDEN_CHARACTERS = {":": "':'", ";": "';'", "$": "'$'", "\n": "a newline"}
+# nvcc puts its own directory in double quotes for that shell, which leaves a single backslash alone.
+_BAD_FOR_NVCC = {'"': "a double quote", "`": "a backtick", "\\\\": "two backslashes in a row"}
+_UNREADABLE_HINT = "make it and the directories above it readable, or choose another directory with -o"
+_OVERLAP_HINT = "choose a directory outside the sources with -o"
+_CONDA_DIRECTORIES = ("bin", "conda-meta", "include", "lib", "lib64", "libexec", "nvvm", "targets")
+_SYSTEM_DIRECTORIES = ("bin", "lib", "lib32", "lib64", "opt", "sbin", "usr")
+
+
+def prefix_path(given: Path) -> Path:
+    """Return the absolute path that the prefix's scripts will use."""
+    path = _absolute_path(given)
+    # A link to a directory is followed, or the swap would replace the link.
+    path = Path(os.path.realpath(path)) if os.path.islink(path) else path
+    # Where /home is a link, ~/x and ./x are one prefix, and build directories know its original path.
+    if (recorded := _recorded_prefix(path)) and os.path.realpath(recorded) == os.path.realpath(path):
+        path = Path(os.path.realpath(recorded)) if os.path.islink(recorded) else recorded
+    for character, name in _FORBIDDEN_CHARACTERS.items():
+        if character in str(path):
+            message = f"the prefix path {str(path)!r} has {name} in it, which nvcc or the loader cannot take"
+            raise InvalidInput(message, "choose another directory with -o")
+    return path
+
+
+def _recorded_prefix(path: Path) -> Path | None:
+    with suppress(ComposerError):  # without an atomic exchange, another build may just have renamed it
+        if is_prefix(path):
+            return manifest.load(path, entries=False).prefix
+    restore_directory(path)
+    return manifest.load(path, entries=False).prefix if is_prefix(path) else None
+
+
+def _absolute_path(given: Path) -> Path:
+    if ".." not in given.parts:
+        return Path(os.path.abspath(given))
+    from composer.spec.table import absolute_path
+
+    return absolute_path(given)
+
+
+def path_findings(plan: Plan) -> tuple[Finding, ...]:
+    """Warn if nvcc cannot compile from the prefix's path. Libraries and other programs still work there."""
+    found = [name for text, name in _BAD_FOR_NVCC.items() if text in str(plan.prefix)]
+    if not found or "bin/nvcc" not in plan.entries:
+        return ()
+    message = f"nvcc will not compile from {plan.prefix}: it hands the path, with {found[0]}, to a shell"
+    return (Finding("path-breaks-nvcc", "warning", message, "choose another directory with -o"),)
+
+
+def check_destination(prefix: Path) -> None:
+    """Fail unless `prefix` is already a prefix, or is a new or empty directory that can be written."""
+    if is_prefix(prefix):
+        return
+    hint = "choose a new or empty directory with -o, or move this one away"
+    # List the prefix only once, because another build may be creating or replacing it.
+    names = []
+    try:
+        with suppress(FileNotFoundError):
+            names = sorted(os.listdir(prefix))
+    except NotADirectoryError:
+        nearest = next(path for path in (prefix, *prefix.parents) if os.path.exists(path))
+        raise ComposerError(f"{nearest} is a file, not a directory", hint) from None
+    except PermissionError as error:
+        raise ComposerError(f"cannot read {prefix}: {error.strerror}", _UNREADABLE_HINT) from error
+    if names:
+        restore_directory(prefix)
+        if is_prefix(prefix):
+            return
+        with suppress(FileNotFoundError, NotADirectoryError):
+            os.stat(prefix / MANIFEST)  # raises if this is a prefix, but an unreadable one
+        raise ComposerError(
+            f"{prefix} is not empty ({abbreviate_list(names)}), and composer did not make it", hint
+        )
+    check_writable(prefix)
+
+
+def can_write(prefix: Path) -> bool:
+    """Return True if the prefix's parent is writable. A prefix is staged there, not written in place."""
+    return os.access(_nearest_parent(prefix), os.W_OK | os.X_OK)
+
+
+def check_writable(prefix: Path) -> None:
+    if can_write(prefix):
+        return
+    hint = "choose another directory with -o of `composer build`"
+    if os.access(prefix, os.W_OK) and not is_prefix(prefix):
+        hint = f"build one level down, with -o {shlex.quote(str(prefix / 'prefix'))}"
+    raise ComposerError(f"cannot build {prefix}: {_nearest_parent(prefix)} is not writable", hint)
+
+
+def _nearest_parent(prefix: Path) -> Path:
+    return next((parent for parent in prefix.parents if os.path.exists(parent)), prefix)
+
+
+class SourceLocation(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def kind(self) -> str: ...
+    @property
+    def path(self) -> Path: ...
+
+
+def check_no_overlap(plan: Plan, sources: Iterable[SourceLocation], *, may_join_system: bool = False) -> None:
+    """Fail if the prefix overlaps a source or the store. `may_join_system` allows system directories."""
+    prefix = plan.prefix.resolve()
+    _check_chosen_files(plan, prefix)
+    if prefix.is_relative_to(store_directory() / "packages"):
+        raise ComposerError(f"the prefix {prefix} would lie inside the store", _OVERLAP_HINT)
+    for source in sources:
+        top = source.path.resolve()
+        if top.is_relative_to(prefix):
+            raise ComposerError(f"the source {source.name} lies inside the prefix {prefix}", _OVERLAP_HINT)
+        if not prefix.is_relative_to(top):
+            continue
+        inside = prefix.relative_to(top)
+        if _is_package_directory(source.kind, top, inside):
+            raise ComposerError(
+                f"the prefix {prefix} would lie inside the source {source.name}", _OVERLAP_HINT
+            )
+        in_system = source.kind in ("dpkg", "pacman", "rpm") and inside.parts[0] in _SYSTEM_DIRECTORIES
+        # This reads every package's file list, so do it only for a new prefix in a likely place.
+        is_likely = source.kind == "conda" or (in_system and not may_join_system)
+        if is_likely and len(inside.parts) > 1 and not is_prefix(prefix):
+            _check_listed_files(source, prefix, inside)
+
+
+def _check_chosen_files(plan: Plan, prefix: Path) -> None:
+    below = os.path.join(prefix, "")
+    files = {entry.value.rpartition("/")[0]: entry for entry in plan.entries.values() if entry.is_sourced}
+    for directory, entry in files.items():
+        if f"{directory}/".startswith(below):
+            raise ComposerError(
+                f"{entry.value}, a file of {entry.component}, lies inside the prefix", _OVERLAP_HINT
+            )
+        # An override is the user's own file, and may well lie beside the profile.
+        if below.startswith(f"{directory}/") and entry.package != OVERRIDE:
+            raise ComposerError(
+                f"the prefix {prefix} would lie among the files of {entry.component}", _OVERLAP_HINT
+            )
+
+
+def _is_package_directory(kind: str, top: Path, inside: Path) -> bool:
+    """Return True if only the package manager writes to that part of a source (not an environment's top)."""
+    if kind not in ("wheels", "conda"):
+        return kind == "tree"
+    if any(fnmatchcase(str(inside), f"{site}/*") for site in SITE_GLOBS):
+        return True
+    return inside.parts[0] in _CONDA_DIRECTORIES if kind == "conda" else any(top.glob("*.dist-info"))
+
+
+def _check_listed_files(source: SourceLocation, prefix: Path, inside: Path) -> None:
+    from composer.sources.detect import load_reader
+
+    top = source.path.resolve()
+    # A directory that all packages share, such as /opt or /usr/lib, belongs to none of them.
+    depth = 1 if source.kind == "conda" else 3 if inside.parts[0] == "usr" else 2
+    ancestors = {str(top / parent) for parent in inside.parents if len(parent.parts) >= depth}
+    for package in load_reader(source.kind).read(source.path).packages if ancestors else ():
+        try:
+            paths = [os.path.join(package.root.path, file.path.lstrip("/")) for file in package.files]
+        except (OSError, ValueError):
+            continue
+        if any(os.path.dirname(path) in ancestors and os.path.isfile(path) for path in paths):
+            raise ComposerError(f"the prefix {prefix} would lie among the files of {package}", _OVERLAP_HINT)

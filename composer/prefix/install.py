@@ -1,0 +1,263 @@
+"""Installation and rollback of a prefix, preserving the user's files."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from composer.errors import ComposerError
+from composer.findings import Finding, abbreviate_list
+from composer.fs.atomic import (
+    directory_lock,
+    discard_old,
+    has_leftovers,
+    make_writable,
+    replacing,
+    temp_sibling,
+)
+from composer.layout import MANIFEST, PREVIOUS, is_prefix
+from composer.prefix import manifest
+from composer.prefix.compare import (
+    Comparison,
+    compare_prefix,
+    compare_with_empty,
+    directories_of,
+    file_problem,
+    write_entries,
+    write_file,
+)
+from composer.prefix.destination import can_write, check_destination, check_writable
+from composer.prefix.model import Entry, Plan
+
+_RESCUE_DIRECTORY = "composer-kept"
+_MAX_FILES_SHOWN = 12
+
+
+class InstallResult(NamedTuple):
+    changed: bool
+    findings: tuple[Finding, ...] = ()
+
+
+def install(plan: Plan) -> InstallResult:
+    """Make the prefix match the plan, replacing it atomically if it differs."""
+    # Check before locking, so an up-to-date prefix needs no write access.
+    is_tidy = not (has_leftovers(plan.prefix) and can_write(plan.prefix))
+    if is_tidy and (state := _compare_if_up_to_date(plan)):
+        return InstallResult(False, tuple(foreign_file_findings(state)))
+    check_writable(plan.prefix)
+    try:
+        with directory_lock(plan.prefix):
+            check_destination(plan.prefix)
+            return _install_locked(plan, _remove_old_tree(plan.prefix))
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        hint = "free some space, or build somewhere else with -o"
+        raise ComposerError(f"cannot write {plan.prefix}: {error.strerror}", hint) from error
+
+
+def _compare_if_up_to_date(plan: Plan) -> Comparison | None:
+    with suppress(OSError):  # another build may be replacing it just now
+        if manifest.matches(plan):
+            state = compare_prefix(plan, plan.prefix)
+            return None if state.changed or state.needs_repair else state
+    return None
+
+
+def _install_locked(plan: Plan, findings: list[Finding]) -> InstallResult:
+    current = manifest.load(plan.prefix) if is_prefix(plan.prefix) else None
+    state = compare_prefix(current, plan.prefix) if current else Comparison([], [], [], [], [])
+    check_no_overwrite(plan, state)
+    findings += foreign_file_findings(state)
+    if current == plan and not state.needs_repair:
+        return InstallResult(False, tuple(findings))
+    with replacing(plan.prefix) as staging:
+        try:
+            findings += write_entries(plan, staging)
+        finally:
+            _check_sources_unchanged(plan)  # after a failure too: a file that went away is the likely cause
+        if current:
+            _save_previous_manifest(current, plan, staging)
+        write_file(staging / MANIFEST, manifest.dump(plan).encode())
+        carry_over(state, plan.prefix, staging)
+    return InstallResult(True, (*findings, *_remove_old_tree(plan.prefix, current)))
+
+
+def _remove_old_tree(prefix: Path, old_plan: Plan | None = None) -> list[Finding]:
+    """Remove the tree that the prefix replaced, just now or in a build that was killed."""
+    old = temp_sibling(prefix, "old")
+    if not os.path.lexists(old):
+        return []
+    old_plan = old_plan or (manifest.load(old) if is_prefix(old) else None)
+    findings = rescue_late_files(
+        compare_prefix(old_plan, old) if old_plan else compare_with_empty(old), old, prefix
+    )
+    try:
+        discard_old(prefix)
+    except ComposerError as error:
+        findings.append(Finding("old-prefix-left", "warning", error.message, error.hint))
+    return findings
+
+
+def _check_sources_unchanged(plan: Plan) -> None:
+    changed = [entry for entry in plan.entries.values() if entry.is_sourced and not _matches_source(entry)]
+    if changed:
+        files = abbreviate_list([f"{entry.value} ({entry.package or entry.component})" for entry in changed])
+        message = f"a source changed during the build, so {plan.prefix} was left as it was: {files}"
+        raise ComposerError(message, "let whatever is installing packages finish, and try again")
+
+
+def _matches_source(entry: Entry) -> bool:
+    try:
+        status = os.stat(entry.value)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return status.st_size == entry.size and status.st_mtime_ns == entry.modified
+
+
+def _save_previous_manifest(current: Plan, plan: Plan, staging: Path) -> None:
+    """Save the manifest for rollback. A rebuild for a repair or a reinstall keeps the older one."""
+    if current.prefix != plan.prefix:
+        return  # it was moved here, and its scripts name the old place
+    if _plan_contents(current) != _plan_contents(plan):
+        write_file(staging / PREVIOUS, manifest.dump(current).encode())
+    elif (plan.prefix / PREVIOUS).exists():
+        link_or_copy(plan.prefix / PREVIOUS, staging / PREVIOUS)
+
+
+def _plan_contents(plan: Plan) -> object:
+    return plan.mode, {path: entry._replace(modified=0) for path, entry in plan.entries.items()}
+
+
+def check_no_overwrite(plan: Plan, state: Comparison) -> None:
+    planned = directories_of(plan.entries) if state.added else set()
+    conflicts = [path for path in state.added if path in planned]
+    conflicts += [
+        path for path in _added_paths(state) if any(parent in plan.entries for parent in _ancestry(path))
+    ]
+    if paths := sorted(state.changed + conflicts):
+        message = (
+            f"building would overwrite files added or edited in {plan.prefix}: {abbreviate_list(paths, 10)}"
+        )
+        raise ComposerError(message, "move those files away or delete them, and build again")
+
+
+def foreign_file_findings(state: Comparison) -> list[Finding]:
+    if not (paths := _added_paths(state)):
+        return []
+    message = f"kept files in the prefix that no component provides: {abbreviate_list(paths)}"
+    hint = "delete them if the prefix should hold only the profile"
+    return [Finding("foreign-files", "warning", message, hint)]
+
+
+def carry_over(state: Comparison, old: Path, new: Path) -> None:
+    """Link or copy foreign files from `old` to `new`, skipping any deleted since the comparison."""
+    for path in state.directories:
+        (new / path).mkdir(parents=True, exist_ok=True)
+    for path in state.added:
+        with suppress(FileNotFoundError):
+            link_or_copy(old / path, new / path)
+    for path in reversed(state.directories):
+        with suppress(FileNotFoundError):
+            (new / path).chmod(stat.S_IMODE((old / path).stat().st_mode))
+
+
+def link_or_copy(old: Path, new: Path) -> None:
+    import shutil
+
+    new.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(old, new, follow_symlinks=False)
+    except OSError:
+        status = old.lstat()
+        if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            shutil.copy2(old, new, follow_symlinks=False)
+        else:
+            os.mknod(new, status.st_mode, status.st_rdev)
+
+
+def rescue_late_files(state: Comparison, old: Path, prefix: Path) -> list[Finding]:
+    """Move into `prefix` the files that were added to the old tree too late to be carried over."""
+    late = [
+        path for path in _added_paths(state) + state.changed if not _is_same_file(old / path, prefix / path)
+    ]
+    if not late:
+        return []
+    make_writable(str(old))
+    spare = next(name for n in count(1) if not os.path.lexists(prefix / (name := f"{_RESCUE_DIRECTORY}-{n}")))
+    places = [path if _can_create(prefix, path) else f"{spare}/{path}" for path in late]
+    for path, place in zip(late, places, strict=True):
+        (prefix / place).parent.mkdir(parents=True, exist_ok=True)
+        (old / path).rename(prefix / place)
+    message = (
+        f"kept files that were put into the prefix while it was being replaced: {abbreviate_list(places, 10)}"
+    )
+    return [Finding("foreign-files", "warning", message, "delete them, or move them to where they belong")]
+
+
+def _added_paths(state: Comparison) -> list[str]:
+    """Return the foreign files and the empty foreign directories."""
+    parents = {os.path.dirname(path) for path in state.added + state.directories}
+    return sorted(state.added + [path for path in state.directories if path not in parents])
+
+
+def _ancestry(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = os.path.dirname(path)
+
+
+def _can_create(prefix: Path, path: str) -> bool:
+    """Return True if `path` can be created without following a symlink, which may lead into a source."""
+    parents = [
+        prefix / parent for parent in _ancestry(os.path.dirname(path)) if os.path.lexists(prefix / parent)
+    ]
+    is_writable = all(
+        parent.is_dir() and not parent.is_symlink() and os.access(parent, os.W_OK) for parent in parents
+    )
+    return is_writable and not os.path.lexists(prefix / path)
+
+
+def _is_same_file(old: Path, new: Path) -> bool:
+    import filecmp
+
+    try:
+        first, second = old.lstat(), new.lstat()
+        if stat.S_IFMT(first.st_mode) != stat.S_IFMT(second.st_mode):
+            return False
+        if stat.S_ISLNK(first.st_mode):
+            return os.readlink(old) == os.readlink(new)
+        is_plain = not stat.S_ISREG(first.st_mode) or os.path.samestat(first, second)
+        return is_plain or filecmp.cmp(old, new, shallow=False)
+    except OSError:
+        return False
+
+
+def previous_plan(prefix: Path) -> Plan:
+    """Return the previous build's plan. Fail unless all of its source files are unchanged."""
+    if not (prefix / PREVIOUS).is_file():
+        raise ComposerError(f"{prefix} has no earlier build", "one is kept each time a build changes it")
+    plan = manifest.load(prefix, PREVIOUS)
+    sourced = {entry.value: entry for entry in plan.entries.values() if entry.is_sourced}
+    faults = [(entry, fault) for entry in sourced.values() if (fault := file_problem(entry))]
+    if faults:
+        raise _rollback_error(prefix, faults)
+    # A reinstalled package has the same content but new mtimes.
+    entries = {path: entry.with_current_stat() for path, entry in plan.entries.items()}
+    return replace(plan, entries=entries)
+
+
+def _rollback_error(prefix: Path, faults: list[tuple[Entry, str]]) -> ComposerError:
+    lines = [f"cannot roll {prefix} back: its earlier build needs files that have changed or are gone"]
+    lines += [
+        f"  {entry.value} {fault} ({entry.package or entry.component})"
+        for entry, fault in faults[:_MAX_FILES_SHOWN]
+    ]
+    lines += [f"  and {len(faults) - _MAX_FILES_SHOWN} more"] if faults[_MAX_FILES_SHOWN:] else []
+    packages = ", ".join(dict.fromkeys(entry.package or entry.component for entry, _ in faults))
+    return ComposerError("\n".join(lines), f"reinstall these in their original location: {packages}")

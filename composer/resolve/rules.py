@@ -1,0 +1,218 @@
+"""Constraints from the framework and known-bad tables."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from composer import machine
+from composer.errors import ComposerError, InvalidInput, suggest
+from composer.findings import Finding
+from composer.inventory.candidate import Candidate
+from composer.resolve.constraints import PairRule, Requirement, require_version
+from composer.spec.fields import FrameworkSpec
+from composer.spec.profile import Profile
+from composer.spec.recipe import Recipe
+from composer.spec.rules import FrameworkBuild, KnownBad, Rules
+from composer.versions import ANY, Constraint, dotted
+
+
+def usable_majors(profile: Profile, rules: Rules, majors: list[int]) -> list[int]:
+    """Return the `majors` for which every framework has a build."""
+    usable = [
+        major
+        for major in majors
+        if all(_build_for_major(spec, profile, rules, major) for spec in profile.frameworks)
+    ]
+    if profile.frameworks and not usable:
+        details = [f"cuda = {profile.cuda}"] if profile.cuda != ANY else []
+        for spec in profile.frameworks:
+            releases = " or ".join(build.cuda.specifier() for build in _newest_builds(spec, rules))
+            details.append(f"{spec.text} needs CUDA {releases}")
+        message = "\n  ".join(
+            [f"{profile.label} has requirements that no single CUDA release meets", *details]
+        )
+        raise ComposerError(message, "change one of those, or give each framework a profile of its own")
+    return usable
+
+
+def framework_requirements(
+    profile: Profile, rules: Rules, major: int, recipes: Mapping[str, Recipe]
+) -> Iterator[Requirement]:
+    for spec in profile.frameworks:
+        build = _build_for_major(spec, profile, rules, major)
+        for name, recipe in recipes.items():
+            if build and name in build.components:
+                yield require_version(name, spec.text, _as_range(build.components[name]))
+            if build and recipe.sets_release:
+                yield require_version(name, spec.text, _as_range(build.cuda))
+            elif build and recipe.cuda:
+                yield Requirement(name, spec.text, "", lambda _: None, cuda=build.cuda)
+
+
+def framework_findings(profile: Profile, rules: Rules) -> Iterator[Finding]:
+    for spec in profile.frameworks:
+        if not _matching_builds(spec, rules):
+            known = rules.frameworks[spec.name][-1].versions
+            message = f"{spec.text} is newer than composer's tables, so the requirements of {known} apply"
+            yield Finding("framework-newer", "note", message)
+
+
+def _as_range(constraint: Constraint) -> Constraint:
+    """Drop the constraint's original text so that it prints as a range, which is clearer than `~=`."""
+    return replace(constraint, text="")
+
+
+def _build_for_major(
+    spec: FrameworkSpec, profile: Profile, rules: Rules, major: int
+) -> FrameworkBuild | None:
+    return next(
+        (build for build in _newest_builds(spec, rules) if (build.cuda & profile.cuda).overlaps((major,))),
+        None,
+    )
+
+
+def _matching_builds(spec: FrameworkSpec, rules: Rules) -> list[FrameworkBuild]:
+    if spec.name not in rules.frameworks:
+        hint = suggest(spec.name.removeprefix("py"), rules.frameworks)
+        raise InvalidInput(f"composer has no table for the framework '{spec.name}'", hint)
+    return [build for build in rules.frameworks[spec.name] if not (build.versions & spec.versions).is_empty]
+
+
+def _newest_builds(spec: FrameworkSpec, rules: Rules) -> list[FrameworkBuild]:
+    """Return the builds of the newest release that `spec` admits, which is the one pip would install."""
+    rows = _matching_builds(spec, rules)
+    table = rules.frameworks[spec.name]
+    if not rows and Constraint(high=table[0].versions.low).admits(spec.versions.low or (0,)):
+        hint = (
+            f"the tables start at {dotted(table[0].versions.low)}: pin cuda and cudnn in the profile instead"
+        )
+        raise InvalidInput(f"composer does not know what {spec.text} needs", hint)
+    within = spec.versions if rows else ANY
+    newest = max((build.versions & within).low for build in rows or table)
+    builds = [build for build in rows or table if build.versions.admits(newest or (0,))]
+    named = [build for build in builds if spec.cuda is None or build.cuda.overlaps((spec.cuda,))]
+    if builds and not named:
+        majors = " and ".join(dotted(build.cuda.low[:1]) for build in builds)
+        hint = f"the known builds are for CUDA {majors}: name one, or pin cuda and cudnn in the profile"
+        raise InvalidInput(f"composer does not know what {spec.text} needs", hint)
+    return named
+
+
+def check_allowed(profile: Profile, rules: Rules) -> None:
+    for name in profile.allow:
+        if name not in rules.known_bad:
+            raise InvalidInput(
+                f"{profile.label} allows '{name}', which is not a rule", suggest(name, rules.known_bad)
+            )
+
+
+def active_rules(profile: Profile, rules: Rules, components: Collection[str]) -> list[KnownBad]:
+    return [
+        rule
+        for rule in rules.known_bad.values()
+        if rule.name not in profile.allow
+        and _rule_concerns(rule, components)
+        and _rule_in_scope(rule, profile)
+    ]
+
+
+def known_bad_requirements(rules: list[KnownBad]) -> Iterator[Requirement]:
+    return (_avoid_bad_versions(rule) for rule in rules if not rule.partner)
+
+
+def known_bad_pair_rules(rules: list[KnownBad]) -> Iterator[PairRule]:
+    for rule in rules:
+        if rule.partner:
+            yield PairRule(rule.partner[0], rule.component, partial(_given_partner, rule, rule.partner[1]))
+            yield PairRule(rule.component, rule.partner[0], partial(_restrict_partner, rule, *rule.partner))
+
+
+def known_bad_findings(profile: Profile, rules: Rules, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
+    for rule in rules.known_bad.values():
+        if not _rule_concerns(rule, chosen) or not _is_known_bad(rule, chosen[rule.component]):
+            continue
+        if rule.partner and not rule.partner[1].admits(chosen[rule.partner[0]].version):
+            continue
+        scope = _rule_in_scope(rule, profile)
+        message = f"{chosen[rule.component]}: {rule.effect}"
+        if scope:
+            yield Finding("known-bad-allowed", "note", f"{message}; the profile allows {rule.name}")
+        elif scope is None and rule.note and rule.name not in profile.allow:
+            key = "architectures" if rule.architectures else "frameworks"
+            hint = f'list the profile\'s {key} so composer can check; allow = ["{rule.name}"] hides this'
+            yield Finding("known-bad-elsewhere", "note", f"{message}; {_describe_good_versions(rule)}", hint)
+
+
+def _rule_concerns(rule: KnownBad, components: Collection[str]) -> bool:
+    return rule.component in components and (not rule.partner or rule.partner[0] in components)
+
+
+def _rule_in_scope(rule: KnownBad, profile: Profile) -> bool | None:
+    """Return True if the rule applies to the profile, or None if the profile says too little to decide."""
+    verdicts: list[bool | None] = []
+    if rule.glibc:
+        verdicts.append(rule.glibc.admits(machine.glibc()))
+    if rule.architectures:
+        hits = [rule.architectures.admits((architecture.number,)) for architecture in profile.architectures]
+        verdicts.append(any(hits) if hits else None)
+    if rule.frameworks:
+        hits = [
+            any(
+                affected.name == requested.name and not (affected.versions & requested.versions).is_empty
+                for affected in rule.frameworks
+            )
+            for requested in profile.frameworks
+        ]
+        verdicts.append(any(hits) if hits else None)
+    return False if False in verdicts else None if None in verdicts else True
+
+
+def _is_known_bad(rule: KnownBad, candidate: Candidate) -> bool:
+    if not rule.versions.admits(candidate.override_version or candidate.version):
+        return False
+    if not rule.unpatched:
+        return True
+    place, pattern = rule.unpatched
+    # An archive is assumed to be good until it is unpacked, and is then checked again.
+    headers = [
+        file for file in candidate.all_files if file.place == place and file.real and file.package.on_disk
+    ]
+    return any(re.search(pattern, Path(header.real).read_bytes()) for header in headers)
+
+
+def _describe_good_versions(rule: KnownBad) -> str:
+    if rule.instead.low:
+        return f"the first good one is {dotted(rule.instead.low)}"
+    return f"the good ones are {rule.instead}" if rule.instead != ANY else "no good version is known"
+
+
+def _avoid_bad_versions(rule: KnownBad) -> Requirement:
+    def rejection(candidate: Candidate) -> str | None:
+        return f"{rule.effect}; {_describe_good_versions(rule)}" if _is_known_bad(rule, candidate) else None
+
+    summary = "" if rule.instead == ANY else str(rule.instead)
+    return Requirement(
+        rule.component, f"the rule {rule.name}", summary, rejection, rule.instead, rule=rule.name
+    )
+
+
+def _given_partner(rule: KnownBad, versions: Constraint, partner: Candidate) -> Requirement | None:
+    return _avoid_bad_versions(rule) if versions.admits(partner.version) else None
+
+
+def _restrict_partner(
+    rule: KnownBad, partner: str, versions: Constraint, chosen: Candidate
+) -> Requirement | None:
+    if not _is_known_bad(rule, chosen):
+        return None
+
+    def rejection(candidate: Candidate) -> str | None:
+        reason = f"it cannot go with {chosen} ({rule.effect}; {_describe_good_versions(rule)})"
+        return reason if versions.admits(candidate.version) else None
+
+    # A partner that is bad in every version leaves nothing to install.
+    older = Constraint(high=versions.low or (0,))
+    summary = str(older) if versions.low else ""
+    return Requirement(partner, f"the rule {rule.name}", summary, rejection, older, rule=rule.name)

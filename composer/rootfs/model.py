@@ -1,0 +1,227 @@
+"""The plan of a root file system, the tree it is collected in, and the record that a written root keeps."""
+
+import hashlib
+import json
+import os
+import posixpath
+import stat
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from composer.dirs import cache_directory
+from composer.errors import ComposerError, InvalidInput
+from composer.findings import Finding
+from composer.fs.sysroot import MAX_LINKS
+from composer.layout import ROOT_RECORD
+from composer.plan.entries import relative_link
+from composer.prefix.model import Component, Plan
+from composer.resolve.problem import Resolution
+from composer.spec.data import root_facts
+
+RECORD_FORMAT = 1
+
+
+class Owner(NamedTuple):
+    kind: Literal["component", "package", "program", "skeleton"]
+    """`package`: a distribution package. `program`: one of `[chroot] programs`. `skeleton`: composer."""
+    name: str = ""
+
+
+SKELETON = Owner("skeleton")
+
+
+class RootEntry(NamedTuple):
+    kind: Literal["directory", "file", "link", "data"]
+    mode: int
+    """0o644 or 0o755; 0o777 for a link, 0o1777 for /tmp. Never the source's mode, never set-user-ID."""
+    owner: Owner = SKELETON
+    """The owner, which is SKELETON for every directory."""
+    source: str = ""
+    """A file's real path on the host. It does not affect the root's identity."""
+    target: str = ""
+    """A link's target, which is relative and resolves inside the root."""
+    content: bytes = b""
+    """The content of a generated file (kind `data`)."""
+    size: int = 0
+    """The size in bytes, for kinds `file` and `data`."""
+
+
+@dataclass(frozen=True)
+class BasePackage:
+    """A distribution package that has files in the root."""
+
+    name: str
+    version: str
+    format: str
+    """`deb`, `rpm` or `pacman`."""
+    architecture: str = ""
+    licence: str = ""
+    """The licence in the package database. dpkg records none: see /usr/share/doc/NAME/copyright."""
+
+
+@dataclass(frozen=True)
+class RootPlan:
+    base: str
+    """`build` or `minimal`."""
+    entries: Mapping[str, RootEntry]
+    """The entries, sorted by path (no leading slash). Every parent directory precedes its contents."""
+    prefix: Plan
+    """The prefix as its manifest records it, without host paths or times. Read files through `entries`."""
+    environment: Mapping[str, str]
+    """The complete environment, including PATH, for a process in the root with the prefix activated."""
+    packages: tuple[BasePackage, ...]
+    distribution: Mapping[str, str]
+    """The os-release fields of the system that `packages` come from: ID, VERSION_ID and so on."""
+    resolution: Resolution = field(compare=False, repr=False)
+    """The resolution that the prefix was planned from. It contains host paths."""
+    findings: tuple[Finding, ...] = field(default=(), compare=False)
+
+    @property
+    def components(self) -> tuple[Component, ...]:
+        return self.prefix.components
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for entry in self.entries.values())
+
+    def sizes(self) -> dict[Owner, int]:
+        return sizes_by_owner(self.entries)
+
+
+def sizes_by_owner(entries: Mapping[str, RootEntry]) -> dict[Owner, int]:
+    """Return the total size of each owner's entries, largest first."""
+    totals: dict[Owner, int] = {}
+    for entry in entries.values():
+        totals[entry.owner] = totals.get(entry.owner, 0) + entry.size
+    return dict(sorted(totals.items(), key=lambda pair: (-pair[1], pair[0])))
+
+
+def directory_entry(mode: int = 0o755) -> RootEntry:
+    return RootEntry("directory", mode)
+
+
+def link_entry(target: str, owner: Owner = SKELETON) -> RootEntry:
+    return RootEntry("link", 0o777, owner, target=target)
+
+
+def data_entry(content: bytes, owner: Owner = SKELETON, *, executable: bool = False) -> RootEntry:
+    return RootEntry("data", 0o755 if executable else 0o644, owner, content=content, size=len(content))
+
+
+def file_entry(source: str, size: int, owner: Owner, *, executable: bool = False) -> RootEntry:
+    return RootEntry("file", 0o755 if executable else 0o644, owner, source=source, size=size)
+
+
+class RootTree:
+    def __init__(self) -> None:
+        self.entries: dict[str, RootEntry] = {}
+
+    def add(self, path: str, entry: RootEntry) -> None:
+        """Add an entry, replacing any existing one. No parent may be a link or a file."""
+        self._add_parents(path)
+        self.entries[path] = entry
+
+    def add_if_absent(self, path: str, entry: RootEntry) -> None:
+        """Add an entry if the path is free. A file also replaces a link, such as /bin/x -> /usr/bin/x."""
+        old = self.entries.get(path)
+        if old is None or (old.kind == "link" and entry.kind == "file"):
+            self.add(path, entry)
+
+    def add_link(self, path: str, target: str, owner: Owner = SKELETON) -> None:
+        if path != target:
+            self.add_if_absent(path, link_entry(relative_link(target, path), owner))
+
+    def resolve(self, path: str) -> str | None:
+        """Follow links as a process in the root would. Return the final path ("" for /), or None."""
+        current, pending, links = "", path.split("/")[::-1], 0
+        while pending:
+            name = pending.pop()
+            if name in ("", ".", ".."):
+                current = posixpath.dirname(current) if name == ".." else current
+                continue
+            step = posixpath.join(current, name)
+            entry = self.entries.get(step)
+            if entry is None or links > MAX_LINKS:
+                return None
+            if entry.kind == "link":
+                links += 1
+                pending += entry.target.split("/")[::-1]
+            else:
+                current = step
+        return current
+
+    def content(self, path: str) -> bytes:
+        entry = self.entries.get(self.resolve(path) or "")
+        if entry is None:
+            return b""
+        return Path(entry.source).read_bytes() if entry.kind == "file" else entry.content
+
+    def drop_dangling_links(self) -> None:
+        """Remove dangling links: packages link to files of merely suggested packages, /proc and /run."""
+        links = [path for path, entry in self.entries.items() if entry.kind == "link"]
+        for path in [path for path in links if self.resolve(path) is None]:
+            del self.entries[path]
+
+    def _add_parents(self, path: str) -> None:
+        parent = posixpath.dirname(path)
+        if parent and parent not in self.entries:
+            self.add(parent, directory_entry())
+        elif parent and self.entries[parent].kind != "directory":
+            message = f"/{path} cannot be in the root, where /{parent} is a {self.entries[parent].kind}"
+            raise ComposerError(
+                message, "choose another [chroot] prefix, or leave out the package that has it"
+            )
+
+
+def entries_fingerprint(entries: Mapping[str, RootEntry]) -> str:
+    """Return a digest that changes whenever an entry or its source file does."""
+    digest = hashlib.sha256()
+    for path, entry in entries.items():
+        status = os.stat(entry.source) if entry.source else None
+        stamp = status and (status.st_ino, status.st_mtime_ns)
+        digest.update(ascii((path, entry.kind, entry.mode, entry.target, entry.size, stamp)).encode())
+        digest.update(entry.content)
+    return digest.hexdigest()[:32]
+
+
+def usr_merged(path: str) -> str:
+    """Return `path` as it is under a merged /usr: bin/sh becomes usr/bin/sh."""
+    return f"usr/{path}" if path.partition("/")[0] in root_facts().merged else path
+
+
+def copied_entry(real: str, owner: Owner, *, executable: bool = False) -> RootEntry:
+    status = os.stat(real)
+    return file_entry(
+        real, status.st_size, owner, executable=executable or bool(status.st_mode & stat.S_IXUSR)
+    )
+
+
+class RootRecord(NamedTuple):
+    prefix: str
+    environment: dict[str, str]
+    files: list[str]
+    """Every file and link outside the prefix. The prefix's manifest lists the rest."""
+
+
+def roots_directory() -> Path:
+    """Return the directory in which sandbox roots are cached."""
+    return cache_directory() / "roots"
+
+
+def dump_root_record(prefix: str, environment: Mapping[str, str], files: Iterable[str]) -> bytes:
+    record = RootRecord(prefix, dict(environment), sorted({*files, ROOT_RECORD}))
+    return json.dumps({"format": RECORD_FORMAT, **record._asdict()}, indent=1).encode() + b"\n"
+
+
+def load_root_record(root: Path) -> RootRecord:
+    try:
+        document = json.loads((root / ROOT_RECORD).read_bytes())
+        if document["format"] > RECORD_FORMAT:
+            raise InvalidInput(f"{root} was made by a newer composer", "upgrade composer")
+        environment = {name: str(value) for name, value in document["environment"].items()}
+        return RootRecord(str(document["prefix"]), environment, list(map(str, document["files"])))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        hint = f"move anything of your own out of {root}, delete it, and make it again"
+        raise InvalidInput(f"{root / ROOT_RECORD} is damaged ({error})", hint) from error

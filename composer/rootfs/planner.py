@@ -1,0 +1,242 @@
+"""Plan a root, and the prefix inside it, from a profile."""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from composer import machine
+from composer.elf.ldcache import INTERPRETERS
+from composer.errors import ComposerError
+from composer.fs.cache import file_digest
+from composer.host.driver import excluded_driver_findings, is_driver_file
+from composer.layout import MANIFEST, REQUIRED_DIRECTORIES
+from composer.pipeline.resolving import resolve_profile
+from composer.plan.host_compiler import HostCompiler
+from composer.plan.planner import make_plan
+from composer.prefix import manifest
+from composer.prefix.activation import activated
+from composer.prefix.model import Component, Entry, Plan
+from composer.resolve.locking import file_digests
+from composer.resolve.problem import Resolution, source_label
+from composer.rootfs.base import (
+    BaseBuilder,
+    add_skeleton,
+    finalize_tree,
+    ld_cache_libraries,
+    require_packages,
+)
+from composer.rootfs.closure import (
+    add_programs,
+    add_root_dependencies,
+    program_needs,
+    supply_library,
+    validate_programs,
+)
+from composer.rootfs.licences import bundled_licence_files, licence_files
+from composer.rootfs.model import (
+    SKELETON,
+    Owner,
+    RootEntry,
+    RootPlan,
+    RootTree,
+    copied_entry,
+    data_entry,
+    directory_entry,
+    link_entry,
+)
+from composer.rootfs.system import BaseSystem, SystemLibraries, add_compiler_aliases, choose_packaged_compiler
+from composer.spec.catalogue import load_catalogue
+from composer.spec.data import root_facts
+from composer.spec.fields import Output
+from composer.spec.profile import Profile
+from composer.spec.requests import Request
+from composer.store.store import Unpacker, unpack_temporary
+
+
+@contextmanager
+def plan_root(profile: Profile, unpacker: Unpacker = unpack_temporary) -> Iterator[RootPlan]:
+    """Yield the plan of a root, writing only to the cache. Its files are readable until the block ends."""
+    programs = validate_programs(profile)
+    yield _plan_from_resolution(resolve_for_root(profile, programs, unpacker), programs)
+
+
+def resolve_for_root(
+    profile: Profile, programs: list[Path], unpacker: Unpacker = unpack_temporary
+) -> Resolution:
+    is_minimal = profile.chroot.base == "minimal"
+    return resolve_profile(_runtime_profile(profile, programs) if is_minimal else profile, unpacker)
+
+
+def _plan_from_resolution(resolution: Resolution, programs: list[Path]) -> RootPlan:
+    spec, inventory = resolution.problem.profile.chroot, resolution.problem.inventory
+    whole_packages = spec.base == "build"
+    system, tree = BaseSystem.from_sources(inventory.sources), RootTree()
+    base = BaseBuilder(system, tree)
+    compiler = _add_base_packages(base, resolution)
+    add_skeleton(base, spec.prefix)
+    plan = plan_root_prefix(resolution, "copy", SystemLibraries(system), compiler)
+    prefix, entries = prefix_root_entries(plan, resolution, {})
+    _add_prefix_entries(tree, spec.prefix[1:], entries)
+    add_programs(tree, programs, inventory.catalogue, spec.prefix)
+    _add_c_library(base, whole=whole_packages)
+    findings = add_root_dependencies(base, inventory.catalogue, plan, whole=whole_packages)
+    _check_prefix_exclusive(tree, spec.prefix[1:], entries)  # again, now that dependencies are added
+    environment = _root_environment(plan)
+    finalize_tree(tree, spec.prefix, environment)
+    return RootPlan(
+        base=spec.base,
+        entries=dict(sorted(tree.entries.items())),
+        prefix=prefix,
+        environment=environment,
+        packages=base.packages(),
+        distribution=system.release,
+        resolution=resolution,
+        findings=(*plan.findings, *base.findings(), *findings),
+    )
+
+
+def _add_base_packages(base: BaseBuilder, resolution: Resolution) -> HostCompiler:
+    profile, system, facts = resolution.problem.profile, base.system, root_facts()
+    named = require_packages(system, profile.chroot.packages, profile.label)
+    if profile.chroot.base == "minimal":
+        base.add_packages(named)
+        return HostCompiler()
+    compiler, packaged = choose_packaged_compiler(resolution, system, named)
+    names = (*facts.tools, *(facts.build_tools if packaged else ()))
+    tools = [package for name in names for package in system.providers(name)[:1]]
+    base.add_packages([*named, *tools, *([packaged.package] if packaged else [])])
+    # Without /bin/sh, nvcc silently exits with status 127.
+    if not base.supply("/bin/sh", whole=True):
+        if not (shell := next(filter(None, map(base.tree.resolve, ("bin/sh", "bin/bash"))), None)):
+            raise ComposerError(f"{system.label} has no shell for the root", system.install_hint(["bash"]))
+        base.tree.add_link("usr/bin/sh", shell)
+    if packaged:
+        add_compiler_aliases(base.tree, packaged.compiler)
+    return compiler
+
+
+def _add_c_library(base: BaseBuilder, *, whole: bool) -> None:
+    """Add libc and the loader: even a root of only libraries exists to run a program that is added later."""
+    for name in sorted(set(root_facts().libraries) - set(ld_cache_libraries(base.tree))):
+        supply_library(base, name, whole=whole)
+    interpreter = INTERPRETERS.get(machine.host().elf)
+    if interpreter and base.tree.resolve(interpreter) is None:
+        base.supply(interpreter, whole=whole)
+
+
+def _add_prefix_entries(tree: RootTree, prefix: str, entries: Mapping[str, RootEntry]) -> None:
+    _check_prefix_exclusive(tree, prefix, {})
+    for path, entry in entries.items():
+        tree.add(f"{prefix}/{path}", entry)
+
+
+def _check_prefix_exclusive(tree: RootTree, prefix: str, prefix_entries: Mapping[str, RootEntry]) -> None:
+    for path, entry in tree.entries.items():
+        is_within = f"{path}/".startswith(f"{prefix}/") and entry.kind != "directory"
+        if is_within and path.removeprefix(f"{prefix}/") not in prefix_entries:
+            message = f"/{path}, from {entry.owner.name or 'the root itself'}, is where the prefix would be"
+            raise ComposerError(message, "choose another [chroot] prefix, or leave that package out")
+
+
+def _root_environment(plan: Plan) -> dict[str, str]:
+    variables = activated({"PATH": root_facts().path}, plan.environment)
+    return {name: value for name, value in sorted(variables.items()) if not name.startswith("_COMPOSER_")}
+
+
+def _runtime_profile(profile: Profile, programs: list[Path]) -> Profile:
+    """Return the profile without compilers and headers, plus the components that its programs load."""
+    catalogue = load_catalogue(profile.recipe_directories)
+    needed = [catalogue.provider(need.name) for path in programs for need in program_needs(path, catalogue)]
+    requests = {recipe.name: Request(recipe.name) for recipe in needed if recipe}
+    cuda = profile.cuda
+    for request in profile.requests:
+        recipe = catalogue.recipe(request.component, profile.label)
+        if recipe.is_group or recipe.has_content(Output.runtime):
+            requests[recipe.name] = replace(request, level=None)
+        elif recipe.sets_release:
+            cuda &= request.version.widened(2)
+    if not requests and not programs:
+        message = f"a minimal root holds only runtime outputs, and no component of {profile.label} has one"
+        raise ComposerError(message, 'add cudart or a library, or use base = "build"')
+    return replace(profile, requests=tuple(requests.values()), level=Output.runtime, cuda=cuda)
+
+
+def plan_root_prefix(
+    resolution: Resolution, mode: str, libraries: SystemLibraries | None, compiler: HostCompiler | None
+) -> Plan:
+    """Plan the prefix, with licence files and without the driver. Entries still refer to host files."""
+    prefix = Path(resolution.problem.profile.chroot.prefix)
+    digests = file_digests(resolution, remember=True)
+    draft = make_plan(resolution, prefix, mode, digests, libraries=libraries, compiler=compiler)
+    plan = draft.relocate(prefix)
+    entries = {
+        path: Entry("copy", real, path.split("/")[2], digest=file_digest(real)).with_current_stat()
+        for path, real in (licence_files(resolution) | bundled_licence_files(resolution, plan)).items()
+    }
+    # A package must not ship a .gitignore, and a root is never in a checkout.
+    entries |= {path: entry for path, entry in plan.entries.items() if path != ".gitignore"}
+    driver_files = [path for path in entries if is_driver_file(path)]
+    return replace(
+        plan,
+        entries={path: entry for path, entry in sorted(entries.items()) if path not in driver_files},
+        findings=(*plan.findings, *excluded_driver_findings(driver_files)),
+    )
+
+
+def prefix_root_entries(
+    plan: Plan, resolution: Resolution, links: Mapping[str, str]
+) -> tuple[Plan, dict[str, RootEntry]]:
+    """Return the manifest's plan and the prefix's root entries. Paths in `links` are linked, not copied."""
+    portable_plan = _strip_host_details(plan, resolution, links)
+    entries = dict.fromkeys(REQUIRED_DIRECTORIES, directory_entry())
+    for path, entry in plan.entries.items():
+        owner = Owner("component", entry.component) if entry.component in resolution.choices else SKELETON
+        if path in links or entry.kind == "link":
+            entries[path] = link_entry(links.get(path, entry.value), owner)
+        elif entry.is_sourced:
+            entries[path] = copied_entry(entry.value, owner, executable=entry.executable)
+        else:
+            entries[path] = data_entry(entry.content, owner, executable=entry.executable)
+    entries[MANIFEST] = data_entry(manifest.dump(portable_plan).encode())
+    return portable_plan, entries
+
+
+def _strip_host_details(plan: Plan, resolution: Resolution, links: Mapping[str, str]) -> Plan:
+    """Return the plan without any trace of where or when it was made, or what else that machine had."""
+    profile = resolution.problem.profile
+    # A tree is named after its directory on the host.
+    trees = {
+        str(package)
+        for choice in resolution.choices.values()
+        for package in choice.packages
+        if package.format == "tree"
+    }
+
+    def entry_inside(path: str, entry: Entry) -> Entry:
+        value = links.get(path, posixpath.join(plan.prefix, path)) if entry.is_sourced else entry.value
+        return entry._replace(
+            value=value, modified=0, package="" if entry.package in trees else entry.package
+        )
+
+    def component_inside(component: Component) -> Component:
+        choice = resolution.choices[component.name]
+        versions = dict(
+            sorted((package.name, package.version) for package in choice.packages if package.format != "tree")
+        )
+        source = source_label(choice.candidate.source, profile)
+        return replace(
+            component, source=source, source_path="", packages=list(versions), package_versions=versions
+        )
+
+    return replace(
+        plan,
+        profile=profile.path.name,
+        components=tuple(map(component_inside, plan.components)),
+        explanations={
+            name: explanation._replace(rivals=[]) for name, explanation in plan.explanations.items()
+        },
+        entries={path: entry_inside(path, entry) for path, entry in plan.entries.items()},
+        findings=(),
+    )

@@ -1,0 +1,1 @@
+"""`composer init`: write a first profile."""

@@ -1,0 +1,239 @@
+"""Dependencies inferred from ELF files or from the machine, and how they are merged."""
+
+import os
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from composer.elf.ldcache import HostLibraries
+from composer.elf.reader import ElfFacts, read_elf
+from composer.errors import ComposerError, InvalidInput
+from composer.inventory.candidate import Candidate
+from composer.inventory.inventory import Inventory
+from composer.inventory.scan import usable_outputs
+from composer.spec.catalogue import Catalogue
+from composer.spec.fields import Output
+from composer.spec.recipe import Recipe
+from composer.versions import ANY, Constraint, Numbers, parse_version
+
+TOOLKIT = "toolkit"
+
+
+@dataclass(frozen=True)
+class NeededComponent:
+    """A component for the profile to request, inferred from a program, a distribution or the machine."""
+
+    component: str
+    level: Output
+    reason: str = ""
+    version: Constraint = ANY
+    cuda: int | None = None
+    is_required: bool = True
+    """False for a guess, which is left out if it cannot be satisfied."""
+    libraries: tuple[str, ...] = ()
+    """The names that a program will ask the loader for."""
+
+
+def program_dependencies(path: str, inventory: Inventory) -> list[NeededComponent]:
+    """Infer dependencies from the libraries that a program or shared library links."""
+    facts = read_elf(path) if os.path.isfile(path) else None
+    if facts is None:
+        problem = "is not a readable ELF file" if os.path.exists(path) else "does not exist"
+        hint = "give a compiled program or library; for Python code, the name of a distribution that it uses"
+        raise InvalidInput(f"{path} {problem}", hint)
+    if not facts.is_native:
+        message = f"{path} is for another type of machine ({facts.machine}, {facts.bits}-bit)"
+        raise ComposerError(message, "run `composer init` on a machine of that type")
+    deps = elf_dependencies([path], inventory)
+    if not deps:
+        hint = (
+            "with the runtime linked in, as nvcc does by default, it needs only the driver; "
+            "if it opens libraries with dlopen, run `composer init` without --for"
+        )
+        raise ComposerError(f"{path} is not linked with any library that a recipe provides", hint)
+    return deps
+
+
+def elf_dependencies(paths: Sequence[str], inventory: Inventory) -> list[NeededComponent]:
+    host = HostLibraries()
+    return [
+        _library_dependency(recipe, library, user, inventory, host)
+        for recipe, library, user in _provided_libraries(paths, inventory, host)
+    ]
+
+
+def has_library(candidate: Candidate, library: str) -> bool:
+    """Return True if the candidate has `library`, or a longer name that the prefix will link it to."""
+    return any(f"{file.place}.".startswith(f"lib/{library}.") for file in candidate.files(Output.runtime))
+
+
+def _provided_libraries(
+    paths: Sequence[str], inventory: Inventory, host: HostLibraries
+) -> Iterator[tuple[Recipe, str, str]]:
+    """Yield (recipe, library, file that needs it), following the libraries that no recipe provides."""
+    pending: deque[tuple[str, tuple[str, ...]]] = deque((path, ()) for path in paths)
+    catalogue, seen = inventory.catalogue, set()
+    while pending:
+        path, inherited = pending.popleft()
+        facts = read_elf(path)
+        if facts is None or not facts.is_native:
+            continue
+        directories = (*_expanded_search_path(path, facts), *inherited)
+        for library in facts.needed:
+            if library in seen or library in catalogue.glibc or library in catalogue.driver:
+                continue
+            seen.add(library)
+            found = _locate_library(library, directories, host)
+            if recipe := _providing_recipe(library, inventory, is_found=found is not None):
+                yield recipe, library, os.path.basename(path)
+            elif found:
+                pending.append((found, directories))
+
+
+def _providing_recipe(library: str, inventory: Inventory, *, is_found: bool) -> Recipe | None:
+    """Return the recipe that provides a library, preferring one for which a source has it.
+
+    If no source has it, ignore a non-CUDA library, such as TBB, that the program already finds.
+    """
+    recipes = inventory.catalogue.recipes.values()
+    providers = [recipe for recipe in recipes if f"lib/{library}" in recipe.outputs[Output.runtime].files]
+    for recipe in providers:
+        if any(has_library(candidate, library) for candidate in inventory.candidates(recipe.name)):
+            return recipe
+    if is_found and any(recipe.cuda is None for recipe in providers):
+        return None
+    return next(iter(providers), None)
+
+
+def _expanded_search_path(path: str, facts: ElfFacts) -> list[str]:
+    origin = os.path.dirname(os.path.realpath(path))
+    return [entry.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for entry in facts.search_path]
+
+
+def _locate_library(library: str, directories: Sequence[str], host: HostLibraries) -> str | None:
+    searched = filter(None, (*directories, *os.environ.get("LD_LIBRARY_PATH", "").split(":")))
+    paths = [library] if "/" in library else [os.path.join(directory, library) for directory in searched]
+    return next(filter(os.path.isfile, paths), None) or host.find(library)
+
+
+def _library_dependency(
+    recipe: Recipe, library: str, user: str, inventory: Inventory, host: HostLibraries
+) -> NeededComponent:
+    numbers = parse_version(library.partition(".so.")[2])
+    candidates = inventory.candidates(recipe.name)
+    cuda = _cuda_major_from_soname(recipe, library, numbers, inventory.catalogue)
+    version = _versions_with_soname(recipe, library, numbers, candidates)
+    is_constrained = cuda is not None or version != ANY
+    # The unversioned libX.so of a versioned library is only in the dev output.
+    is_dev_link = library.endswith(".so") and any(
+        file.place.startswith(f"lib/{library}.") for candidate in candidates for file in candidate.all_files
+    )
+    return NeededComponent(
+        recipe.name,
+        Output.dev if is_dev_link else Output.runtime,
+        f"{user} needs {library}",
+        version,
+        cuda,
+        # Optional if the host's own copy will do, as for libOpenCL or libibverbs.
+        is_required=is_constrained or host.find(library) is None,
+        libraries=(library,),
+    )
+
+
+def _cuda_major_from_soname(
+    recipe: Recipe, library: str, numbers: Numbers, catalogue: Catalogue
+) -> int | None:
+    """Return the CUDA major that a SONAME implies, if any.
+
+    libcudart.so.12 implies 12, but libcusparse.so.12 is in CUDA 13 too.
+    """
+    if recipe.cuda is None:
+        return None
+    patterns = (probe.pattern for probe in recipe.cuda.probes if probe.kind == "needed")
+    if match := next(filter(None, (re.search(pattern, library) for pattern in patterns)), None):
+        numbers = parse_version(match[1] or "")
+    elif not recipe.is_release:
+        return None
+    # Ignore implausibly old majors: libnvvm.so.4 does not mean CUDA 4.
+    return numbers[0] if numbers and numbers[0] >= min(catalogue.newest_releases) - 1 else None
+
+
+def _versions_with_soname(
+    recipe: Recipe, library: str, numbers: Numbers, candidates: Sequence[Candidate]
+) -> Constraint:
+    """Return the versions that have this SONAME, judged by installed candidates or else by its number."""
+    matching = [candidate.version for candidate in candidates if has_library(candidate, library)]
+    if not matching:
+        implies_major = recipe.cuda and not recipe.is_release and numbers[:1] > (0,)
+        return Constraint.under(numbers[:1]) if implies_major else ANY
+    others = [
+        candidate.version
+        for candidate in candidates
+        if candidate.levels and not has_library(candidate, library)
+    ]
+    best = matching[0]
+    min_parts = 1 if numbers[:1] == best[:1] and not recipe.is_release else 0
+    ranges = (Constraint.under(best[:parts]) for parts in range(min_parts, len(best)))
+    return next(
+        (constraint for constraint in ranges if not any(map(constraint.admits, others))),
+        Constraint.under(best),
+    )
+
+
+def machine_dependencies(inventory: Inventory) -> list[NeededComponent]:
+    """Return the installed toolkit components and the libraries built on them, all as optional."""
+    recipes = inventory.catalogue.recipes
+    members = {*recipes[TOOLKIT].members, *recipes[TOOLKIT].optional_members}
+    return [
+        NeededComponent(name, Output.dev, is_required=False)
+        for name, recipe in recipes.items()
+        # Skip the parts of a CUDA release that the toolkit group deliberately omits, such as compat.
+        if (name in members or (recipe.cuda and not recipe.is_release))
+        and recipe.has_content(Output.dev)
+        and any(map(usable_outputs, inventory.candidates(name)))
+    ]
+
+
+def merge_dependencies(deps: Iterable[NeededComponent]) -> list[NeededComponent]:
+    """Merge the dependencies into one per component. An optional one never narrows a required one."""
+    by_component: dict[str, list[NeededComponent]] = defaultdict(list)
+    for dep in deps:
+        by_component[dep.component].append(dep)
+    return [_intersect(_prefer_required(group)) for _, group in sorted(by_component.items())]
+
+
+def implied_cuda_major(deps: Sequence[NeededComponent], subject: str) -> int | None:
+    """Return the CUDA major that the dependencies imply, if any. Raise ComposerError if they disagree."""
+    tied = _prefer_required([dep for dep in deps if dep.cuda])
+    reasons = {dep.cuda: dep.reason for dep in reversed(tied)}
+    if len(reasons) > 1:
+        conflict = " and ".join(sorted(f"CUDA {major} ({reason})" for major, reason in reasons.items()))
+        hint = "a prefix has one CUDA major: " + (
+            "rebuild or reinstall it for one"
+            if tied[0].is_required
+            else f"name an extra, as {subject}[EXTRA]"
+        )
+        raise ComposerError(f"{subject} needs both {conflict}", hint)
+    return next(iter(reasons), None)
+
+
+def _prefer_required(deps: list[NeededComponent]) -> list[NeededComponent]:
+    return [dep for dep in deps if dep.is_required] or deps
+
+
+def _intersect(deps: Sequence[NeededComponent]) -> NeededComponent:
+    version = ANY
+    for dep in deps:
+        version &= dep.version
+    if version.is_empty:
+        reasons = "; ".join(dict.fromkeys(dep.reason for dep in deps))
+        raise ComposerError(
+            f"no {deps[0].component} can meet all of: {reasons}", "install compatible versions"
+        )
+    return replace(
+        next((dep for dep in deps if dep.version == version), deps[0]),
+        level=max(dep.level for dep in deps),
+        version=version,
+        libraries=tuple(dict.fromkeys(name for dep in deps for name in dep.libraries)),
+    )

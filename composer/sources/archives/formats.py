@@ -1,0 +1,277 @@
+"""Readers for each package file format: deb, rpm, wheel, pacman, conda and NVIDIA's tarballs."""
+
+import io
+import json
+import os
+import re
+import stat
+import zipfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cache
+from typing import IO, NamedTuple
+
+from composer import dirs
+from composer.sources import rpm
+from composer.sources.archives.streams import (
+    ArchiveFormat,
+    ArchiveMetadata,
+    RawMember,
+    decompressed,
+    drain,
+    find_text,
+    read_small_text,
+    size_limit,
+    substream,
+    tar_members,
+)
+from composer.sources.conda import string_list
+from composer.sources.dpkg import parse_stanzas
+from composer.sources.rpm import RpmHeader
+from composer.sources.wheels import normalise_name
+from composer.spec.table import Table, read_document
+
+_PACMAN_METADATA_FILE = re.compile(r"(?:\./)?\.[A-Z]+")
+_MAX_CPIO_NAME_LENGTH = 1 << 16
+_UNSTRIPPED_DIRECTORIES = ("bin", "include", "lib", "lib64", "targets", "..", "")
+_WHEEL_DATA_PREFIX = re.compile(r"^[^/]+\.data/(?:pure|plat)lib/")
+_LINUX_PLATFORM_TAG = re.compile(r"(?:many)?linux\d*(?:_\d+_\d+)?_(\w+)")
+
+
+def _conda_metadata(file: IO[bytes], name: str) -> ArchiveMetadata | None:
+    text = find_text(_conda_tar(file, name, "info-"), "info/index.json")
+    if text is None:
+        return None
+    index = json.loads(text)
+    (subdir,) = string_list([index.get("subdir") or ""], "platform details")
+    architecture = "x86_64" if subdir == "linux-64" else subdir.removeprefix("linux-")
+    package, version = string_list([index["name"], index["version"]], "name and version")
+    return ArchiveMetadata(
+        "conda", package, version, architecture, tuple(string_list(index.get("depends") or [], "depends"))
+    )
+
+
+def _conda_members(file: IO[bytes], name: str) -> Iterator[RawMember]:
+    return (
+        item
+        for item in _conda_tar(file, name, "pkg-")
+        if not item.path.removeprefix("./").startswith("info/")
+    )
+
+
+def _conda_tar(file: IO[bytes], name: str, prefix: str) -> Iterator[RawMember]:
+    if not name.endswith(".conda"):
+        yield from tar_members(file, size_limit(file))
+        return
+    with zipfile.ZipFile(file) as archive:
+        inner = next((member for member in archive.namelist() if member.startswith(prefix)), None)
+        if inner is None:
+            raise ValueError(f"it has no {prefix}*.tar.zst")
+        with archive.open(inner) as stream:
+            yield from tar_members(stream, size_limit(file))
+
+
+CONDA_FORMAT = ArchiveFormat((".conda", ".tar.bz2"), _conda_metadata, _conda_members)
+
+
+def _deb_metadata(file: IO[bytes], _name: str) -> ArchiveMetadata:
+    fields = next(parse_stanzas(find_text(_deb_inner_tar(file, b"control.tar"), "control") or ""), {})
+    if not fields.get("Package"):
+        raise ValueError("its control file names no package")
+    depends, provides = (
+        tuple(re.findall(r"[^,|\s][^,|]*", fields.get(key, ""))) for key in ("Depends", "Provides")
+    )
+    return ArchiveMetadata(
+        "deb", fields["Package"], fields.get("Version", ""), fields.get("Architecture", ""), depends, provides
+    )
+
+
+def _deb_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
+    return _deb_inner_tar(file, b"data.tar")
+
+
+def _deb_inner_tar(file: IO[bytes], name: bytes) -> Iterator[RawMember]:
+    if file.read(8) != b"!<arch>\n":
+        raise ValueError("it is not a Debian package")
+    while True:
+        header = substream(file, 60).read()
+        if not header[48:58].strip().isdigit():
+            raise ValueError("an ar header is damaged")
+        size = int(header[48:58])
+        if header.startswith(name):
+            return tar_members(substream(file, size), size_limit(file))
+        file.seek(size + size % 2, os.SEEK_CUR)
+
+
+DEB_FORMAT = ArchiveFormat((".deb",), _deb_metadata, _deb_members)
+
+
+def _pacman_metadata(file: IO[bytes], _name: str) -> ArchiveMetadata:
+    text = find_text(tar_members(file, size_limit(file)), ".PKGINFO") or ""
+    name, version, architecture, depends, provides = (
+        tuple(re.findall(rf"^{key} = (.*)$", text, re.MULTILINE))
+        for key in ("pkgname", "pkgver", "arch", "depend", "provides")
+    )
+    if not (name and version):
+        raise ValueError("it has no .PKGINFO with a name and a version")
+    return ArchiveMetadata("pacman", name[0], version[0], "".join(architecture), depends, provides)
+
+
+def _pacman_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
+    return (
+        item for item in tar_members(file, size_limit(file)) if not _PACMAN_METADATA_FILE.fullmatch(item.path)
+    )
+
+
+PACMAN_FORMAT = ArchiveFormat(
+    (".pkg.tar.zst", ".pkg.tar.xz", ".pkg.tar.gz", ".pkg.tar.bz2", ".pkg.tar"),
+    _pacman_metadata,
+    _pacman_members,
+)
+
+
+class _CpioRecord(NamedTuple):
+    path: str
+    mode: int
+    size: int
+    inode: int
+    links: int
+
+
+def read_rpm_header(file: IO[bytes]) -> RpmHeader:
+    if not file.read(96).startswith(b"\xed\xab\xee\xdb"):
+        raise ValueError("it is not an rpm package")
+    signature = RpmHeader.read(file)
+    file.read(-signature.size % 8)
+    return RpmHeader.read(file)
+
+
+def _rpm_metadata(file: IO[bytes], name: str) -> ArchiveMetadata | None:
+    header = read_rpm_header(file)
+    if name.endswith("src.rpm"):
+        return None
+    relations = (tuple(header.strings(tag)) for tag in (rpm.REQUIRES, rpm.PROVIDES))
+    return ArchiveMetadata(
+        "rpm", header.text(rpm.NAME), header.version, header.text(rpm.ARCHITECTURE), *relations
+    )
+
+
+def _rpm_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
+    header_records = _records_from_header(read_rpm_header(file))
+    payload = decompressed(file, size_limit(file))
+    # Only the last of a file's hard links carries the content.
+    pending_links: dict[int, list[str]] = defaultdict(list)
+    while record := _read_cpio_record(payload, header_records):
+        if stat.S_ISREG(record.mode) and len(pending_links[record.inode]) + 1 < record.links:
+            pending_links[record.inode].append(record.path)
+            continue
+        size = record.size if stat.S_ISREG(record.mode) or stat.S_ISLNK(record.mode) else 0
+        content = substream(payload, size)
+        item = RawMember(record.path, "file", size, bool(record.mode & stat.S_IXUSR), content=content)
+        if stat.S_ISREG(record.mode):
+            yield item
+            yield from (
+                RawMember(path, "hardlink", target=record.path) for path in pending_links.pop(record.inode)
+            )
+        elif stat.S_ISLNK(record.mode):
+            yield RawMember(record.path, "link", target=read_small_text(item))
+        else:
+            yield RawMember(record.path, "other")
+        drain(content)
+        payload.read(-size % 4)
+    if any(pending_links.values()):
+        raise ValueError("a hard link has no content")
+    drain(payload)
+
+
+def _records_from_header(header: RpmHeader) -> list[_CpioRecord]:
+    inodes = header.numbers(rpm.INODES)
+    links = Counter(inode for inode, is_ghost in zip(inodes, header.ghosts(), strict=True) if not is_ghost)
+    columns = zip(header.paths(), header.numbers(rpm.MODES), header.sizes(), inodes, strict=True)
+    return [_CpioRecord(path, mode, size, inode, links[inode]) for path, mode, size, inode in columns]
+
+
+def _read_cpio_record(payload: IO[bytes], header_records: list[_CpioRecord]) -> _CpioRecord | None:
+    magic = substream(payload, 6).read()
+    if magic == b"07070X":  # for files over 4 GB: only an index into the header
+        return header_records[int(substream(payload, 10).read()[:8], 16)]
+    if magic not in (b"070701", b"070702"):
+        raise ValueError("its payload is damaged")
+    numbers = io.BytesIO(bytes.fromhex(substream(payload, 104).read().decode("ascii")))
+    inode, mode, _, _, links, _, size, _, _, _, _, length, _ = (
+        int.from_bytes(numbers.read(4), "big") for _ in range(13)
+    )
+    if length > _MAX_CPIO_NAME_LENGTH:
+        raise ValueError("its payload is damaged")
+    path = os.fsdecode(substream(payload, length + -(110 + length) % 4).read().partition(b"\0")[0])
+    return None if path == "TRAILER!!!" else _CpioRecord(path, mode, size, inode, links)
+
+
+RPM_FORMAT = ArchiveFormat((".rpm",), _rpm_metadata, _rpm_members)
+
+
+@cache
+def _name_rules() -> Table:
+    return read_document(dirs.DATA / "tarballs.toml")
+
+
+def _parse_name(name: str) -> ArchiveMetadata | None:
+    match = next(filter(None, (re.match(pattern, name) for pattern in _name_rules().strings("names"))), None)
+    if match is None:
+        return None
+    parts = match.groupdict("")
+    machine = parts.get("machine", "")
+    machine = _name_rules().table("machines").get(machine, str, machine) if machine else ""
+    architecture = machine if parts.get("system", "linux") == "linux" else f"{parts['system']}-{machine}"
+    version = parts["version"] + (f"_cuda{parts['cuda']}" if parts.get("cuda") else "")
+    return ArchiveMetadata("redist", parts["name"].lower(), version, architecture)
+
+
+def _tarball_metadata(file: IO[bytes], name: str) -> ArchiveMetadata | None:
+    return _parse_name(name) or _parse_name(
+        next(filter(None, map(_top_dir, tar_members(file, size_limit(file)))), "")
+    )
+
+
+def _top_dir(item: RawMember) -> str:
+    """Return the top-level directory that `item` is or is in, else ""."""
+    top, slash, _ = item.path.removeprefix("./").partition("/")
+    return top if (slash or item.kind == "other") and top != "." else ""
+
+
+def _tarball_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
+    top = ""
+    for item in tar_members(file, size_limit(file)):
+        top = top or _top_dir(item)
+        if top in _UNSTRIPPED_DIRECTORIES:
+            yield item
+            continue
+        path, target = (name.removeprefix("./").removeprefix(f"{top}/") for name in (item.path, item.target))
+        yield item._replace(path=path, target=target if item.kind == "hardlink" else item.target)
+
+
+TARBALL_FORMAT = ArchiveFormat(
+    (".tar.xz", ".txz", ".tar.gz", ".tgz", ".tar.zst", ".tar"), _tarball_metadata, _tarball_members
+)
+
+
+def _wheel_metadata(_file: IO[bytes], name: str) -> ArchiveMetadata:
+    parts = name.removesuffix(".whl").split("-")
+    if len(parts) < 5:
+        raise ValueError("its name does not match NAME-VERSION-PYTHON-ABI-PLATFORM.whl")
+    linux = _LINUX_PLATFORM_TAG.match(parts[-1])
+    return ArchiveMetadata("wheel", normalise_name(parts[0]), parts[1], linux[1] if linux else parts[-1])
+
+
+def _wheel_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
+    with zipfile.ZipFile(file) as archive:
+        for info in archive.infolist():
+            if not info.is_dir():
+                # As with pip, a member that is marked as a link is a file.
+                executable = bool(info.external_attr >> 16 & stat.S_IXUSR)
+                with archive.open(info) as content:
+                    path = _WHEEL_DATA_PREFIX.sub("", info.filename)
+                    yield RawMember(path, "file", info.file_size, executable, content=content)
+
+
+WHEEL_FORMAT = ArchiveFormat((".whl",), _wheel_metadata, _wheel_members)

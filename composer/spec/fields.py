@@ -1,0 +1,157 @@
+"""Values that profiles and recipes share: outputs, settings, frameworks, architectures and probes."""
+
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from composer.spec.globs import Globs
+from composer.spec.table import Table, to_fs_encoding
+from composer.spec.toml import FloatText, normalize_name
+from composer.versions import Constraint
+
+_LIST_ACTIONS = ("prepend", "append")
+_LIST_SEPARATORS = (":", " ", ";", ",")
+_PROBE_PATTERN_KINDS = ("name", "text", "needed", "imports")
+
+
+class Output(IntEnum):
+    """An output of a component. Each implies the ones before it."""
+
+    runtime = 1
+    dev = 2
+    static = 3
+
+    @property
+    def implied(self) -> list["Output"]:
+        return [level for level in Output if level <= self]
+
+
+OUTPUTS = tuple(level.name for level in Output)
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    action: str
+    """`set`; `prepend` or `append` to a list; or `leave`, which drops the settings before it."""
+    values: tuple[str, ...] = ()
+    separator: str = ""
+    """Defaults to the separator of an earlier setting of the variable, or else a colon."""
+
+
+def read_settings(table: Table) -> tuple[Setting, ...]:
+    settings = []
+    for name in table:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise table.invalid(name, "is not a variable name", "use letters, digits and underscores")
+        if name == "COMPOSER_PREFIX" or name.startswith(("_COMPOSER_", "_composer_")):
+            raise table.invalid(name, "is set by composer itself", "remove it")
+        if table.values[name] is False:
+            settings.append(Setting(name, "leave"))
+        elif type(table.values[name]) in (int, FloatText):
+            settings.append(Setting(name, "set", (str(table.values[name]),)))
+        elif isinstance(table.values[name], dict):
+            settings += _read_list_settings(name, table.table(name).only(*_LIST_ACTIONS, "separator"))
+        else:
+            settings.append(Setting(name, "set", (to_fs_encoding(table.get(name, str)),)))
+    return tuple(settings)
+
+
+def _read_list_settings(name: str, table: Table) -> list[Setting]:
+    separator = table.get("separator", str, "")
+    if "separator" in table and separator not in _LIST_SEPARATORS:
+        raise table.invalid("separator", f"cannot be '{separator}'", 'use ":", " ", ";" or ","')
+    actions = [key for key in table if key in _LIST_ACTIONS]
+    changes = [
+        Setting(name, key, tuple(map(to_fs_encoding, table.strings(key))), separator) for key in actions
+    ]
+    if not changes:
+        raise table.invalid("prepend", "is missing", "give prepend or append")
+    for change in changes:
+        entries = change.values if separator not in ("", ":") else ":".join(change.values).split(":")
+        if not entries or "" in entries:
+            problem = "has an empty entry, which in a list of paths would mean the current directory"
+            raise table.invalid(change.action, problem, "remove the entry")
+    return changes
+
+
+class FrameworkSpec(NamedTuple):
+    name: str
+    versions: Constraint
+    text: str
+    cuda: int | None = None
+    """The CUDA major that it names, as in jax[cuda12] or torch==2.6.0+cu124."""
+
+
+class Architecture(NamedTuple):
+    number: int
+    """90 for sm_90."""
+    suffix: str = ""
+
+    def __str__(self) -> str:
+        return f"sm_{self.number}{self.suffix}"
+
+
+def read_frameworks(table: Table) -> tuple[FrameworkSpec, ...]:
+    specs = []
+    for written in table.strings("frameworks"):
+        text = re.sub(
+            r"^[\w-]+",
+            lambda name: normalize_name(name[0]),
+            table.check_length("frameworks", written).strip(),
+        )
+        # Accept what pip shows: a local version, as in 2.6.0+cu124, and extras, as in jax[cuda12].
+        match = re.fullmatch(r"([A-Za-z][A-Za-z_-]*)(?:\[.*\])?\s*([^+]*)(?:\+\w+)?", text)
+        try:
+            if not match or (versions := Constraint.parse(match[2] or "*")).is_empty:
+                raise ValueError(text)
+        except ValueError:
+            hint = 'write a name and a release, such as "tensorflow==2.15"'
+            raise table.invalid("frameworks", f"has '{written}', which is not a requirement", hint) from None
+        build = re.search(r"[\[,+]\s*cu(?:da)?([1-9][0-9])", text.lower())
+        specs.append(FrameworkSpec(match[1], versions, text, int(build[1]) if build else None))
+    return tuple(specs)
+
+
+def read_architectures(table: Table) -> tuple[Architecture, ...]:
+    architectures = set()
+    for item in table.items("architectures"):
+        match = re.fullmatch(r"(?:sm-?|compute-?)?([1-9][0-9]?)\.?([0-9])([af]?)", normalize_name(str(item)))
+        if not match or int(match[1]) < 2:
+            hint = 'name each GPU as "sm_90", "90" or "9.0"'
+            raise table.invalid("architectures", f"has '{item}', which is not a GPU architecture", hint)
+        architectures.add(Architecture(int(match[1] + match[2]), match[3]))
+    return tuple(sorted(architectures))
+
+
+@dataclass(frozen=True)
+class Probe:
+    files: Globs
+    kind: str
+    """`macros`, or what `pattern` is searched in: the file's `name`, `text`, `needed` or `imports`."""
+    pattern: str = ""
+    macros: tuple[str, ...] = ()
+    divisors: tuple[int, ...] = ()
+    """For one macro that packs a version: 12090 is 12.9 with divisors 1000 and 10."""
+
+
+def read_probes(parent: Table, key: str) -> tuple[Probe, ...]:
+    return tuple(_read_probe(table) for table in parent.tables(key))
+
+
+def _read_probe(table: Table) -> Probe:
+    table.only("header", "macros", "divisors", "file", *_PROBE_PATTERN_KINDS)
+    if "header" in table:
+        table.only("header", "macros", "divisors")
+        macros, divisors = table.strings("macros"), tuple(table.items("divisors"))
+        if not macros:
+            raise table.invalid("macros", "is missing", "name the macros that hold the version's parts")
+        if not all(type(divisor) is int and divisor > 0 for divisor in divisors):
+            raise table.invalid("divisors", "must be whole numbers above 0", "write them like [1000, 10]")
+        return Probe(table.globs("header", "include/"), "macros", macros=macros, divisors=divisors)
+    kinds = [kind for kind in _PROBE_PATTERN_KINDS if kind in table]
+    if "file" not in table or len(kinds) != 1:
+        hint = f"give header and macros, or file and one of: {', '.join(_PROBE_PATTERN_KINDS)}"
+        raise table.invalid("file", "is missing, or needs exactly one pattern", hint)
+    return Probe(table.globs("file"), kinds[0], table.regex(kinds[0]))

@@ -1,0 +1,185 @@
+"""Access to the store of unpacked archives, and the registry of prefixes that use it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from composer.dirs import store_directory
+from composer.errors import ComposerError
+from composer.fs.atomic import remove_tree, replacing_file
+from composer.fs.locking import file_lock
+from composer.prefix.model import Plan
+from composer.store.layout import (
+    FILES,
+    LEFTOVER,
+    LOCK,
+    PACKAGES,
+    PREFIXES,
+    hidden_sibling,
+    store_lock,
+    used_addresses,
+)
+
+if TYPE_CHECKING:
+    import tempfile
+
+    from composer.sources.archives.archive import Archive
+
+
+Unpacker = Callable[["Archive"], str]
+"""A function that unpacks an archive and returns the directory of its files."""
+
+_FIX_HINT = "make room there, or set COMPOSER_STORE to a directory that you can write to"
+
+
+class Store:
+    """Write access to the store. It blocks `composer gc` from its first use until `open_store` exits."""
+
+    def __init__(self, locks: ExitStack) -> None:
+        self._path = store_directory()
+        self._locks = locks
+        self._is_locked = False
+
+    def unpack_to_store(self, archive: Archive) -> str:
+        """Unpack the archive unless the store has it already, and return the directory of its files."""
+        entry = self._path / PACKAGES / archive.address
+        self._acquire_lock()
+        if not os.path.exists(entry):
+            from composer.store.unpack import unpack
+
+            with (
+                self._os_errors(),
+                file_lock(hidden_sibling(entry, "lock"), f"another build to unpack {archive.path.name}"),
+            ):
+                if not entry.exists():
+                    unpack(archive, entry, _FIX_HINT)
+        return str(entry / FILES)
+
+    def register(self, plan: Plan) -> None:
+        """Record the archives that a plan uses. Call it before writing the prefix, in case of a crash."""
+        if used := used_addresses(plan):
+            self._acquire_lock()
+            with self._os_errors():
+                register_prefix(self._path, plan.prefix, used)
+
+    def _acquire_lock(self) -> None:
+        if self._is_locked:
+            return
+        with self._os_errors():
+            (self._path / PACKAGES).mkdir(parents=True, exist_ok=True)
+            self._locks.enter_context(store_lock(self._path / LOCK, "composer gc", shared=True))
+        self._is_locked = True
+        remove_leftovers(self._path)
+
+    @contextmanager
+    def _os_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ComposerError(f"cannot use the store {self._path}: {error.strerror}", _FIX_HINT) from error
+
+
+@contextmanager
+def open_store() -> Iterator[Store]:
+    with ExitStack() as locks:
+        yield Store(locks)
+
+
+def unpack_temporary(archive: Archive) -> str:
+    """Return the directory of an archive's files without writing to the store. It may vanish at exit."""
+    from composer.store.unpack import unpack
+
+    entry = store_directory() / PACKAGES / archive.address
+    if not entry.exists():
+        # The path differs from a store entry's, so a plan made from it does not count as using the store.
+        entry = Path(_temporary_directory().name, archive.address).resolve()
+    if not entry.exists():
+        unpack(archive, entry, "make room there, or set TMPDIR to a larger directory")
+    return str(entry / FILES)
+
+
+@cache
+def _temporary_directory() -> tempfile.TemporaryDirectory[str]:
+    import tempfile
+
+    return tempfile.TemporaryDirectory(prefix="composer-")
+
+
+class Registration(NamedTuple):
+    prefix: str
+    host: str
+    mount: str
+    """The mount point. With `host`, it distinguishes a deleted prefix from an unreachable one."""
+    packages: list[str]
+    """Every address that the prefix may use: the fallback when its manifest is unreachable."""
+
+
+def register_prefix(store: Path, prefix: Path, used: set[str]) -> None:
+    real = os.path.realpath(prefix)
+    previous = None
+    with suppress(ComposerError):  # a missing or damaged registration is simply replaced
+        previous = _load_registration(registration_path(store, real))
+    packages = sorted(used.union(previous.packages if previous else ()))
+    registration = Registration(real, os.uname().nodename, mount_point(os.path.dirname(real)), packages)
+    if registration != previous:
+        save_registration(store, registration)
+
+
+def save_registration(store: Path, registration: Registration) -> None:
+    file = registration_path(store, registration.prefix)
+    file.parent.mkdir(exist_ok=True)
+    with replacing_file(file) as stream:
+        stream.write(json.dumps(registration._asdict()).encode() + b"\n")
+
+
+def load_registrations(store: Path) -> list[Registration]:
+    # Avoid glob, which treats an unreadable directory as empty.
+    names = os.listdir(store / PREFIXES) if os.path.lexists(store / PREFIXES) else []
+    return sorted(_load_registration(store / PREFIXES / name) for name in names if name.endswith(".json"))
+
+
+def registration_path(store: Path, prefix: str) -> Path:
+    import hashlib
+
+    return store / PREFIXES / f"{hashlib.sha256(os.fsencode(prefix)).hexdigest()[:32]}.json"
+
+
+def mount_point(path: str) -> str:
+    while not os.path.ismount(path):
+        path = os.path.dirname(path)
+    return path
+
+
+def _load_registration(file: Path) -> Registration:
+    try:
+        record = json.loads(file.read_bytes())
+        prefix, host, mount = (str(record[key]) for key in ("prefix", "host", "mount"))
+        return Registration(prefix, host, mount, list(map(str, record["packages"])))
+    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+        message = f"cannot read {file} ({error}), so the archives that its prefix uses are unknown"
+        raise ComposerError(message, "build that prefix again, or delete the file if it is gone") from error
+
+
+def remove_leftovers(store: Path) -> None:
+    """Delete partial entries, except those of running builds. The caller must hold the store's lock."""
+    for address in {name.split(".")[1] for name in _list_names(store / PACKAGES) if LEFTOVER.fullmatch(name)}:
+        entry = store / PACKAGES / address
+        with suppress(OSError), file_lock(hidden_sibling(entry, "lock"), None):
+            remove_tree(hidden_sibling(entry, "partial"))
+    for name in _list_names(store / PREFIXES):
+        if name.endswith(".composer-partial"):
+            with suppress(OSError), file_lock(store / PREFIXES / name, None):
+                pass
+
+
+def _list_names(directory: Path) -> list[str]:
+    try:
+        return os.listdir(directory)
+    except OSError:
+        return []
