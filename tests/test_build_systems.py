@@ -26,7 +26,7 @@ def test_the_trace_catches_a_build_that_uses_the_other_toolkit(wheels13):
 
 @pytest.fixture
 def without_accents(examples, wheels13, monkeypatch):  # noqa: F811
-    """Meson cannot read what pkgconf makes of an accent: see docs/limits.md."""
+    """Meson cannot read what pkgconf makes of an accent: see docs/reference/limits.md."""
     monkeypatch.chdir(Path.cwd().rename(Path.cwd().with_name("Zoe's work")))
     os.symlink(wheels13, ".venv")
     tool("ninja")

@@ -352,7 +352,7 @@ def test_the_manual_lists_every_code():
     assert codes == set(
         re.findall(
             r"^\| `([a-z-]+)` \| (?:error|warning|note)",
-            (PROJECT / "docs/check.md").read_text(),
+            (PROJECT / "docs/reference/check.md").read_text(),
             re.MULTILINE,
         )
     )

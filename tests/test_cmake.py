@@ -46,7 +46,9 @@ def test_the_toolchain_file_is_enough_and_its_rpath_can_be_turned_off(wheels13, 
     trace.assert_from("cuda.prefix", **SOURCES)
     Trace("build/hello").assert_from("cuda.prefix", hello="libcudart.so")
     assert "sm_80" in Path("build/CMakeFiles/hello.dir/flags.make").read_text()
-    assert (f"{lib}/stubs" in search_path("build/driver")[1]) == (release == "debian"), "see docs/limits.md"
+    assert (f"{lib}/stubs" in search_path("build/driver")[1]) == (release == "debian"), (
+        "see docs/reference/limits.md"
+    )
 
     Trace("cmake --install build --prefix installed; installed/bin/jit").assert_from(
         "cuda.prefix", jit=SOURCES["jit"]

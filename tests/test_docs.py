@@ -23,7 +23,7 @@ def test_every_finding_code_is_in_a_table():
 
 @pytest.mark.parametrize("name", main.commands)
 def test_the_synopsis_of_a_command_has_its_options_and_no_others(name):
-    table = PAGES[PROJECT / "docs/commands.md"].partition("\n## ")[0]
+    table = PAGES[PROJECT / "docs/reference/commands.md"].partition("\n## ")[0]
     synopses = re.findall(rf"(?m)^\| `{name}\b([^`]*)`", table)
     written = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", " ".join(synopses)))
     parameters = main.get_command(click.Context(main), name).params
@@ -33,13 +33,13 @@ def test_the_synopsis_of_a_command_has_its_options_and_no_others(name):
 
 
 def test_every_key_of_a_profile_is_listed():
-    table = PAGES[PROJECT / "docs/profiles.md"].partition("\n## Keys")[2].partition("\n## ")[0]
+    table = PAGES[PROJECT / "docs/reference/profiles.md"].partition("\n## Keys")[2].partition("\n## ")[0]
     cells = "".join(re.findall(r"(?m)^\|[^|]*", table))
     assert set(re.findall(r"`\[?([a-z-]+)", cells)) == set(profile._KEYS)
 
 
 def test_every_rule_is_listed():
-    rules = PAGES[PROJECT / "docs/compatibility.md"]
+    rules = PAGES[PROJECT / "docs/reference/compatibility.md"]
     assert [name for name in load_catalogue().rules.known_bad if f"| `{name}` |" not in rules] == []
 
 

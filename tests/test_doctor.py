@@ -329,7 +329,7 @@ def test_bad_usage(words):
 
 
 def test_the_manual_has_every_code_with_its_severity():
-    manual = (PROJECT / "docs/doctor.md").read_text()
+    manual = (PROJECT / "docs/reference/doctor.md").read_text()
     modules = ("doctor", "toolchain", "libraries", "smoke_tests", "../plan/shadowing")
     source = "".join((PROJECT / f"composer/diagnose/{name}.py").read_text() for name in modules)
     rows = dict(re.findall(r"^\| `([a-z-]+)` \| ((?:error|warning|note)[^|]*)", manual, re.MULTILINE))

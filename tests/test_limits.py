@@ -33,7 +33,9 @@ def rendered(text):
 
 
 def test_the_manual_states_every_limit():
-    rows = re.findall(r"(?m)^\| `([A-Z_]+)` \| ([0-9,]+) \|", (PROJECT / "docs/limits.md").read_text())
+    rows = re.findall(
+        r"(?m)^\| `([A-Z_]+)` \| ([0-9,]+) \|", (PROJECT / "docs/reference/limits.md").read_text()
+    )
     stated = {name: int(number.replace(",", "")) for name, number in rows}
     assert stated == {name: value for name, value in vars(limits).items() if name.isupper()}
 

@@ -1,4 +1,4 @@
-"""Follow docs/new-component.md to the letter, on real packages."""
+"""Follow docs/how-to/new-component.md to the letter, on real packages."""
 
 import re
 import shlex
@@ -9,7 +9,7 @@ import pytest
 from tests.support import models, real
 from tests.support.commands import COMPOSER, PROJECT, composer, fix_of, in_prefix, listing, run, tool
 
-PAGE = (PROJECT / "docs/new-component.md").read_text()
+PAGE = (PROJECT / "docs/how-to/new-component.md").read_text()
 FILES = dict(re.findall(r"Save this as `(.+)`:\n\n```\w+\n((?s:.*?))```", PAGE))
 SCRIPT = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL))
 

@@ -178,7 +178,7 @@ def test_a_wrong_reference(reference, said):
 
 
 def test_the_manual_has_every_key_and_repository():
-    manual = (PROJECT / "docs/recipes.md").read_text()
+    manual = (PROJECT / "docs/reference/recipes.md").read_text()
     repositories = re.findall(r"^\[([\w-]+)\]", (dirs.DATA / "repositories.toml").read_text(), re.MULTILINE)
     keys = (*recipe._KEYS, *recipe._FILE_KEY_DIRECTORIES, *recipe._RELATIONS, *repositories)
     assert [key for key in keys if not re.search(rf"`\[*{key}[\]`.]", manual)] == []

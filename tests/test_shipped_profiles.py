@@ -36,7 +36,7 @@ def assert_opens(prefix, names, source):
 @pytest.mark.parametrize("name", sorted(path.stem for path in dirs.PROFILES.glob("*.toml")))
 def test_each_names_real_components_and_is_in_the_manual(name):
     assert {request.component for request in load_profile(name).requests} <= load_catalogue().recipes.keys()
-    assert f"| `{name}` |" in (PROJECT / "docs/finding-out.md").read_text()
+    assert f"| `{name}` |" in (PROJECT / "docs/how-to/first-profile.md").read_text()
 
 
 def test_runtime_only_has_libraries_and_nothing_to_compile_with(wheels13):

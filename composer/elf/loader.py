@@ -1,4 +1,4 @@
-"""A model of glibc's loader, which runs nothing and works under any root. docs/check.md has its limits.
+"""A model of glibc's loader, which runs nothing and works under any root.
 
 process = Loader(library_path="/opt/cuda/lib").load("/usr/local/bin/server")
 for depth, need in process.walk():

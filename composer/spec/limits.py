@@ -1,4 +1,4 @@
-"""Limits on input size. Each is far above real use, and docs/limits.md lists them all."""
+"""Limits on input size. Each is far above real use, and docs/reference/limits.md lists them all."""
 
 MAX_FILE_BYTES = 1_000_000
 MAX_NESTING = 32

@@ -1,4 +1,4 @@
-"""Recipes: the description of one component, and its parser. docs/recipes.md describes the format."""
+"""Recipes and their parser. docs/reference/recipes.md describes the format."""
 
 import re
 from collections.abc import Collection, Mapping
