@@ -1,4 +1,4 @@
-"""Time composer beside its peers, and print each ratio with its target. docs/reference/speed.md has the method."""
+"""Time composer beside its peers, and print each ratio. docs/reference/speed.md has the method."""
 
 import argparse
 import platform

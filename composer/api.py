@@ -8,6 +8,7 @@ from pathlib import Path
 from composer.errors import ComposerError, suggest
 from composer.prefix import manifest
 from composer.prefix.activation import activated
+from composer.prefix.model import LinkMode
 
 _LIBRARY = re.compile(r"lib(?P<name>.+?)\.so(?P<version>(\.\d+)*)")
 
@@ -63,7 +64,10 @@ class Prefix:
         return self._plan.entries[path].executable
 
     def _existing_path(self, path: str) -> Path:
-        for file in (self.path / path, self._plan.real_path(path) if self._plan.mode == "symlink" else None):
+        for file in (
+            self.path / path,
+            self._plan.real_path(path) if self._plan.mode == LinkMode.SYMLINK else None,
+        ):
             if file and not os.path.exists(file):
                 hint = f"build again: composer build {self._plan.profile} -o {self.path}"
                 raise ComposerError(f"{path} is gone from {self.path}, or from its source", hint)

@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 from composer.cli import output
-from composer.cli.options import json_option, open_profile, open_target, source_option
+from composer.cli.options import enum_choice, json_option, open_profile, open_target, source_option
 from composer.cli.output import format_size
 from composer.findings import abbreviate_list
 from composer.layout import ENV_SCRIPT, FISH_SCRIPT, LOCK, SCRIPTS
 from composer.prefix.manifest import open_prefix
-from composer.prefix.model import MODES, Plan
+from composer.prefix.model import LinkMode, Plan
 from composer.quoting import quote_csh, quote_fish
 from composer.spec.lock import Difference, Lock, compare_locks, is_composer_lock, read_lock
 
@@ -22,7 +22,7 @@ from composer.spec.lock import Difference, Lock, compare_locks, is_composer_lock
 @click.argument("profile")
 @click.option("-o", "--output", "directory", metavar="DIR", help="The prefix. By default STEM.prefix.")
 @source_option
-@click.option("--mode", type=click.Choice(MODES), help="By default the prefix's mode, or else symlink.")
+@click.option("--mode", **enum_choice(*LinkMode), help="By default the prefix's mode, or else symlink.")
 @click.option("--locked", is_flag=True, help="Fail on any difference from STEM.lock.")
 @click.option("--dry-run", is_flag=True, help="Check everything and write nothing.")
 @json_option
@@ -30,7 +30,7 @@ def build(
     profile: str,
     directory: str | None,
     sources: tuple[str, ...],
-    mode: str | None,
+    mode: LinkMode | None,
     locked: bool,
     dry_run: bool,
     as_json: bool,

@@ -6,12 +6,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from composer.cli import output
 from composer.cli.main import JSON_META_KEY
+from composer.enums import StrEnum
 from composer.errors import InvalidInput
 from composer.prefix import manifest
 from composer.prefix.model import ChosenSet, Plan
@@ -26,6 +27,17 @@ def _remember_json(context: click.Context, _: click.Parameter, as_json: bool) ->
 
 
 json_option = click.option("--json", "as_json", is_flag=True, callback=_remember_json, help="Print JSON.")
+
+
+def enum_choice(*members: StrEnum) -> dict[str, Any]:
+    """Return the arguments of an option that takes one of `members`, spelled as its value."""
+    by_value = {member.value: member for member in members}
+    return {
+        "type": click.Choice(list(by_value)),
+        "callback": lambda _context, _option, text: by_value.get(text),
+    }
+
+
 source_option = click.option(
     "--source",
     "sources",

@@ -9,12 +9,12 @@ from pathlib import Path
 import click
 
 from composer.cli import output
-from composer.cli.options import json_option, open_profile, open_target, source_option
+from composer.cli.options import enum_choice, json_option, open_profile, open_target, source_option
 from composer.cli.output import format_size
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import abbreviate_list
 from composer.layout import ENV_SCRIPT, is_root
-from composer.prefix.model import Plan
+from composer.prefix.model import LinkMode, Plan
 from composer.rootfs.model import roots_directory
 from composer.rootfs.sandbox import (
     bubblewrap_options,
@@ -23,7 +23,7 @@ from composer.rootfs.sandbox import (
     has_program,
     sandbox_environment,
 )
-from composer.spec.profile import Profile, SourceSpec, load_profile
+from composer.spec.profile import Profile, RootBase, SourceSpec, load_profile
 
 
 @click.command()
@@ -32,14 +32,14 @@ from composer.spec.profile import Profile, SourceSpec, load_profile
 @click.option(
     "--into", metavar="DIR", help="Add only the prefix to another tool's root or staging directory."
 )
-@click.option("--mode", type=click.Choice(("copy", "symlink")), help="With --into. By default copy.")
+@click.option("--mode", **enum_choice(LinkMode.COPY, LinkMode.SYMLINK), help="With --into. By default copy.")
 @source_option
 @json_option
 def chroot(
     profile: str,
     directory: str | None,
     into: str | None,
-    mode: str | None,
+    mode: LinkMode | None,
     sources: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -54,7 +54,7 @@ def chroot(
     loaded = open_profile(profile, sources)
     path = Path(os.path.realpath(os.path.expanduser(directory or into or "")))
     root = None if into else make_root(loaded, path)
-    result = root or add_prefix(loaded, path, mode or "copy")
+    result = root or add_prefix(loaded, path, mode or LinkMode.COPY)
     sizes = sizes_by_owner(result.entries)
     output.findings(result.findings)
     if as_json:
@@ -200,7 +200,7 @@ def _load_prefix_profile(prefix: Plan) -> Profile:
         message = "that prefix is part of a root, and does not record the profile that a sandbox is made from"
         raise ComposerError(message, "give the root or the profile as TARGET")
     profile = load_profile(prefix.profile)
-    profile = replace(profile, chroot=replace(profile.chroot, base="build"))
+    profile = replace(profile, chroot=replace(profile.chroot, base=RootBase.BUILD))
     used = {Path(component.source_path): component.source for component in prefix.components}
     if set(used) <= {spec.path for spec in profile.sources or ()}:
         return profile

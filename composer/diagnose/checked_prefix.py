@@ -13,7 +13,7 @@ from composer.errors import ComposerError
 from composer.fs.sysroot import Sysroot
 from composer.layout import is_root
 from composer.prefix.compare import file_problem
-from composer.prefix.model import Entry, Plan
+from composer.prefix.model import Entry, LinkMode, Plan
 from composer.sources.detect import open_source
 from composer.sources.model import Package
 from composer.spec.profile import SourceSpec, load_profile
@@ -119,12 +119,12 @@ class CheckedPrefix:
         """Return the command that rebuilds the prefix from the same sources."""
         if self.is_for_root:
             option = "-o" if self.root and is_root(self.root) else "--into"
-            mode = ["--mode", "symlink"] if self.plan.mode == "symlink" else []
+            mode = ["--mode", "symlink"] if self.plan.mode == LinkMode.SYMLINK else []
             return shlex.join(
                 ["composer", "chroot", self.plan.profile, option, str(self.root or "DIR"), *mode]
             )
         words = ["composer", "build", self.plan.profile, "-o", str(self.prefix)]
-        words += ["--mode", self.plan.mode] if self.plan.mode != "symlink" else []
+        words += ["--mode", self.plan.mode] if self.plan.mode != LinkMode.SYMLINK else []
         used = dict.fromkeys(component.source_path for component in self.plan.components)
         try:
             listed = {os.path.realpath(spec.path) for spec in load_profile(self.plan.profile).sources or ()}

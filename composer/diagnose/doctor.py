@@ -23,7 +23,7 @@ from composer.diagnose.toolchain import (
     find_programs,
     first_on_path,
 )
-from composer.elf.loader import Loader, Need
+from composer.elf.loader import Loader, Need, SearchRule
 from composer.findings import Finding
 from composer.host.device import query_devices
 from composer.host.driver import find_driver_for
@@ -89,7 +89,7 @@ def _examine_libraries(environ: Mapping[str, str], catalogue: Catalogue) -> tupl
     on_library_path = {
         need.name: origins.identify(os.path.abspath(need.found.path))
         for need in same_named
-        if need.found and need.rule == "LD_LIBRARY_PATH"
+        if need.found and need.rule == SearchRule.LD_LIBRARY_PATH
     }
     in_use = [need.found.path for need in needs if need.found]
     in_use += [library.path for library in origins.wheels if library.name not in on_library_path]

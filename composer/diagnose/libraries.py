@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from composer.elf.ldcache import read_cache
-from composer.elf.loader import LoadedFile, Loader, Need
+from composer.elf.loader import LoadedFile, Loader, Need, SearchRule
 from composer.elf.reader import read_elf
 from composer.findings import Finding, abbreviate_list
 from composer.host.driver import is_stub, search_file, split_library_path
@@ -62,7 +62,7 @@ def library_path_findings(
         if need.blocker:
             message = f"{need.blocker.path} {need.blocker.reason}, so nothing that needs {need.name} starts"
             yield Finding("library-unusable", "error", message, "remove that file, or reinstall its package")
-        elif need.found and need.rule != "LD_LIBRARY_PATH" and is_stub(need.found.real):
+        elif need.found and need.rule != SearchRule.LD_LIBRARY_PATH and is_stub(need.found.real):
             message = f"{need.found.path} is a stub, and the loader takes it for {need.name} ({need.rule})"
             hint = "remove it, or its directory's line in /etc/ld.so.conf.d, then run ldconfig"
             yield Finding("stub-on-path", "warning", message, hint)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from composer.diagnose.checked_prefix import CheckedPrefix
 from composer.diagnose.executables import unwrap
-from composer.elf.loader import LoadedFile, Loader, Need, Process
+from composer.elf.loader import LoadedFile, Loader, Need, Process, SearchRule
 from composer.elf.reader import read_elf
 from composer.findings import Finding, abbreviate_list
 from composer.host.driver import is_stub
@@ -113,7 +113,7 @@ def _outside_library_faults(subject: CheckedPrefix, binary: LoadedBinary) -> Ite
     """Yield a fault for each library of the prefix where the loader would find another copy, or none."""
     for need in binary.process.needs:
         lib_path = f"lib/{need.name}"
-        if not subject.package(lib_path) or not is_linked(need.user) or need.rule == "loaded":
+        if not subject.package(lib_path) or not is_linked(need.user) or need.rule == SearchRule.LOADED:
             continue
         if need.found and not _is_prefix_copy(subject, lib_path, need):
             verb = "opens" if need.is_dlopen else "needs"
@@ -251,7 +251,11 @@ def _symbol_faults(process: Process, file: LoadedFile, explained: set[str] | Non
 
 def _provider(need: Need) -> str:
     first = need.found.cause or need if need.found else need
-    return f"{need.found.path} (by {first.rule})" if need.found and first.rule != "loaded" else need.name
+    return (
+        f"{need.found.path} (by {first.rule})"
+        if need.found and first.rule != SearchRule.LOADED
+        else need.name
+    )
 
 
 def fault_hint(fault: LoadFault, catalogue: Catalogue) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from composer.diagnose.executables import Shebang, read_shebang, resolve_wrapper, unpack_binaries
 from composer.diagnose.loading import FileFinding, LoadFault, fault_hint, is_linked, load_faults
-from composer.elf.loader import LoadedFile, Loader, Need, Process
+from composer.elf.loader import LoadedFile, Loader, Need, Process, SearchRule
 from composer.elf.reader import dlopen_names, read_elf
 from composer.errors import InvalidInput, suggest
 from composer.findings import Finding, Severity, abbreviate_list
@@ -253,7 +253,7 @@ def _matches_globs(need: Need, libraries: Globs) -> bool:
 class LibraryNode:
     name: str
     path: str | None
-    rule: str | None
+    rule: SearchRule | None
     dlopen: bool
     hides: list[str]
     needs: list[LibraryNode]

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from composer.findings import Finding
 from composer.host.device import DeviceQuery
-from composer.host.driver import Driver, DriverSearch
+from composer.host.driver import Driver, DriverSearch, RejectionKind
 from composer.host.toolkit import DEFAULT_ROOTS, ROOT_VARIABLES, cudacxx_path, tool_version
 from composer.layout import is_prefix
 from composer.spec.data import driver_facts
 from composer.versions import Numbers, dotted, parse_version
 
 _ENV_HINT = "source one prefix's env.sh, which sets PATH, CUDA_HOME and CUDACXX consistently"
-_BROKEN_FILE_KINDS = ("empty", "damaged", "dangling", "unreadable")
+_HARMLESS_KINDS = (RejectionKind.STUB, RejectionKind.FOREIGN)
 
 
 class CompilerProgram(NamedTuple):
@@ -148,9 +148,9 @@ def _driver_file_findings(discovery: DriverSearch) -> Iterator[Finding]:
     for skipped in discovery.rejected:
         # Stubs and 32-bit copies are installed on purpose, and harmless until the loader takes them.
         is_loaded = skipped == discovery.blocker
-        if (skipped.kind in _BROKEN_FILE_KINDS or is_loaded) and not (is_loaded and discovery.driver):
+        if (skipped.kind not in _HARMLESS_KINDS or is_loaded) and not (is_loaded and discovery.driver):
             hint = "remove it"
-            if skipped.kind == "empty":
+            if skipped.kind == RejectionKind.EMPTY:
                 hint += ": it may be a mount point left in an image saved from a GPU container"
             yield Finding("driver-file-unusable", "warning", f"{skipped.path} is {skipped.reason}", hint)
 

@@ -20,6 +20,7 @@ from composer import machine
 from composer.elf.ldcache import INTERPRETERS, LoaderConfig, read_cache, read_loader_config
 from composer.elf.reader import ElfFacts, describe_machine, read_elf, read_machine, unreadable_reason
 from composer.elf.symbols import Symbol, read_symbols
+from composer.enums import StrEnum
 from composer.errors import InvalidInput
 from composer.fs.sysroot import Sysroot
 from composer.versions import parse_version
@@ -109,8 +110,7 @@ class Need:
     is_dlopen: bool = False
     """Whether it comes from dlopen and not from a NEEDED entry."""
     found: LoadedFile | None = None
-    rule: str = ""
-    """One of `RPATH`, `LD_LIBRARY_PATH`, `RUNPATH`, `ld.so.cache`, `default`, `path` or `loaded`."""
+    rule: SearchRule | None = None
     hides: tuple[str, ...] = ()
     """Other files of that name, further along the search."""
     skipped: tuple[SkippedFile, ...] = ()
@@ -199,7 +199,7 @@ class Loader:
             )
             need.found = need.found or next((file for file in known if file.facts.soname == need.name), None)
             if need.found:
-                need.rule = "loaded"
+                need.rule = SearchRule.LOADED
                 continue
             self._search(need)
             if not (new := need.found):
@@ -235,28 +235,32 @@ class Loader:
     def _is_link(self, path: str) -> bool:
         return os.path.islink(self._root.locate(posixpath.join(self._cwd, path)) or "")
 
-    def _candidates(self, need: Need) -> Iterator[tuple[str, str]]:
+    def _candidates(self, need: Need) -> Iterator[tuple[SearchRule, str]]:
         """Yield the (rule, path) pairs to try, in the loader's search order."""
         user, chain = need.user, need.user.chain
         config = self._config_for(chain[0])
 
-        def within(rule: str, entries: Iterable[str], owner: LoadedFile) -> Iterator[tuple[str, str]]:
+        def within(
+            rule: SearchRule, entries: Iterable[str], owner: LoadedFile
+        ) -> Iterator[tuple[SearchRule, str]]:
             for entry in entries:
                 directory = self._expand_tokens(entry, owner, config)
                 directory = directory and directory.rstrip("/") + "/"
                 yield from ((rule, directory + subdir + need.name) for subdir in config.subdirectories)
 
         if "/" in need.name:
-            yield "path", self._expand_tokens(need.name, user, config)
+            yield SearchRule.PATH, self._expand_tokens(need.name, user, config)
             return
         for owner in () if user.facts.has_runpath else reversed(chain):
-            yield from within("RPATH", () if owner.facts.has_runpath else owner.facts.search_path, owner)
-        yield from within("LD_LIBRARY_PATH", self._library_path, chain[0])
-        yield from within("RUNPATH", user.facts.search_path if user.facts.has_runpath else (), user)
+            yield from within(
+                SearchRule.RPATH, () if owner.facts.has_runpath else owner.facts.search_path, owner
+            )
+        yield from within(SearchRule.LD_LIBRARY_PATH, self._library_path, chain[0])
+        yield from within(SearchRule.RUNPATH, user.facts.search_path if user.facts.has_runpath else (), user)
         excluded = tuple(f"{default}/" for default in config.defaults) if user.facts.skips_defaults else ()
         if (cached := self._cache_lookup(need, config)) and not cached.startswith(excluded):
-            yield "ld.so.cache", cached
-        yield from within("default", () if excluded else config.defaults, user)
+            yield SearchRule.CACHE, cached
+        yield from within(SearchRule.DEFAULT, () if excluded else config.defaults, user)
 
     def _cache_lookup(self, need: Need, config: LoaderConfig) -> str | None:
         """Return the first cache entry for this machine. The loader tries no other, even if it is gone."""
@@ -294,6 +298,20 @@ def _reason_to_skip(real: str, user: ElfFacts) -> str:
         return "is not readable"
     kind = read_machine(real)
     return f"is for {describe_machine(*kind)}" if kind and kind != (user.machine, user.bits) else ""
+
+
+class SearchRule(StrEnum):
+    """The step of the loader's search that found a library."""
+
+    RPATH = "RPATH"
+    LD_LIBRARY_PATH = "LD_LIBRARY_PATH"
+    RUNPATH = "RUNPATH"
+    CACHE = "ld.so.cache"
+    DEFAULT = "default"
+    PATH = "path"
+    """The name has a slash, so there was no search."""
+    LOADED = "loaded"
+    """It was already in memory."""
 
 
 class SkippedFile(NamedTuple):

@@ -9,7 +9,7 @@ from composer.export.sbom import bill_of_materials
 from composer.export.tar import check_export_target, create_export_file, tar_size, tar_stream
 from composer.findings import Finding, abbreviate_list
 from composer.rootfs.licences import LICENCE_DIRECTORY
-from composer.rootfs.model import RootPlan
+from composer.rootfs.model import RootEntryKind, RootPlan
 
 
 class ExportResult(NamedTuple):
@@ -42,7 +42,7 @@ def export_root(
 def _missing_licence_findings(root: RootPlan) -> list[Finding]:
     start = f"{root.prefix.prefix}/{LICENCE_DIRECTORY}/".lstrip("/")
     # Files in subdirectories do not count: they are the licences of bundled libraries.
-    files = (path for path, entry in root.entries.items() if entry.kind == "file")
+    files = (path for path, entry in root.entries.items() if entry.kind == RootEntryKind.FILE)
     licensed = {posixpath.dirname(path).removeprefix(start) for path in files if path.startswith(start)}
     missing = sorted(component.name for component in root.components if component.name not in licensed)
     if not missing:

@@ -11,7 +11,17 @@ from typing import Any, NamedTuple
 from composer import dirs, machine
 from composer.errors import InvalidInput
 from composer.export.tar import TAR_END, ExportFile, iso_time, tar_header, tar_padding, tar_size, tar_stream
-from composer.rootfs.model import SKELETON, RootEntry, RootPlan, data_entry, directory_entry, file_entry
+from composer.rootfs.model import (
+    SKELETON,
+    OwnerKind,
+    RootEntry,
+    RootEntryKind,
+    RootPlan,
+    data_entry,
+    directory_entry,
+    file_entry,
+)
+from composer.spec.profile import RootBase
 from composer.spec.table import read_document
 from composer.spec.templates import Template, VersionParts
 
@@ -153,7 +163,7 @@ def split_layers(entries: Mapping[str, RootEntry], prefix: str, toolkit: Collect
     """
     sizes: dict[str, int] = defaultdict(int)
     for entry in entries.values():
-        if entry.owner.kind == "component":
+        if entry.owner.kind == OwnerKind.COMPONENT:
             sizes[entry.owner.name] += entry.size
     large = sorted(
         (name for name in sizes if sizes[name] >= LARGE_COMPONENT_SIZE), key=lambda name: (-sizes[name], name)
@@ -169,19 +179,23 @@ def split_layers(entries: Mapping[str, RootEntry], prefix: str, toolkit: Collect
     layers = []
     for (kind, _), layer_paths in paths.items():
         layer_entries = {path: entry for path, entry in entries.items() if path in layer_paths}
-        components = {entry.owner.name for entry in layer_entries.values() if entry.owner.kind == "component"}
+        components = {
+            entry.owner.name for entry in layer_entries.values() if entry.owner.kind == OwnerKind.COMPONENT
+        }
         layers += [Layer(kind, tuple(sorted(components)), layer_entries)] if layer_entries else []
     return layers
 
 
 def _layer_key(path: str, entry: RootEntry, prefix: str, large: Collection[str]) -> tuple[str, str]:
     kind, name = entry.owner
-    if kind == "component":
+    if kind == OwnerKind.COMPONENT:
         return ("component", name) if name in large else ("small-components", "")
-    if kind == "program":
+    if kind == OwnerKind.PROGRAM:
         return "programs", ""
     # Generated files, such as the manifest and ld.so.cache, change whenever any component does.
-    if kind == "skeleton" and (entry.kind == "data" or f"{path}/".startswith(f"{prefix}/")):
+    if kind == OwnerKind.SKELETON and (
+        entry.kind == RootEntryKind.DATA or f"{path}/".startswith(f"{prefix}/")
+    ):
         return "generated", ""
     return "base", ""
 
@@ -231,6 +245,6 @@ def image_environment(root: RootPlan) -> dict[str, str]:
 def _default_command(root: RootPlan) -> str:
     """Return the first program of a minimal image, else a shell, else ""."""
     names = [program.name for program in root.resolution.problem.profile.chroot.programs]
-    programs = [f"usr/local/bin/{name}" for name in names] if root.base == "minimal" else []
+    programs = [f"usr/local/bin/{name}" for name in names] if root.base == RootBase.MINIMAL else []
     shells = [f"{directory}/{name}" for name in ("bash", "sh") for directory in ("usr/bin", "bin")]
     return next((f"/{path}" for path in (*programs, *shells) if path in root.entries), "")

@@ -17,16 +17,23 @@ from composer.export.tar import entry_chunks, iso_time
 from composer.fs.sysroot import MAX_LINKS
 from composer.fs.tracked import optional_text
 from composer.rootfs.licences import LICENCE_DIRECTORY, owning_package
-from composer.rootfs.model import SKELETON, BasePackage, Owner, RootPlan
+from composer.rootfs.model import SKELETON, BasePackage, Owner, OwnerKind, RootEntryKind, RootPlan
 from composer.rootfs.system import os_release
 from composer.sources.archives.source import ArchiveRoot
 from composer.sources.metadata import PackageMetadata, debian_licences, distro_metadata, package_metadata
 from composer.sources.model import Package
+from composer.spec.fields import PackageFormat
 from composer.versions import dotted
 
 SbomItem = dict[str, Any]
 _ROOT_REF = "root"
-_PURL_TYPES = {"wheel": "pypi", "conda": "conda", "deb": "deb", "rpm": "rpm", "pacman": "alpm"}
+_PURL_TYPES = {
+    PackageFormat.WHEEL: "pypi",
+    PackageFormat.CONDA: "conda",
+    PackageFormat.DEB: "deb",
+    PackageFormat.RPM: "rpm",
+    PackageFormat.PACMAN: "alpm",
+}
 # These types require a vendor, and a package file does not record one.
 _DEFAULT_VENDORS = {"deb": "debian", "rpm": "unknown", "alpm": "arch"}
 
@@ -56,7 +63,7 @@ def _file_digests(root: RootPlan) -> dict[str, str]:
     digests, done = {}, 0
     with progress.task("hashing the root's files", root.size) as report:
         for path, entry in root.entries.items():
-            if entry.kind in ("file", "data"):
+            if entry.kind in (RootEntryKind.FILE, RootEntryKind.DATA):
                 digest = hashlib.sha256()
                 for chunk in entry_chunks(entry):
                     digest.update(chunk)
@@ -86,14 +93,14 @@ class _SbomBuilder:
         components = []
         paths_by_origin: dict[PackageOrigin, list[str]] = defaultdict(list)
         for name in sorted(component.name for component in self._root.components):
-            paths = self._paths.pop(Owner("component", name), [])
+            paths = self._paths.pop(Owner(OwnerKind.COMPONENT, name), [])
             origins = component_origins(self._root, name, paths)
             components.append(self._component_item(name, paths, origins))
             for origin, origin_paths in origins.items():
                 paths_by_origin[origin] += origin_paths
         base = {package.name: base_origin(self._root, package) for package in self._root.packages}
         base_paths = {
-            origin.url: self._paths.pop(Owner("package", name), []) for name, origin in base.items()
+            origin.url: self._paths.pop(Owner(OwnerKind.PACKAGE, name), []) for name, origin in base.items()
         }
         self.needs[_ROOT_REF] |= set(base_paths)
         # A package may supply files to both the base system and a component.
@@ -144,7 +151,7 @@ class _SbomBuilder:
     def _other_item(self, owner: Owner, paths: Sequence[str]) -> SbomItem:
         ref = "generated" if owner == SKELETON else f"{owner.kind}:{owner.name}"
         self.needs[_ROOT_REF].add(ref)
-        kind = "application" if owner.kind == "program" else "library"
+        kind = "application" if owner.kind == OwnerKind.PROGRAM else "library"
         return self._item(kind, ref, owner.name or "generated", paths) | {"components": self._files(paths)}
 
     def _item(self, kind: str, ref: str, name: str, paths: Iterable[str]) -> SbomItem:
@@ -191,7 +198,7 @@ def component_origins(root: RootPlan, name: str, paths: Iterable[str]) -> dict[P
     origins: dict[PackageOrigin, list[str]] = {}
     for package, package_paths in paths_by_package.items():
         # A tree is named after its directory, which differs between machines.
-        is_tree = package.format == "tree"
+        is_tree = package.format == PackageFormat.TREE
         label = (name, dotted(choice.candidate.version)) if is_tree else (package.name, package.version)
         record = package_metadata(package)
         release = {} if isinstance(package.root, ArchiveRoot) else os_release(package.root)
@@ -202,7 +209,7 @@ def component_origins(root: RootPlan, name: str, paths: Iterable[str]) -> dict[P
 
 def base_origin(root: RootPlan, package: BasePackage) -> PackageOrigin:
     record = distro_metadata(package.architecture, package.licence)
-    if package.format == "deb":
+    if package.format == PackageFormat.DEB:
         text = _read_root_text(root, f"usr/share/doc/{package.name}", "copyright")
         record = record._replace(licences=debian_licences(text))
     url = package_url(package.format, package.name, package.version, record.qualifiers, root.distribution)
@@ -216,14 +223,14 @@ def _read_root_text(root: RootPlan, directory: str, name: str) -> str:
 
 def _follow_links(root: RootPlan, path: str) -> str:
     for _ in range(MAX_LINKS):
-        if path not in root.entries or root.entries[path].kind != "link":
+        if path not in root.entries or root.entries[path].kind != RootEntryKind.LINK:
             break
         path = os.path.normpath(os.path.join(os.path.dirname(path), root.entries[path].target))
     return path
 
 
 def package_url(
-    package_format: str,
+    package_format: PackageFormat,
     name: str,
     version: str,
     qualifiers: Iterable[tuple[str, str]] = (),

@@ -14,14 +14,15 @@ from typing import IO
 from composer import progress
 from composer.errors import ComposerError, InvalidInput
 from composer.fs.atomic import check_space, replacing_file, temp_sibling
-from composer.rootfs.model import RootEntry, RootPlan
+from composer.rootfs.model import RootEntry, RootEntryKind, RootPlan
 from composer.sources.archives import formats
 from composer.sources.archives.archive import format_of
 from composer.sources.archives.source import ArchiveRoot
+from composer.spec.fields import SourceKind
 
 TAR_END = bytes(2 * tarfile.BLOCKSIZE)
 _CHUNK_SIZE = 1 << 20
-_TAR_TYPES = {"directory": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
+_TAR_TYPES = {RootEntryKind.DIRECTORY: tarfile.DIRTYPE, RootEntryKind.LINK: tarfile.SYMTYPE}
 _MAX_TAR_TIME = 8**11 - 1  # the limit of a tar header: the year 2242
 _OTHER_FILE_HINT = "choose another file with -o"
 
@@ -55,7 +56,7 @@ def tar_padding(size: int) -> bytes:
 
 
 def entry_chunks(entry: RootEntry) -> Iterator[bytes]:
-    if entry.kind != "file":
+    if entry.kind != RootEntryKind.FILE:
         yield entry.content
         return
     with open(entry.source, "rb", buffering=0) as file:
@@ -119,10 +120,10 @@ def check_export_target(target: Path, root: RootPlan) -> None:
     inputs = {entry.source for entry in root.entries.values()}
     inputs |= {os.path.realpath(path) for path in (problem.profile.path, problem.profile.lock_path) if path}
     for source in problem.inventory.sources:
-        if source.kind == "tree" and target.is_relative_to(source.path.resolve()):
+        if source.kind == SourceKind.TREE and target.is_relative_to(source.path.resolve()):
             raise ComposerError(f"{target} would lie inside the source {source.name}", _OTHER_FILE_HINT)
         if (
-            source.kind == "archives"
+            source.kind == SourceKind.ARCHIVES
             and target.is_relative_to(source.path.resolve())
             and _is_package_name(target.name)
         ):

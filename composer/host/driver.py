@@ -18,6 +18,7 @@ from composer.elf.ldcache import read_cache
 from composer.elf.loader import Loader
 from composer.elf.reader import CORRUPT_ELF_ERRORS, open_elf, read_elf
 from composer.elf.symbols import read_symbols
+from composer.enums import StrEnum
 from composer.findings import Finding, abbreviate_list
 from composer.fs.sysroot import Sysroot
 from composer.fs.tracked import optional_text
@@ -28,10 +29,18 @@ from composer.spec.data import driver_facts
 _MAX_STUB_BYTES = 4 << 20
 
 
+class RejectionKind(StrEnum):
+    STUB = "stub"
+    EMPTY = "empty"
+    FOREIGN = "foreign"
+    DANGLING = "dangling"
+    DAMAGED = "damaged"
+    UNREADABLE = "unreadable"
+
+
 class RejectedFile(NamedTuple):
     path: str
-    kind: str
-    """`stub`, `empty`, `foreign`, `dangling`, `damaged` or `unreadable`."""
+    kind: RejectionKind
     reason: str
 
     def __str__(self) -> str:
@@ -190,19 +199,23 @@ def _listdir(sysroot: Sysroot, directory: str) -> list[str]:
     return []
 
 
-def unusable_reason(real: str | None) -> tuple[str, str] | None:
-    """Return why a file is unusable as a run-time library, as (stable code, description), or None."""
+def unusable_reason(real: str | None) -> tuple[RejectionKind, str] | None:
+    """Return why a file is unusable as a run-time library, or None."""
     if real is None:
-        return "dangling", "a dangling link"
+        return RejectionKind.DANGLING, "a dangling link"
     if not os.access(real, os.R_OK):
-        return "unreadable", "not readable"
+        return RejectionKind.UNREADABLE, "not readable"
     facts = read_elf(real)
     if facts is None:
         is_empty = os.path.isfile(real) and not os.path.getsize(real)
-        return ("empty", "an empty file") if is_empty else ("damaged", "not a shared library")
+        return (
+            (RejectionKind.EMPTY, "an empty file")
+            if is_empty
+            else (RejectionKind.DAMAGED, "not a shared library")
+        )
     if not facts.is_native:
-        return "foreign", f"built for {facts.description}"
-    return ("stub", "a stub") if is_stub(real) else None
+        return RejectionKind.FOREIGN, f"built for {facts.description}"
+    return (RejectionKind.STUB, "a stub") if is_stub(real) else None
 
 
 def is_stub(real: str) -> bool:

@@ -18,7 +18,7 @@ from composer.inventory.matching import SHARED_LIBRARY, FileMatch, library_stem
 from composer.inventory.versions import probe_version
 from composer.prefix.model import OVERRIDE
 from composer.sources.model import ListedFile, Package
-from composer.spec.fields import Output
+from composer.spec.fields import Output, PackageFormat
 from composer.spec.recipe import Recipe
 from composer.versions import dotted
 
@@ -80,14 +80,16 @@ def find_missing_outputs(variant: Variant, recipe: Recipe) -> dict[Output, Missi
                 absent = f"its {level.name} files are not installed"
                 missing[level] = MissingOutput(f"it has no {required.globs[0]}" if has_some else absent)
             elif not any(file.real for file in matching):
-                damaged = {file.package: None for file in matching if file.package.format != "tree"}
+                damaged = {
+                    file.package: None for file in matching if file.package.format != PackageFormat.TREE
+                }
                 missing[level] = MissingOutput(describe_fault(matching[0]), tuple(damaged))
     return missing
 
 
 def describe_fault(file: ComponentFile) -> str:
     path = file.package.root.host_path(file.listed.path)
-    if file.package.format == "tree":
+    if file.package.format == PackageFormat.TREE:
         return f"{path} {file.fault}"
     return f"{file.package.name} is installed, but its file {path} {file.fault}"
 
@@ -216,7 +218,7 @@ def validate_overrides(
 
 def _override_file(file: ComponentFile, path: Path) -> ComponentFile:
     real = Path(tracked.realpath(path))
-    package = Package(OVERRIDE, "", "tree", Sysroot(real.parent), tuple)
+    package = Package(OVERRIDE, "", PackageFormat.TREE, Sysroot(real.parent), tuple)
     return ComponentFile(
         file.place, file.level, package, ListedFile(real.name), str(real), replaces=file.real
     )

@@ -27,6 +27,7 @@ from composer.sources.defaults import default_sources
 from composer.sources.detect import open_source
 from composer.sources.model import Package, Source, SourceContents, damaged_metadata
 from composer.spec.catalogue import Catalogue, load_catalogue
+from composer.spec.fields import PackageFormat, SourceKind
 from composer.spec.profile import Profile
 from composer.spec.recipe import Recipe
 from composer.versions import Numbers, parse_version
@@ -51,7 +52,7 @@ class Inventory:
             match.package
             for source, matches in self.all_matches.items()
             for match in matches
-            if source.kind != "archives" and self.is_readable(match, source)
+            if source.kind != SourceKind.ARCHIVES and self.is_readable(match, source)
         )
         self._candidates: dict[str, list[Candidate]] = {}
         self._overrides: Mapping[str, Path] = {}
@@ -147,7 +148,7 @@ class Inventory:
 
 def _group_split_packages(matches: Sequence[PackageMatch], recipe: Recipe) -> list[list[PackageMatch]]:
     """Group the split packages of each build: runtime with dev, conda's twins, one toolkit's parts."""
-    by_build: dict[tuple[str, Numbers, Numbers], list[PackageMatch]] = defaultdict(list)
+    by_build: dict[tuple[PackageFormat, Numbers, Numbers], list[PackageMatch]] = defaultdict(list)
     for match in matches:
         if match.owner is recipe:
             version = parse_version(match.package.version)
@@ -199,13 +200,13 @@ def open_default_sources() -> Iterator[Source]:
             continue  # the user did not name this location, so it may hold no packages
         except ComposerError as error:
             finding = Finding("source-unreadable", "warning", error.message, error.hint)
-            yield Source(spec.name, spec.kind, spec.path, SourceContents((), findings=(finding,)))
+            yield Source(spec.name, None, spec.path, SourceContents((), findings=(finding,)))
         opened.add(real)
 
 
 def _without_duplicate_builds(source: Source, catalogue: Catalogue) -> Source:
     """Keep one build of each version: a directory of archives, unlike an installation, may hold several."""
-    if source.kind != "archives":
+    if source.kind != SourceKind.ARCHIVES:
         return source
     from composer.sources.archives.source import ArchiveRoot
 
@@ -214,7 +215,7 @@ def _without_duplicate_builds(source: Source, catalogue: Catalogue) -> Source:
     for match in find_matches(source.contents.packages, catalogue):
         package = match.package
         # A wheel's CUDA is in its name or its version, and finding it by path would mean reading the file.
-        cuda = () if package.format == "wheel" else declared_cuda(match)[:1]
+        cuda = () if package.format == PackageFormat.WHEEL else declared_cuda(match)[:1]
         newest = first.setdefault(
             (package.format, package.name, parse_version(package.version), cuda), package
         )

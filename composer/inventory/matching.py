@@ -14,7 +14,7 @@ from typing import NamedTuple
 from composer import machine
 from composer.sources.model import ListedFile, Package
 from composer.spec.catalogue import Catalogue
-from composer.spec.fields import Output
+from composer.spec.fields import Output, PackageFormat
 from composer.spec.globs import Globs, Rename
 from composer.spec.recipe import Packaging, Recipe
 
@@ -106,15 +106,15 @@ class PackageMatch:
 def find_matches(packages: Sequence[Package], catalogue: Catalogue) -> Iterator[PackageMatch]:
     """Yield a match for each package that a recipe names, and for each plain tree."""
     components = tuple(recipe for recipe in catalogue.recipes.values() if not recipe.is_group)
-    packagings: dict[str, list[tuple[str, Recipe, Packaging]]] = defaultdict(list)
-    name_prefixes: dict[str, tuple[str, ...]] = {}
+    packagings: dict[PackageFormat, list[tuple[str, Recipe, Packaging]]] = defaultdict(list)
+    name_prefixes: dict[PackageFormat, tuple[str, ...]] = {}
     for recipe in components:
         for name, packaging in recipe.packages.items():
             packagings[catalogue.repositories[name].format].append((name, recipe, packaging))
     for package in packages:
         # A tree that has a version is named for a component, as NVIDIA's redist archives are.
-        is_tree = package.format == "tree"
-        kind = "redist" if is_tree and package.version else package.format
+        is_tree = package.format == PackageFormat.TREE
+        kind = PackageFormat.REDIST if is_tree and package.version else package.format
         if kind not in name_prefixes:
             name_globs = (
                 globs for _, _, packaging in packagings[kind] for globs in (packaging.match, packaging.shared)

@@ -16,7 +16,7 @@ from composer.inventory.candidate import ComponentFile, Variant
 from composer.inventory.files import deduplicate_places, remove_dev_links
 from composer.inventory.matching import library_stem
 from composer.inventory.versions import probe_version
-from composer.spec.fields import Output
+from composer.spec.fields import Output, PackageFormat, ProbeKind
 from composer.spec.recipe import Recipe
 from composer.versions import Numbers, dotted, parse_version
 
@@ -29,7 +29,7 @@ def split_variants(files: Sequence[ComponentFile], recipe: Recipe) -> Iterator[V
     for cuda, listed in _group_by_cuda_directory(files):
         without_dev_links = list(remove_dev_links(listed, recipe))
         # Only trees are split: a package manager's list is trusted, and an archive cannot be read yet.
-        is_tree = all(file.package.format == "tree" for file in listed)
+        is_tree = all(file.package.format == PackageFormat.TREE for file in listed)
         variants = (
             split_versions(without_dev_links, listed, recipe) if is_tree else [Variant(without_dev_links)]
         )
@@ -137,13 +137,13 @@ def _version_of_headers(files: Sequence[ComponentFile], main: _Library, recipe: 
     """Return the headers' version, or () if the library's name has none to compare, only an ABI number."""
     probes = recipe.version_probes
     if not any(
-        version_probe.kind == "name" and main.files[0].place in version_probe.files
+        version_probe.kind == ProbeKind.NAME and main.files[0].place in version_probe.files
         for version_probe in probes
     ):
         return ()
     readable = [(file.place, file.real) for file in files if file.real]
     return probe_version(
-        (version_probe for version_probe in probes if version_probe.kind == "macros"), readable
+        (version_probe for version_probe in probes if version_probe.kind == ProbeKind.MACROS), readable
     )
 
 

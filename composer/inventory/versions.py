@@ -10,8 +10,8 @@ from composer.elf.reader import file_identity, read_elf
 from composer.elf.symbols import imported_names
 from composer.inventory.candidate import ComponentFile, Variant
 from composer.inventory.matching import PackageMatch
-from composer.spec.fields import Output, Probe
-from composer.spec.recipe import CudaBinding, Recipe
+from composer.spec.fields import Output, Probe, ProbeKind
+from composer.spec.recipe import CudaBinding, Recipe, Relation
 from composer.versions import Numbers, parse_version
 
 
@@ -55,7 +55,7 @@ def find_cuda(recipe: Recipe, version: Numbers, matches: Sequence[PackageMatch],
     if recipe.cuda is None:
         return ()
     # Some evidence costs reading a large file, so stop as soon as enough is known.
-    parts = 2 if any(need.match == "at-least-release" for need in recipe.needs(Output.static)) else 1
+    parts = 2 if any(need.match == Relation.AT_LEAST_RELEASE for need in recipe.needs(Output.static)) else 1
     known: Numbers = ()
     for evidence in _cuda_evidence(recipe, recipe.cuda, version, matches, variant):
         if len(evidence) > len(known) and evidence[: len(known)] == known:
@@ -106,10 +106,10 @@ def probe_version(probes: Iterable[Probe], files: Sequence[tuple[str, str]]) -> 
 
 @lru_cache(maxsize=256)  # every component of a bundle probes the same large file
 def _run_probe(probe: Probe, real: str, _identity: object) -> Numbers:
-    if probe.kind == "macros":
+    if probe.kind == ProbeKind.MACROS:
         return _version_from_macros(probe, real)
     regex = re.compile(probe.pattern.encode())
-    if probe.kind == "text":
+    if probe.kind == ProbeKind.TEXT:
         with open(real, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text:
             return _version_from_match(regex.search(text))
     return max(
@@ -118,10 +118,10 @@ def _run_probe(probe: Probe, real: str, _identity: object) -> Numbers:
     )
 
 
-def _names_to_probe(kind: str, real: str) -> Iterator[str]:
-    if kind == "name":
+def _names_to_probe(kind: ProbeKind, real: str) -> Iterator[str]:
+    if kind == ProbeKind.NAME:
         yield os.path.basename(real)
-    elif kind == "imports":
+    elif kind == ProbeKind.IMPORTS:
         yield from imported_names(real)
     elif facts := read_elf(real):
         yield from (facts.soname, *facts.needed)

@@ -17,7 +17,7 @@ from composer.pipeline.lockfile import (
 from composer.prefix.destination import check_destination, check_no_overlap, path_findings, prefix_path
 from composer.prefix.install import InstallResult, install
 from composer.prefix.manifest import default_mode
-from composer.prefix.model import Plan
+from composer.prefix.model import LinkMode, Plan
 from composer.prefix.relocate import RelocatablePlan
 from composer.sources.defaults import active_environment, default_sources
 from composer.spec.lock import Lock
@@ -33,7 +33,7 @@ class BuildResult(NamedTuple):
 def build_prefix(
     profile: Profile,
     output: Path | None = None,
-    mode: str | None = None,
+    mode: LinkMode | None = None,
     *,
     locked: bool = False,
     dry_run: bool = False,
@@ -63,7 +63,7 @@ def build_prefix(
 
 
 def _load_or_compute_draft(
-    profile: Profile, lock: Lock | None, prefix: Path, mode: str, store: Store | None
+    profile: Profile, lock: Lock | None, prefix: Path, mode: LinkMode, store: Store | None
 ) -> RelocatablePlan:
     """Return the cached draft, or compute one. Without a `store`, write to neither store nor cache."""
     sources = tuple(default_sources()) if profile.sources is None else profile.sources

@@ -13,8 +13,10 @@ from composer.findings import Finding
 from composer.fs import cache, tracked
 from composer.fs.tracked import InputRecord, is_fresh
 from composer.prefix import manifest
-from composer.prefix.model import Entry
+from composer.prefix.manifest import ENTRY_KINDS
+from composer.prefix.model import Entry, LinkMode
 from composer.prefix.relocate import PLACEHOLDER_PREFIX, RelocatablePlan, needs_no_quoting
+from composer.spec.fields import SourceKind, SourceLocation
 from composer.spec.lock import Lock, LockedComponent
 from composer.spec.profile import Profile, SourceSpec
 
@@ -29,7 +31,7 @@ class BuildRequest(NamedTuple):
     sources: tuple[SourceSpec, ...]
     """The profile's sources, or else the default ones."""
     prefix: Path
-    mode: str
+    mode: LinkMode
     active_environment: str
 
     @property
@@ -54,15 +56,14 @@ def load_plan(request: BuildRequest, lock: Lock | None) -> RelocatablePlan | Non
     # A set that was resolved and locked resolves to itself under that lock.
     if lock not in (_parse_lock(*old) if old else None, _parse_lock(*new)):
         return None
-    plan = replace(
-        manifest.parse(json.loads(text)), entries={path: Entry(*fields) for path, fields in entries.items()}
-    )
+    entries = {path: Entry(ENTRY_KINDS[kind], *fields) for path, (kind, *fields) in entries.items()}
+    plan = replace(manifest.parse(json.loads(text)), entries=entries)
     if plan.prefix not in (PLACEHOLDER_PREFIX, request.prefix):
         return None
     return RelocatablePlan(
         plan,
         _parse_lock(*new),
-        tuple(SourceSpec(Path(path), name, kind) for path, name, kind in sources),
+        tuple(SourceLocation(name, kind and SourceKind(kind), Path(path)) for path, name, kind in sources),
         longest,
         tuple(Finding(**fields) for fields in advice),
     )

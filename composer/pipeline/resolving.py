@@ -16,6 +16,7 @@ from composer.prefix.relocate import PLACEHOLDER_PREFIX, RelocatablePlan, needs_
 from composer.resolve.locking import file_digests, make_lock
 from composer.resolve.problem import Resolution
 from composer.resolve.resolver import resolve
+from composer.spec.fields import SourceKind
 from composer.spec.lock import Lock
 from composer.spec.profile import Profile
 from composer.spec.toml import is_shipped
@@ -52,7 +53,7 @@ def resolve_with_lock(
     cannot be used for a plan.
     """
     inventory = load_inventory(profile)
-    if not any(source.kind == "archives" for source in inventory.sources):
+    if not any(source.kind == SourceKind.ARCHIVES for source in inventory.sources):
         return resolve(profile, inventory, lock)
     from composer.resolve.resolver import resolve_with_archives
 

@@ -9,7 +9,7 @@ from composer.findings import Finding
 from composer.plan.cuda import add_stubs
 from composer.plan.entries import Entries, is_header, render
 from composer.plan.host_compiler import HostCompiler
-from composer.prefix.model import Entry, EnvChange
+from composer.prefix.model import Entry, EntryKind, EnvChange
 from composer.quoting import quote_cmake
 from composer.resolve.problem import Choice, Resolution
 from composer.spec.fields import Output
@@ -41,9 +41,9 @@ def add_toolchain_files(entries: Entries, resolution: Resolution, prefix: Path) 
         "is_cuda_root": _is_cuda_root(resolution),
         "architectures": [f"{gpu.number}{gpu.suffix}" for gpu in resolution.problem.profile.architectures],
     }
-    entries.add(CMAKE_TOOLCHAIN, Entry("text", render("toolchain.cmake", rpath=True, **values)))
+    entries.add(CMAKE_TOOLCHAIN, Entry(EntryKind.TEXT, render("toolchain.cmake", rpath=True, **values)))
     if _lacks_only_nvcc(resolution):
-        entries.add(_ENV_TOOLCHAIN, Entry("text", render("toolchain.cmake", rpath=False, **values)))
+        entries.add(_ENV_TOOLCHAIN, Entry(EntryKind.TEXT, render("toolchain.cmake", rpath=False, **values)))
 
 
 def cmake_changes(resolution: Resolution, prefix: Path) -> tuple[EnvChange, ...]:
@@ -74,7 +74,7 @@ def add_meson_native_file(entries: Entries, prefix: Path) -> list[Finding]:
         message = f"there is no {MESON_NATIVE_FILE}: Meson's machine files cannot express {str(prefix)!r}"
         return [Finding("meson-file-not-made", "note", message, "source env.sh before running Meson")]
     text = render("meson.ini", quote=quote_meson, prefix=prefix, has_nvcc="bin/nvcc" in entries)
-    entries.add(MESON_NATIVE_FILE, Entry("text", text))
+    entries.add(MESON_NATIVE_FILE, Entry(EntryKind.TEXT, text))
     return []
 
 
@@ -104,7 +104,7 @@ def add_pc_files(entries: Entries, resolution: Resolution, prefix: Path) -> None
                     is_stub=is_stub,
                     includes=includes if candidate.recipe.cuda else includes[:1],
                 )
-                entries.add_if_absent(f"lib/pkgconfig/{name}.pc", Entry("text", text, candidate.name))
+                entries.add_if_absent(f"lib/pkgconfig/{name}.pc", Entry(EntryKind.TEXT, text, candidate.name))
 
 
 def quote_pc(text: object) -> str:
@@ -131,7 +131,9 @@ def _linkable_libraries(
             found["stub"] and found[0].replace("/stubs", "") in entries
         ):
             continue
-        if entry.kind == "data" or (entry.value in own and not _is_library_alias(entry.value, found["name"])):
+        if entry.kind == EntryKind.DATA or (
+            entry.value in own and not _is_library_alias(entry.value, found["name"])
+        ):
             yield found["name"], bool(found["stub"])
 
 

@@ -14,7 +14,7 @@ from composer.findings import Finding
 from composer.fs import tracked
 from composer.plan.entries import Entries
 from composer.plan.host_compiler import HostCompiler
-from composer.prefix.model import Entry
+from composer.prefix.model import Entry, EntryKind
 from composer.resolve.problem import Resolution
 from composer.spec.fields import Output
 from composer.spec.table import Table, read_document
@@ -36,8 +36,8 @@ def add_cuda_root(entries: Entries, resolution: Resolution) -> None:
     # Without nvcc, CMake reads the version from these files, and needs three numbers.
     if len(resolution.cuda) > 1:
         version = _pad_version(resolution.cuda[:3])
-        entries.add("version.txt", Entry("text", f"CUDA Version {version}\n"))
-        entries.add("version.json", Entry("text", _version_json(resolution, version)))
+        entries.add("version.txt", Entry(EntryKind.TEXT, f"CUDA Version {version}\n"))
+        entries.add("version.json", Entry(EntryKind.TEXT, _version_json(resolution, version)))
 
 
 def _version_json(resolution: Resolution, version: str) -> str:
@@ -73,7 +73,7 @@ def add_stubs(entries: Entries, resolution: Resolution, host: HostCompiler) -> l
             hint = "with a working C compiler (gcc or clang) on PATH, the next build makes one"
             findings.append(Finding("stub-not-made", "note", message, hint))
         else:
-            entries.add(path, Entry("data", base64.b64encode(library).decode(), component))
+            entries.add(path, Entry(EntryKind.DATA, base64.b64encode(library).decode(), component))
     return findings
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from composer.errors import ComposerError
-from composer.prefix.model import Entry
+from composer.prefix.model import Entry, EntryKind
 from composer.quoting import FILTERS
 
 
@@ -32,7 +32,7 @@ class Entries:
         self.by_path.setdefault(path, entry)
 
     def link(self, path: str, target: str) -> None:
-        self.add(path, Entry("link", relative_link(target, path)))
+        self.add(path, Entry(EntryKind.LINK, relative_link(target, path)))
 
     def has_directory(self, directory: str) -> bool:
         start = f"{directory}/"
@@ -78,7 +78,9 @@ class Entries:
         for paths in names.values():
             main = min(paths, key=lambda path: (path.count("/"), path.endswith(".so"), len(path), path))
             for path in set(paths) - {main}:
-                self.by_path[path] = self.by_path[path]._replace(kind="link", value=relative_link(main, path))
+                self.by_path[path] = self.by_path[path]._replace(
+                    kind=EntryKind.LINK, value=relative_link(main, path)
+                )
 
 
 def is_header(path: str) -> bool:

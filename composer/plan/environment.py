@@ -7,17 +7,17 @@ from pathlib import Path
 from composer.errors import InvalidInput
 from composer.layout import CSH_SCRIPT, ENV_SCRIPT, FISH_SCRIPT, MODULEFILE
 from composer.plan.entries import Entries, render
-from composer.prefix.model import Entry, EnvChange
+from composer.prefix.model import Entry, EntryKind, EnvChange
 from composer.quoting import quote_in_flags
 from composer.resolve.problem import Resolution
-from composer.spec.fields import Setting
+from composer.spec.fields import Action, Setting
 
 
 def environment_changes(resolution: Resolution, prefix: Path) -> tuple[EnvChange, ...]:
     """Return one combined change for each variable that the prefix sets."""
     by_name: dict[str, list[Setting]] = {}
     for setting in _all_settings(resolution):
-        if setting.action == "leave":
+        if setting.action == Action.LEAVE:
             by_name.pop(setting.name, None)
         else:
             by_name.setdefault(setting.name, []).append(setting)
@@ -26,26 +26,26 @@ def environment_changes(resolution: Resolution, prefix: Path) -> tuple[EnvChange
 
 def add_activation_scripts(entries: Entries, changes: Sequence[EnvChange]) -> None:
     for path in (ENV_SCRIPT, FISH_SCRIPT, CSH_SCRIPT, MODULEFILE):
-        entries.add(path, Entry("text", render(posixpath.basename(path), changes=changes)))
+        entries.add(path, Entry(EntryKind.TEXT, render(posixpath.basename(path), changes=changes)))
 
 
 def _all_settings(resolution: Resolution) -> Iterator[Setting]:
     """Yield every setting in order. LIBRARY_PATH is never set: CMake would then omit programs' RUNPATH."""
     profile = resolution.problem.profile
-    yield Setting("COMPOSER_PREFIX", "set", ("${prefix}",))
-    yield Setting("PATH", "prepend", ("${prefix}/bin",), ":")
+    yield Setting("COMPOSER_PREFIX", Action.SET, ("${prefix}",))
+    yield Setting("PATH", Action.PREPEND, ("${prefix}/bin",), ":")
     if profile.library_path:
-        yield Setting("LD_LIBRARY_PATH", "prepend", ("${prefix}/lib",), ":")
-    yield Setting("CMAKE_PREFIX_PATH", "prepend", ("${prefix}",), ":")
-    yield Setting("PKG_CONFIG_PATH", "prepend", ("${prefix}/lib/pkgconfig",), ":")
+        yield Setting("LD_LIBRARY_PATH", Action.PREPEND, ("${prefix}/lib",), ":")
+    yield Setting("CMAKE_PREFIX_PATH", Action.PREPEND, ("${prefix}",), ":")
+    yield Setting("PKG_CONFIG_PATH", Action.PREPEND, ("${prefix}/lib/pkgconfig",), ":")
     for choice in resolution.choices.values():
         for output in choice.outputs:
             yield from output.settings
     if profile.architectures:
         gpus = profile.architectures
-        yield Setting("CUDAARCHS", "set", (";".join(f"{gpu.number}{gpu.suffix}" for gpu in gpus),))
+        yield Setting("CUDAARCHS", Action.SET, (";".join(f"{gpu.number}{gpu.suffix}" for gpu in gpus),))
         dotted = (f"{gpu.number // 10}.{gpu.number % 10}{gpu.suffix}" for gpu in gpus)
-        yield Setting("TORCH_CUDA_ARCH_LIST", "set", (";".join(dotted),))
+        yield Setting("TORCH_CUDA_ARCH_LIST", Action.SET, (";".join(dotted),))
     yield from profile.settings
 
 
@@ -57,20 +57,20 @@ def _combine_settings(name: str, settings: Sequence[Setting], prefix: str) -> En
     change = EnvChange(name, separator=separators[0])
     word = quote_in_flags(prefix) if change.separator == " " else prefix
     for setting in settings:
-        text = prefix if setting.action == "set" else word
+        text = prefix if setting.action == Action.SET else word
         value = change.separator.join(setting.values).replace("${prefix}", text)
         change = _apply_action(change, setting.action, value)
     return change
 
 
-def _apply_action(change: EnvChange, action: str, value: str) -> EnvChange:
-    if action == "set":
+def _apply_action(change: EnvChange, action: Action, value: str) -> EnvChange:
+    if action == Action.SET:
         return EnvChange(change.name, value, separator=change.separator)
     if change.value is not None:
-        parts = (value, change.value) if action == "prepend" else (change.value, value)
+        parts = (value, change.value) if action == Action.PREPEND else (change.value, value)
         return change._replace(value=change.separator.join(filter(None, parts)))
     # Deduplicate directories, but not the words within flags, which may repeat.
     entries = tuple(value.split(":")) if change.separator == ":" else (value,)
-    if action == "prepend":
+    if action == Action.PREPEND:
         return change._replace(prepend=tuple(dict.fromkeys(entries + change.prepend)))
     return change._replace(append=tuple(dict.fromkeys(change.append + entries)))

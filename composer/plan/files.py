@@ -23,7 +23,7 @@ from composer.errors import InvalidInput
 from composer.fs import tracked
 from composer.inventory.matching import SHARED_LIBRARY
 from composer.plan.entries import Entries, is_header
-from composer.prefix.model import Entry
+from composer.prefix.model import Entry, EntryKind
 from composer.resolve.problem import Choice, Resolution
 from composer.spec.fields import Output
 from composer.spec.globs import Rename
@@ -36,7 +36,9 @@ _OUTSIDE_PREFIX = ""
 
 def add_component_files(entries: Entries, resolution: Resolution) -> None:
     files_by_component = {
-        name: [(file.place, Entry("file", file.real, name, str(file.package))) for file in choice.files]
+        name: [
+            (file.place, Entry(EntryKind.FILE, file.real, name, str(file.package))) for file in choice.files
+        ]
         for name, choice in resolution.choices.items()
     }
     driver = resolution.problem.inventory.catalogue.driver
@@ -88,7 +90,7 @@ def add_generated_files(entries: Entries, resolution: Resolution, prefix: Path) 
         for output in choice.outputs:
             for path, template in output.generated.items():
                 text = template.render(version=version, **values)
-                entries.add(path, Entry("text", text, name, executable=text.startswith("#!")))
+                entries.add(path, Entry(EntryKind.TEXT, text, name, executable=text.startswith("#!")))
 
 
 def _library_names(place: str, entry: Entry, choice: Choice) -> list[str]:
@@ -140,7 +142,7 @@ def copy_leaking_headers(entries: Entries) -> dict[str, int]:
                 longest_prefixes[included] = min(longest, longest_prefixes.get(included, longest))
     # Once gcc is in the source's directory it stays there, so a header that includes a leak leaks too.
     for path in nx.ancestors(includes, _OUTSIDE_PREFIX):
-        entries.by_path[path] = entries.by_path[path]._replace(kind="copy")
+        entries.by_path[path] = entries.by_path[path]._replace(kind=EntryKind.COPY)
     return longest_prefixes
 
 

@@ -18,11 +18,11 @@ from composer.findings import Finding, abbreviate_list
 from composer.fs.sysroot import Sysroot
 from composer.inventory.matching import SHARED_LIBRARY
 from composer.plan.entries import Entries
-from composer.prefix.model import Entry
+from composer.prefix.model import Entry, EntryKind
 from composer.resolve.problem import Choice, Resolution
 from composer.sources.model import Source
 from composer.spec.catalogue import Catalogue
-from composer.spec.fields import Output
+from composer.spec.fields import Output, SourceKind
 
 _ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
 _EXECUTABLE = re.compile(r"(?:[^/]+/)?bin/[^/]+(?<!\.so)")
@@ -137,7 +137,7 @@ def _source_directories(sources: Sequence[Source]) -> Iterator[tuple[Sysroot, st
         roots = {
             package.root.path: package.root
             for package in source.contents.packages
-            if source.kind != "archives"
+            if source.kind != SourceKind.ARCHIVES
         }
         yield from product(roots.values(), source.contents.library_directories)
 
@@ -243,7 +243,7 @@ def _bundle_libraries(
     findings = []
     for soname, (library, need) in result.bundled.items():
         candidate = library.choice.candidate
-        entry = Entry("file", library.real, candidate.name)
+        entry = Entry(EntryKind.FILE, library.real, candidate.name)
         entries.add(f"{directory}/{soname}", entry)
         # Without the dev link the linker takes the host's older library, and finds symbols undefined.
         if linkable and (found := SHARED_LIBRARY.fullmatch(f"lib/{soname}")):

@@ -15,20 +15,19 @@ from composer.plan.files import add_component_files, add_generated_files, copy_l
 from composer.plan.host_compiler import HostCompiler, choose_host_compiler
 from composer.plan.libraries import add_bundled_libraries
 from composer.plan.wrappers import add_wrappers
-from composer.prefix.model import ChosenSet, Entry, Plan
+from composer.prefix.model import ChosenSet, Entry, EntryKind, LinkMode, Plan
 from composer.prefix.relocate import RelocatablePlan
 from composer.resolve.locking import make_lock
 from composer.resolve.problem import Resolution
 from composer.resolve.report import explain
 from composer.spec.lock import dump_lock
-from composer.spec.profile import SourceSpec
 from composer.versions import dotted
 
 
 def make_plan(
     resolution: Resolution,
     prefix: Path,
-    mode: str,
+    mode: LinkMode,
     digests: Mapping[str, str],
     *,
     libraries: HostLibraries | None = None,
@@ -48,9 +47,9 @@ def make_plan(
     findings += add_build_system_files(entries, resolution, prefix, compiler)
     add_activation_scripts(entries, changes)
     lock = make_lock(resolution, digests)
-    entries.add(LOCK, Entry("text", dump_lock(lock)))
-    entries.add(".gitignore", Entry("text", "*\n"))
-    longest_prefixes = copy_leaking_headers(entries) if mode == "symlink" else {}
+    entries.add(LOCK, Entry(EntryKind.TEXT, dump_lock(lock)))
+    entries.add(".gitignore", Entry(EntryKind.TEXT, "*\n"))
+    longest_prefixes = copy_leaking_headers(entries) if mode == LinkMode.SYMLINK else {}
     findings += add_views(entries, resolution, prefix, compiler, digests)
     plan = Plan(
         **vars(describe_resolution(resolution)),
@@ -64,10 +63,7 @@ def make_plan(
         entries=entries.finish(digests),
         findings=(*resolution.findings, *compiler.findings, *findings),
     )
-    sources = (
-        SourceSpec(source.path, source.name, source.kind) for source in resolution.problem.inventory.sources
-    )
-    return RelocatablePlan(plan, lock, tuple(sources), longest_prefixes)
+    return RelocatablePlan(plan, lock, resolution.problem.inventory.sources, longest_prefixes)
 
 
 def describe_resolution(resolution: Resolution) -> ChosenSet:

@@ -15,7 +15,7 @@ from composer.inventory.matching import SHARED_LIBRARY
 from composer.plan.entries import Entries, render
 from composer.plan.host_compiler import HostCompiler
 from composer.plan.libraries import is_executable_path, is_program_path, private_library_directory
-from composer.prefix.model import Entry
+from composer.prefix.model import Entry, EntryKind
 from composer.resolve.problem import Resolution
 
 
@@ -51,7 +51,7 @@ def add_wrappers(
             compiler=compiler if name == "nvcc" else None,
         )
         entries.by_path[path] = Entry(
-            "text", script, program.component, program.package, executable=True, wraps=real
+            EntryKind.TEXT, script, program.component, program.package, executable=True, wraps=real
         )
         entries.add(real, program)
         replaced += [name] if interpreter else []
@@ -65,7 +65,7 @@ def _runnable_programs(entries: Entries) -> Iterator[tuple[str, Entry]]:
     for path, entry in entries.sourced():
         if is_executable_path(path) and _is_runnable(entry.value):
             # Some wheels were packed without the executable bit, and source files must not be modified.
-            kind = "file" if os.access(entry.value, os.X_OK) else "copy"
+            kind = EntryKind.FILE if os.access(entry.value, os.X_OK) else EntryKind.COPY
             yield path, entry._replace(kind=kind, executable=True)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from composer.findings import Finding
 from composer.fs.cache import file_digest
 from composer.layout import RECORDS, REQUIRED_DIRECTORIES
-from composer.prefix.model import Entry, Plan
+from composer.prefix.model import Entry, EntryKind, LinkMode, Plan
 
 GONE, CHANGED, UNREADABLE = "is gone", "has changed", "cannot be read"
 # Causes: another file system, one without hard links, or another user's file under fs.protected_hardlinks.
@@ -39,10 +39,10 @@ def compare_prefix(plan: Plan, prefix: Path) -> Comparison:
 
 def compare_with_empty(directory: Path) -> Comparison:
     """Compare a directory with an empty plan, so that everything in it counts as added."""
-    return _compare_entries({}, "", directory)
+    return _compare_entries({}, LinkMode.SYMLINK, directory)
 
 
-def _compare_entries(entries: Mapping[str, Entry], mode: str, prefix: Path) -> Comparison:
+def _compare_entries(entries: Mapping[str, Entry], mode: LinkMode, prefix: Path) -> Comparison:
     found, directories = _scan_tree(str(prefix))
     changed, missing, unrunnable = [], [], []
     for path, entry in entries.items():
@@ -92,7 +92,7 @@ def _scan_tree(top: str) -> tuple[dict[str, os.DirEntry[str]], set[str]]:
     return files, directories
 
 
-def _matches_entry(item: os.DirEntry[str], entry: Entry, mode: str) -> bool:
+def _matches_entry(item: os.DirEntry[str], entry: Entry, mode: LinkMode) -> bool:
     if item.is_symlink():
         return os.readlink(item.path) == entry.value
     if is_symlink(entry, mode) or not item.is_file():
@@ -138,8 +138,8 @@ def directories_of(paths: Iterable[str]) -> set[str]:
     return result
 
 
-def is_symlink(entry: Entry, mode: str) -> bool:
-    return entry.kind == "link" or (entry.kind == "file" and mode == "symlink")
+def is_symlink(entry: Entry, mode: LinkMode) -> bool:
+    return entry.kind == EntryKind.LINK or (entry.kind == EntryKind.FILE and mode == LinkMode.SYMLINK)
 
 
 def write_file(path: Path | str, content: bytes, *, executable: bool = False) -> None:
@@ -148,13 +148,13 @@ def write_file(path: Path | str, content: bytes, *, executable: bool = False) ->
         stream.write(content)
 
 
-def _write_entry(entry: Entry, path: str, mode: str) -> str | None:
+def _write_entry(entry: Entry, path: str, mode: LinkMode) -> str | None:
     """Write one entry. If a hard link had to become a copy, return the reason."""
     if is_symlink(entry, mode):
         os.symlink(entry.value, path)
     elif not entry.is_sourced:
         write_file(path, entry.content, executable=entry.executable)
-    elif entry.kind == "file" and mode == "hardlink":
+    elif entry.kind == EntryKind.FILE and mode == LinkMode.HARDLINK:
         try:
             os.link(entry.value, path)
         except OSError as error:

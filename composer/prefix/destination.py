@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Protocol
 
 from composer.dirs import store_directory
 from composer.errors import ComposerError, InvalidInput
@@ -16,6 +15,7 @@ from composer.layout import MANIFEST, is_prefix
 from composer.prefix import manifest
 from composer.prefix.model import OVERRIDE, Plan
 from composer.sources.defaults import SITE_GLOBS
+from composer.spec.fields import PACKAGE_DATABASES, SourceKind, SourceLocation
 
 # The loader splits paths at the first two, and nvcc hands paths to a shell.
 _FORBIDDEN_CHARACTERS = {":": "':'", ";": "';'", "$": "'$'", "\n": "a newline"}
@@ -112,15 +112,6 @@ def _nearest_parent(prefix: Path) -> Path:
     return next((parent for parent in prefix.parents if os.path.exists(parent)), prefix)
 
 
-class SourceLocation(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def kind(self) -> str: ...
-    @property
-    def path(self) -> Path: ...
-
-
 def check_no_overlap(plan: Plan, sources: Iterable[SourceLocation], *, may_join_system: bool = False) -> None:
     """Fail if the prefix overlaps a source or the store. `may_join_system` allows system directories."""
     prefix = plan.prefix.resolve()
@@ -138,9 +129,9 @@ def check_no_overlap(plan: Plan, sources: Iterable[SourceLocation], *, may_join_
             raise ComposerError(
                 f"the prefix {prefix} would lie inside the source {source.name}", _OVERLAP_HINT
             )
-        in_system = source.kind in ("dpkg", "pacman", "rpm") and inside.parts[0] in _SYSTEM_DIRECTORIES
+        in_system = source.kind in PACKAGE_DATABASES and inside.parts[0] in _SYSTEM_DIRECTORIES
         # This reads every package's file list, so do it only for a new prefix in a likely place.
-        is_likely = source.kind == "conda" or (in_system and not may_join_system)
+        is_likely = source.kind == SourceKind.CONDA or (in_system and not may_join_system)
         if is_likely and len(inside.parts) > 1 and not is_prefix(prefix):
             _check_listed_files(source, prefix, inside)
 
@@ -160,13 +151,13 @@ def _check_chosen_files(plan: Plan, prefix: Path) -> None:
             )
 
 
-def _is_package_directory(kind: str, top: Path, inside: Path) -> bool:
+def _is_package_directory(kind: SourceKind | None, top: Path, inside: Path) -> bool:
     """Return True if only the package manager writes to that part of a source (not an environment's top)."""
-    if kind not in ("wheels", "conda"):
-        return kind == "tree"
+    if kind not in (SourceKind.WHEELS, SourceKind.CONDA):
+        return kind == SourceKind.TREE
     if any(fnmatchcase(str(inside), f"{site}/*") for site in SITE_GLOBS):
         return True
-    return inside.parts[0] in _CONDA_DIRECTORIES if kind == "conda" else any(top.glob("*.dist-info"))
+    return inside.parts[0] in _CONDA_DIRECTORIES if kind == SourceKind.CONDA else any(top.glob("*.dist-info"))
 
 
 def _check_listed_files(source: SourceLocation, prefix: Path, inside: Path) -> None:
@@ -174,9 +165,9 @@ def _check_listed_files(source: SourceLocation, prefix: Path, inside: Path) -> N
 
     top = source.path.resolve()
     # A directory that all packages share, such as /opt or /usr/lib, belongs to none of them.
-    depth = 1 if source.kind == "conda" else 3 if inside.parts[0] == "usr" else 2
+    depth = 1 if source.kind == SourceKind.CONDA else 3 if inside.parts[0] == "usr" else 2
     ancestors = {str(top / parent) for parent in inside.parents if len(parent.parts) >= depth}
-    for package in load_reader(source.kind).read(source.path).packages if ancestors else ():
+    for package in load_reader(source.kind).read(source.path).packages if ancestors and source.kind else ():
         try:
             paths = [os.path.join(package.root.path, file.path.lstrip("/")) for file in package.files]
         except (OSError, ValueError):

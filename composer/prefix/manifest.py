@@ -11,13 +11,14 @@ from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding
 from composer.layout import MANIFEST, is_prefix
 from composer.prefix.model import (
-    MODES,
     Alternative,
     Component,
     Dependency,
     Entry,
+    EntryKind,
     EnvChange,
     Explanation,
+    LinkMode,
     Plan,
 )
 
@@ -47,7 +48,8 @@ _SHAPE = {
     "environment": [{"name": str, "value": _OPTIONAL_STR, "prepend": [str], "append": [str]}],
     "findings": [{str: str}],
 }
-_ENTRY_KINDS = {"file", "copy", "link", "text", "data"}
+ENTRY_KINDS = {str(kind): kind for kind in EntryKind}
+"""A lookup for thousands of entries, where calling the enum would be slow."""
 _ESCAPING_PATH = re.compile(r"[\0/]\.{0,2}[\0/]")
 
 
@@ -128,9 +130,9 @@ def open_prefix(path: str | Path, *, in_place: bool = False, entries: bool = Tru
     return plan
 
 
-def default_mode(prefix: Path) -> str:
+def default_mode(prefix: Path) -> LinkMode:
     """Return the mode for a build that names none: the prefix's own, so copies do not turn into links."""
-    return load(prefix, entries=False).mode if is_prefix_after_restore(prefix) else "symlink"
+    return load(prefix, entries=False).mode if is_prefix_after_restore(prefix) else LinkMode.SYMLINK
 
 
 def _without_defaults(entry: Entry) -> dict[str, object]:
@@ -153,6 +155,10 @@ def _parse_explanation(
     )
 
 
+def _parse_entry(kind: str, **fields: Any) -> Entry:
+    return Entry(ENTRY_KINDS[kind], **fields)
+
+
 def _parse_change(
     name: str, value: str | None, prepend: list[str], append: list[str], separator: str = ":"
 ) -> EnvChange:
@@ -164,7 +170,7 @@ def parse(document: dict[str, Any]) -> Plan:
         name=document["name"],
         profile=document["profile"],
         prefix=Path(document["prefix"]),
-        mode=document["mode"],
+        mode=LinkMode(document["mode"]),
         cuda=document["cuda"],
         architectures=tuple(document["architectures"]),
         host_compiler=document["host_compiler"],
@@ -173,7 +179,7 @@ def parse(document: dict[str, Any]) -> Plan:
         },
         components=tuple(Component(**component) for component in document["components"]),
         environment=tuple(_parse_change(**fields) for fields in document["environment"]),
-        entries={path: Entry(**entry) for path, entry in document["entries"].items()},
+        entries={path: _parse_entry(**entry) for path, entry in document["entries"].items()},
         findings=tuple(Finding(**finding) for finding in document["findings"]),
     )
 
@@ -184,7 +190,9 @@ def check_shape(document: Any, plan: Plan) -> None:
     _check_types(document, _SHAPE, texts)
     texts += (change.separator for change in plan.environment)
     # Check by column for speed: there are thousands of entries.
-    for sample, column in zip(Entry("", ""), zip(*plan.entries.values(), strict=True), strict=False):
+    for sample, column in zip(
+        Entry(EntryKind.FILE, ""), zip(*plan.entries.values(), strict=True), strict=False
+    ):
         if set(map(type, column)) != {type(sample)}:
             raise ValueError("an entry has a value of the wrong type")
         texts += column if isinstance(sample, str) else ()
@@ -192,8 +200,6 @@ def check_shape(document: Any, plan: Plan) -> None:
         raise ValueError("it has a NUL character")
     if plan.entries and _ESCAPING_PATH.search("\0" + "\0".join(plan.entries) + "\0"):
         raise ValueError("an entry lies outside the prefix")
-    if plan.mode not in MODES or {entry.kind for entry in plan.entries.values()} - _ENTRY_KINDS:
-        raise ValueError("it has an unknown mode or kind of entry")
     names = {component.name for component in plan.components}
     needed = {need.component for explanation in plan.explanations.values() for need in explanation.needs}
     if names != plan.explanations.keys() or needed - names:

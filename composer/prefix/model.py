@@ -8,17 +8,36 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from composer.enums import StrEnum
 from composer.findings import Finding
 
-MODES = ("symlink", "hardlink", "copy")
 OVERRIDE = "(override)"
 """The package name recorded for a file that comes from the profile's [overrides]."""
 
 
+class LinkMode(StrEnum):
+    """How a prefix holds its sources' files."""
+
+    SYMLINK = "symlink"
+    HARDLINK = "hardlink"
+    COPY = "copy"
+
+
+class EntryKind(StrEnum):
+    FILE = "file"
+    """A source file, placed according to the mode."""
+    COPY = "copy"
+    """A source file that is always copied."""
+    LINK = "link"
+    """A relative link inside the prefix."""
+    TEXT = "text"
+    """A generated file."""
+    DATA = "data"
+    """A generated binary file."""
+
+
 class Entry(NamedTuple):
-    kind: str
-    """The entry's type: `file` is a source file, placed according to the mode; `copy` is one always copied;
-    `link` is a relative link inside the prefix; `text` is a generated file, and `data` a binary one."""
+    kind: EntryKind
     value: str
     """The source file's real path, the link's target, the text, or the data in base64."""
     component: str = ""
@@ -37,12 +56,12 @@ class Entry(NamedTuple):
 
     @property
     def is_sourced(self) -> bool:
-        return self.kind in ("file", "copy")
+        return self.kind in (EntryKind.FILE, EntryKind.COPY)
 
     @property
     def content(self) -> bytes:
         """Return the bytes of a generated file."""
-        return binascii.a2b_base64(self.value) if self.kind == "data" else os.fsencode(self.value)
+        return binascii.a2b_base64(self.value) if self.kind == EntryKind.DATA else os.fsencode(self.value)
 
     def with_current_stat(self, digest: str = "") -> "Entry":
         """Return a copy with the source file's current size and mtime, and `digest` if given."""
@@ -106,7 +125,7 @@ class ChosenSet:
 class Plan(ChosenSet):
     profile: str
     prefix: Path
-    mode: str
+    mode: LinkMode
     cuda: str | None
     architectures: tuple[str, ...]
     host_compiler: str | None
@@ -118,8 +137,8 @@ class Plan(ChosenSet):
         """Return the source file behind an entry, following the prefix's own links and wrappers."""
         for _ in range(40):  # a manifest that was edited may have a loop
             entry = self.entries.get(path)
-            if entry is None or not (entry.kind == "link" or entry.wraps):
+            if entry is None or not (entry.kind == EntryKind.LINK or entry.wraps):
                 return entry.value if entry and entry.is_sourced else None
             link = posixpath.normpath(posixpath.join(posixpath.dirname(path), entry.value))
-            path = link if entry.kind == "link" else entry.wraps
+            path = link if entry.kind == EntryKind.LINK else entry.wraps
         return None

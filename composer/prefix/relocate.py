@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer.findings import Finding
-from composer.prefix.model import EnvChange, Plan
+from composer.prefix.model import EntryKind, EnvChange, Plan
+from composer.spec.fields import SourceLocation
 from composer.spec.lock import Lock
-from composer.spec.profile import SourceSpec
 
 PLACEHOLDER_PREFIX = Path("/prefix-d41f7c0e9b6a")
 """The placeholder prefix. A plan built for it can be relocated to any path that needs no quoting."""
@@ -19,7 +19,7 @@ class RelocatablePlan(NamedTuple):
     plan: Plan
     """The plan, built for the placeholder prefix or else for the one prefix that it is valid for."""
     lock: Lock
-    sources: tuple[SourceSpec, ...]
+    sources: tuple[SourceLocation, ...]
     max_prefix_lengths: Mapping[str, int]
     """For some headers, the prefix path length above which they must be copied."""
     advice: tuple[Finding, ...] = ()
@@ -30,13 +30,13 @@ class RelocatablePlan(NamedTuple):
         placeholder, path = str(self.plan.prefix), str(prefix)
         entries = {
             name: entry._replace(value=entry.value.replace(placeholder, path))
-            if entry.kind == "text"
+            if entry.kind == EntryKind.TEXT
             else entry
             for name, entry in self.plan.entries.items()
         }
         for name, longest in self.max_prefix_lengths.items():
             if len(path) > longest:
-                entries[name] = entries[name]._replace(kind="copy")
+                entries[name] = entries[name]._replace(kind=EntryKind.COPY)
         return replace(
             self.plan,
             prefix=prefix,

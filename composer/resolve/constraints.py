@@ -11,6 +11,7 @@ from composer.inventory.candidate import Candidate
 from composer.resolve.graph import Closure
 from composer.spec.catalogue import Catalogue
 from composer.spec.profile import Profile
+from composer.spec.recipe import Relation
 from composer.versions import ANY, Constraint, dotted
 
 
@@ -57,7 +58,7 @@ def release_groups(closure: Closure) -> list[list[str]]:
     pairs = [
         (dependent.component, need.component)
         for dependent, need in closure.needs()
-        if need.match == "same-release"
+        if need.match == Relation.SAME_RELEASE
     ]
     graph: nx.Graph[str] = nx.Graph(pairs)
     return [sorted(group) for group in nx.connected_components(graph)]
@@ -113,9 +114,9 @@ def _require_same_origin(target: str, chosen: Candidate) -> Requirement:
 
 
 _Relation = Callable[[str, Candidate], Requirement | None]
-_RELATIONS: dict[str, tuple[_Relation, _Relation]] = {
-    "at-least-release": (_require_at_least_release, _require_built_no_later),
-    "same-origin": (_require_same_origin, _require_same_origin),
+_RELATIONS: dict[Relation, tuple[_Relation, _Relation]] = {
+    Relation.AT_LEAST_RELEASE: (_require_at_least_release, _require_built_no_later),
+    Relation.SAME_ORIGIN: (_require_same_origin, _require_same_origin),
 }
 
 

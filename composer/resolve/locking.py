@@ -11,6 +11,7 @@ from composer.fs.tracked import stamp
 from composer.inventory.candidate import ComponentFile
 from composer.resolve.problem import Choice, Resolution, source_label
 from composer.sources.model import ListedFile, Package
+from composer.spec.fields import PackageFormat
 from composer.spec.lock import Lock, LockedComponent
 from composer.spec.profile import Profile
 from composer.versions import dotted
@@ -40,13 +41,17 @@ def _as_locked(choice: Choice, profile: Profile, digests: Mapping[str, str]) -> 
         source=source_label(candidate.source, profile),
         digest=f"sha256:{hashlib.sha256(os.fsencode(''.join(lines))).hexdigest()}",
         # A tree's only name is its directory's, which differs between machines.
-        packages={package.name: package.version for package in choice.packages if package.format != "tree"},
+        packages={
+            package.name: package.version
+            for package in choice.packages
+            if package.format != PackageFormat.TREE
+        },
     )
 
 
 def _is_launcher(file: ComponentFile) -> bool:
     """Return True for a wheel's command script, which pip and uv each write with the environment's path."""
-    if file.package.format != "wheel" or not file.listed.path.startswith("../"):
+    if file.package.format != PackageFormat.WHEEL or not file.listed.path.startswith("../"):
         return False
     with open(file.real, "rb") as stream:
         return stream.read(2) == b"#!"
@@ -76,7 +81,7 @@ def packaged_digests(files: Iterable[ComponentFile]) -> dict[str, str]:
 def _recorded_listings(files: Iterable[ComponentFile]) -> Iterator[tuple[ComponentFile, ListedFile]]:
     """Yield each file that has a recorded digest, with its listing. A link gets its target's listing."""
     by_path: dict[Package, dict[str, ListedFile]] = {}
-    for file in (file for file in files if file.package.format != "tree"):
+    for file in (file for file in files if file.package.format != PackageFormat.TREE):
         package, listed = file.package, file.listed
         if file.real != f"{package.root.path}/{listed.path}" and os.path.islink(
             package.root.host_path(listed.path)

@@ -29,7 +29,7 @@ from composer.sources.model import Package, Source
 from composer.spec.fields import Output
 from composer.spec.lock import Lock, LockedComponent
 from composer.spec.profile import Profile
-from composer.spec.recipe import OutputSpec, Recipe
+from composer.spec.recipe import OutputSpec, Recipe, Relation
 from composer.spec.requests import Request
 from composer.versions import ANY, Constraint, Numbers, dotted
 
@@ -188,7 +188,7 @@ def precedence(recipe: Recipe) -> tuple[int, str]:
 
     The order of a profile's lines does not matter.
     """
-    if any(need.match == "same-release" for need in recipe.needs(Output.static)):
+    if any(need.match == Relation.SAME_RELEASE for need in recipe.needs(Output.static)):
         return 0, recipe.name
     return (1 if recipe.sets_release else 3 if recipe.is_release else 2), recipe.name
 
@@ -203,7 +203,7 @@ def _check_source_exists(request: Request, profile: Profile, inventory: Inventor
 def source_label(source: Source, profile: Profile) -> str:
     """Return a machine-independent name for a source: its name in the profile, or else its kind."""
     is_portable = profile.sources is not None and not os.path.isabs(source.name)
-    return source.name if is_portable else source.kind
+    return source.name if is_portable else str(source.kind)
 
 
 def rank_candidates(candidates: Sequence[Candidate], profile: Profile, lock: Lock | None) -> list[Candidate]:

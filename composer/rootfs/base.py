@@ -21,6 +21,8 @@ from composer.rootfs.model import (
     SKELETON,
     BasePackage,
     Owner,
+    OwnerKind,
+    RootEntryKind,
     RootTree,
     copied_entry,
     data_entry,
@@ -87,7 +89,7 @@ class BaseBuilder:
             self._add_licences(package)
         else:
             self._problems["unowned-file-taken"].add(path)
-        self.add_file(path, Owner("package", package.name) if package else SKELETON)
+        self.add_file(path, Owner(OwnerKind.PACKAGE, package.name) if package else SKELETON)
         return self.tree.resolve(path) is not None
 
     def add_file(self, path: str, owner: Owner) -> None:
@@ -97,7 +99,9 @@ class BaseBuilder:
             self._add_path(real, self.system.path_in_root(real), owner)
 
     def packages(self) -> tuple[BasePackage, ...]:
-        names = {entry.owner.name for entry in self.tree.entries.values() if entry.owner.kind == "package"}
+        names = {
+            entry.owner.name for entry in self.tree.entries.values() if entry.owner.kind == OwnerKind.PACKAGE
+        }
         packages = [self.system.packages[name] for name in sorted(names)]
         return tuple(
             BasePackage(package.name, package.version, package.format, meta.architecture, meta.licence)
@@ -128,7 +132,7 @@ class BaseBuilder:
             self._aliases.append((located, package, actual))
         elif located and os.path.lexists(located):
             self._add_links(posixpath.dirname(path))
-            self._add_path(located, self.system.path_in_root(located), Owner("package", package.name))
+            self._add_path(located, self.system.path_in_root(located), Owner(OwnerKind.PACKAGE, package.name))
         elif path.endswith("/copyright") or path.startswith("usr/share/licenses/"):
             self._problems["licence-missing"].add(package.name)
         elif path not in root_facts().documentation and path not in root_facts().never:
@@ -160,7 +164,7 @@ class BaseBuilder:
 
         for located, package, actual in sorted(self._aliases, key=is_inactive):
             path, target = self.system.path_in_root(located), self.system.path_in_root(actual)
-            owner = Owner("package", package.name)
+            owner = Owner(OwnerKind.PACKAGE, package.name)
             if target in self.tree.entries:
                 self.tree.add_link(path, target, owner)
             elif os.path.lexists(actual):
@@ -183,7 +187,7 @@ class BaseBuilder:
     def _add_licences(self, package: Package) -> None:
         listed = [file.path for file in package.files if file.path.startswith("usr/share/licenses/")]
         for path in (f"usr/share/doc/{package.name}/copyright", *listed):
-            self.add_file(path, Owner("package", package.name))
+            self.add_file(path, Owner(OwnerKind.PACKAGE, package.name))
 
 
 def require_packages(system: BaseSystem, names: Iterable[str], origin: str) -> list[Package]:
@@ -220,7 +224,7 @@ def finalize_tree(tree: RootTree, prefix: str, environment: dict[str, str]) -> N
     files = [
         path
         for path, entry in tree.entries.items()
-        if entry.kind != "directory" and not path.startswith(f"{prefix[1:]}/")
+        if entry.kind != RootEntryKind.DIRECTORY and not path.startswith(f"{prefix[1:]}/")
     ]
     tree.add(ROOT_RECORD, data_entry(dump_root_record(prefix, environment, files)))
 

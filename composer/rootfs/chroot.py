@@ -17,17 +17,18 @@ from composer.fs.atomic import directory_lock
 from composer.fs.sysroot import Sysroot
 from composer.host.driver import is_driver_library
 from composer.layout import MANIFEST, ROOT_RECORD, is_root
-from composer.prefix.model import Plan
+from composer.prefix.model import EntryKind, LinkMode, Plan
 from composer.resolve.problem import Resolution
 from composer.rootfs.model import RootEntry, RootPlan, RootTree, entries_fingerprint, roots_directory
 from composer.rootfs.planner import plan_root, plan_root_prefix, prefix_root_entries, resolve_for_root
-from composer.rootfs.system import PACKAGE_DATABASES, BaseSystem, SystemLibraries, choose_packaged_compiler
+from composer.rootfs.system import BaseSystem, SystemLibraries, choose_packaged_compiler
 from composer.rootfs.write import (
     check_outside_sources,
     check_prefix_destination,
     check_root_destination,
     write_tree,
 )
+from composer.spec.fields import PACKAGE_DATABASES
 from composer.spec.profile import Profile, SourceSpec
 
 
@@ -83,7 +84,7 @@ class AddedPrefix(NamedTuple):
     findings: tuple[Finding, ...]
 
 
-def add_prefix(profile: Profile, directory: Path, mode: str) -> AddedPrefix:
+def add_prefix(profile: Profile, directory: Path, mode: LinkMode) -> AddedPrefix:
     """Write the profile's prefix into `directory`, another tool's root or a staging directory."""
     if directory.exists() and not directory.is_dir():
         raise InvalidInput(f"{directory} is a file, not a directory", "give a root or a staging directory")
@@ -94,7 +95,7 @@ def add_prefix(profile: Profile, directory: Path, mode: str) -> AddedPrefix:
     if system:
         _check_not_package_owned(system, target, profile.chroot.prefix)
     check_prefix_destination(target)
-    if mode == "symlink" and system and profile.sources is None:
+    if mode == LinkMode.SYMLINK and system and profile.sources is None:
         profile = replace(profile, sources=(SourceSpec(directory, str(directory)),))
     resolution = resolve_for_root(profile, [])
     # A staging directory has no libraries or compilers, so assume that the target's match this machine's.
@@ -103,7 +104,7 @@ def add_prefix(profile: Profile, directory: Path, mode: str) -> AddedPrefix:
     plan = plan_root_prefix(
         resolution, mode, SystemLibraries(complete, or_host=True) if complete else None, compiler
     )
-    links = _symlink_targets(plan, resolution, directory, system) if mode == "symlink" else {}
+    links = _symlink_targets(plan, resolution, directory, system) if mode == LinkMode.SYMLINK else {}
     prefix, entries = prefix_root_entries(plan, resolution, links)
     tree = RootTree()
     for path, entry in entries.items():
@@ -150,7 +151,7 @@ def _symlink_targets(
     ]
     links = {}
     for path, entry in plan.entries.items():
-        if entry.kind != "file":
+        if entry.kind != EntryKind.FILE:
             continue
         choice = resolution.choices.get(entry.component)
         source = choice.candidate.source.path if choice else None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer.dirs import cache_directory
-from composer.elf.loader import Loader, Need, Process
+from composer.elf.loader import Loader, Need, Process, SearchRule
 from composer.elf.reader import read_elf
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding, abbreviate_list
@@ -17,7 +17,7 @@ from composer.host.driver import is_driver_file, is_driver_library
 from composer.plan.libraries import private_library_directory
 from composer.prefix.model import Plan
 from composer.rootfs.base import BaseBuilder, ld_cache_libraries
-from composer.rootfs.model import Owner, RootTree, copied_entry, entries_fingerprint
+from composer.rootfs.model import Owner, OwnerKind, RootEntryKind, RootTree, copied_entry, entries_fingerprint
 from composer.spec.catalogue import Catalogue
 from composer.spec.profile import Profile
 
@@ -109,8 +109,8 @@ def _unmet_needs(
     tree: RootTree, loader: PlannedLoader, path: str, library_path: str
 ) -> Iterator[UnmetDependency]:
     entry = tree.entries[path]
-    is_executable = entry.kind in ("file", "data") and entry.mode == 0o755
-    if not (is_executable or (entry.kind == "file" and ".so" in posixpath.basename(path))):
+    is_executable = entry.kind in (RootEntryKind.FILE, RootEntryKind.DATA) and entry.mode == 0o755
+    if not (is_executable or (entry.kind == RootEntryKind.FILE and ".so" in posixpath.basename(path))):
         return
     elf = read_elf(entry.source)
     if elf and elf.is_native and elf.needed:
@@ -120,7 +120,7 @@ def _unmet_needs(
             UnmetDependency(path, need.name) for need in process.missing if not is_driver_library(need.name)
         )
         yield from (UnmetDependency(path, need.name, need.missing_versions[-1]) for need in process.too_old)
-    elif not elf and is_executable and entry.owner.kind != "package":
+    elif not elf and is_executable and entry.owner.kind != OwnerKind.PACKAGE:
         # Packages are exempt: a stray script in one should not pull in Perl or Python.
         needed = _shebang_interpreters(entry.content or _read_head(entry.source))
         yield from (UnmetDependency(path, name) for name in needed if tree.resolve(name) is None)
@@ -147,7 +147,7 @@ def _report_unmet(unmet: list[UnmetDependency], tree: RootTree, catalogue: Catal
         return "install the package that has it, and name that in [chroot] packages"
 
     unmet = sorted(set(unmet))
-    if fatal := [need for need in unmet if tree.entries[need.needed_by].owner.kind == "program"]:
+    if fatal := [need for need in unmet if tree.entries[need.needed_by].owner.kind == OwnerKind.PROGRAM]:
         lines = ["[chroot] programs would not start in the root", *(f"  {need}" for need in fatal)]
         raise ComposerError("\n".join(lines), hint(fatal))
     message = f"some files will not load in the root: {abbreviate_list([str(need) for need in unmet])}"
@@ -198,10 +198,12 @@ def validate_programs(profile: Profile) -> list[Path]:
 def add_programs(tree: RootTree, programs: list[Path], catalogue: Catalogue, prefix: str) -> None:
     """Add the programs, and the private libraries that they find through RPATH or RUNPATH."""
     for path in programs:
-        owner = Owner("program", path.name)
+        owner = Owner(OwnerKind.PROGRAM, path.name)
         tree.add(f"usr/local/bin/{path.name}", copied_entry(os.path.realpath(path), owner, executable=True))
         for need in program_needs(path, catalogue):
-            is_private = need.rule in ("RPATH", "RUNPATH") and not _is_external(need.name, catalogue)
+            is_private = need.rule in (SearchRule.RPATH, SearchRule.RUNPATH) and not _is_external(
+                need.name, catalogue
+            )
             if need.found and is_private and tree.resolve(f"{prefix}/lib/{need.name}") is None:
                 tree.add_if_absent(f"usr/local/lib/{need.name}", copied_entry(need.found.real, owner))
 
@@ -213,7 +215,8 @@ def program_needs(program: Path, catalogue: Catalogue) -> Iterator[Need]:
     for need in Loader().load(str(program)).needs:
         causes = (loaded.cause for loaded in need.user.chain if loaded.cause)
         if all(
-            cause.rule in ("RPATH", "RUNPATH") and not _is_external(cause.name, catalogue) for cause in causes
+            cause.rule in (SearchRule.RPATH, SearchRule.RUNPATH) and not _is_external(cause.name, catalogue)
+            for cause in causes
         ):
             yield need
 

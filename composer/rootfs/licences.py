@@ -15,6 +15,7 @@ from composer.resolve.problem import Choice, Resolution
 from composer.sources.archives.source import ArchiveRoot
 from composer.sources.metadata import conda_record, read_conda_info
 from composer.sources.model import Package
+from composer.spec.fields import PackageFormat
 
 LICENCE_DIRECTORY = "share/licenses"
 _LICENCE_NAME = re.compile(
@@ -54,7 +55,7 @@ def owning_package(resolution: Resolution, component: str, real: str) -> Package
     name = os.path.basename(real)
     sources = (resolution.choices[component].candidate.source, *resolution.problem.inventory.sources)
     for package in (package for source in sources if ".so" in name for package in source.contents.packages):
-        if package.format != "tree" and real.startswith(package.root.path):
+        if package.format != PackageFormat.TREE and real.startswith(package.root.path):
             with suppress(OSError, ValueError):  # ignore an unrequested package's damaged file list
                 same_name = (file.path for file in package.files if os.path.basename(file.path) == name)
                 if any(package.root.resolve(path) == real for path in same_name):
@@ -77,16 +78,20 @@ def _distinct_licences(packages: Iterable[Package], choice: Choice) -> dict[str,
 
 
 def _licence_candidates(package: Package, choice: Choice) -> Iterator[tuple[str, str | None]]:
-    if package.format == "conda":
+    if package.format == PackageFormat.CONDA:
         yield from (found := _conda_licences(package))
         if found:
             return  # a LICENSE at the top of an environment belongs to the package installed last
-    if package.format == "deb":
+    if package.format == PackageFormat.DEB:
         # The file list omits it when the doc directory is a link to another package's.
         yield "copyright", package.root.resolve(f"usr/share/doc/{package.name}/copyright")
     # A tree lists only files that can go into a prefix, and its list may cover a whole system.
-    listed = [] if package.format == "tree" else sorted(filter(_is_licence, (f.path for f in package.files)))
-    if not listed and package.format in ("tree", "redist"):
+    listed = (
+        []
+        if package.format == PackageFormat.TREE
+        else sorted(filter(_is_licence, (f.path for f in package.files)))
+    )
+    if not listed and package.format in (PackageFormat.TREE, PackageFormat.REDIST):
         listed = _nearest_licences(
             package, [file.listed.path for file in choice.files if file.package is package]
         )

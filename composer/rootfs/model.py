@@ -8,9 +8,10 @@ import stat
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from composer.dirs import cache_directory
+from composer.enums import StrEnum
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding
 from composer.fs.sysroot import MAX_LINKS
@@ -19,21 +20,39 @@ from composer.plan.entries import relative_link
 from composer.prefix.model import Component, Plan
 from composer.resolve.problem import Resolution
 from composer.spec.data import root_facts
+from composer.spec.fields import PackageFormat
+from composer.spec.profile import RootBase
 
 RECORD_FORMAT = 1
 
 
+class OwnerKind(StrEnum):
+    COMPONENT = "component"
+    PACKAGE = "package"
+    """A distribution's package."""
+    PROGRAM = "program"
+    """One of `[chroot] programs`."""
+    SKELETON = "skeleton"
+    """composer itself."""
+
+
 class Owner(NamedTuple):
-    kind: Literal["component", "package", "program", "skeleton"]
-    """`package`: a distribution package. `program`: one of `[chroot] programs`. `skeleton`: composer."""
+    kind: OwnerKind
     name: str = ""
 
 
-SKELETON = Owner("skeleton")
+SKELETON = Owner(OwnerKind.SKELETON)
+
+
+class RootEntryKind(StrEnum):
+    DIRECTORY = "directory"
+    FILE = "file"
+    LINK = "link"
+    DATA = "data"
 
 
 class RootEntry(NamedTuple):
-    kind: Literal["directory", "file", "link", "data"]
+    kind: RootEntryKind
     mode: int
     """0o644 or 0o755; 0o777 for a link, 0o1777 for /tmp. Never the source's mode, never set-user-ID."""
     owner: Owner = SKELETON
@@ -54,8 +73,7 @@ class BasePackage:
 
     name: str
     version: str
-    format: str
-    """`deb`, `rpm` or `pacman`."""
+    format: PackageFormat
     architecture: str = ""
     licence: str = ""
     """The licence in the package database. dpkg records none: see /usr/share/doc/NAME/copyright."""
@@ -63,8 +81,7 @@ class BasePackage:
 
 @dataclass(frozen=True)
 class RootPlan:
-    base: str
-    """`build` or `minimal`."""
+    base: RootBase
     entries: Mapping[str, RootEntry]
     """The entries, sorted by path (no leading slash). Every parent directory precedes its contents."""
     prefix: Plan
@@ -99,19 +116,21 @@ def sizes_by_owner(entries: Mapping[str, RootEntry]) -> dict[Owner, int]:
 
 
 def directory_entry(mode: int = 0o755) -> RootEntry:
-    return RootEntry("directory", mode)
+    return RootEntry(RootEntryKind.DIRECTORY, mode)
 
 
 def link_entry(target: str, owner: Owner = SKELETON) -> RootEntry:
-    return RootEntry("link", 0o777, owner, target=target)
+    return RootEntry(RootEntryKind.LINK, 0o777, owner, target=target)
 
 
 def data_entry(content: bytes, owner: Owner = SKELETON, *, executable: bool = False) -> RootEntry:
-    return RootEntry("data", 0o755 if executable else 0o644, owner, content=content, size=len(content))
+    return RootEntry(
+        RootEntryKind.DATA, 0o755 if executable else 0o644, owner, content=content, size=len(content)
+    )
 
 
 def file_entry(source: str, size: int, owner: Owner, *, executable: bool = False) -> RootEntry:
-    return RootEntry("file", 0o755 if executable else 0o644, owner, source=source, size=size)
+    return RootEntry(RootEntryKind.FILE, 0o755 if executable else 0o644, owner, source=source, size=size)
 
 
 class RootTree:
@@ -126,7 +145,7 @@ class RootTree:
     def add_if_absent(self, path: str, entry: RootEntry) -> None:
         """Add an entry if the path is free. A file also replaces a link, such as /bin/x -> /usr/bin/x."""
         old = self.entries.get(path)
-        if old is None or (old.kind == "link" and entry.kind == "file"):
+        if old is None or (old.kind == RootEntryKind.LINK and entry.kind == RootEntryKind.FILE):
             self.add(path, entry)
 
     def add_link(self, path: str, target: str, owner: Owner = SKELETON) -> None:
@@ -145,7 +164,7 @@ class RootTree:
             entry = self.entries.get(step)
             if entry is None or links > MAX_LINKS:
                 return None
-            if entry.kind == "link":
+            if entry.kind == RootEntryKind.LINK:
                 links += 1
                 pending += entry.target.split("/")[::-1]
             else:
@@ -156,11 +175,11 @@ class RootTree:
         entry = self.entries.get(self.resolve(path) or "")
         if entry is None:
             return b""
-        return Path(entry.source).read_bytes() if entry.kind == "file" else entry.content
+        return Path(entry.source).read_bytes() if entry.kind == RootEntryKind.FILE else entry.content
 
     def drop_dangling_links(self) -> None:
         """Remove dangling links: packages link to files of merely suggested packages, /proc and /run."""
-        links = [path for path, entry in self.entries.items() if entry.kind == "link"]
+        links = [path for path, entry in self.entries.items() if entry.kind == RootEntryKind.LINK]
         for path in [path for path in links if self.resolve(path) is None]:
             del self.entries[path]
 
@@ -168,7 +187,7 @@ class RootTree:
         parent = posixpath.dirname(path)
         if parent and parent not in self.entries:
             self.add(parent, directory_entry())
-        elif parent and self.entries[parent].kind != "directory":
+        elif parent and self.entries[parent].kind != RootEntryKind.DIRECTORY:
             message = f"/{path} cannot be in the root, where /{parent} is a {self.entries[parent].kind}"
             raise ComposerError(
                 message, "choose another [chroot] prefix, or leave out the package that has it"

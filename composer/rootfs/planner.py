@@ -17,7 +17,7 @@ from composer.plan.host_compiler import HostCompiler
 from composer.plan.planner import make_plan
 from composer.prefix import manifest
 from composer.prefix.activation import activated
-from composer.prefix.model import Component, Entry, Plan
+from composer.prefix.model import Component, Entry, EntryKind, LinkMode, Plan
 from composer.resolve.locking import file_digests
 from composer.resolve.problem import Resolution, source_label
 from composer.rootfs.base import (
@@ -38,7 +38,9 @@ from composer.rootfs.licences import bundled_licence_files, licence_files
 from composer.rootfs.model import (
     SKELETON,
     Owner,
+    OwnerKind,
     RootEntry,
+    RootEntryKind,
     RootPlan,
     RootTree,
     copied_entry,
@@ -49,8 +51,8 @@ from composer.rootfs.model import (
 from composer.rootfs.system import BaseSystem, SystemLibraries, add_compiler_aliases, choose_packaged_compiler
 from composer.spec.catalogue import load_catalogue
 from composer.spec.data import root_facts
-from composer.spec.fields import Output
-from composer.spec.profile import Profile
+from composer.spec.fields import Output, PackageFormat
+from composer.spec.profile import Profile, RootBase
 from composer.spec.requests import Request
 from composer.store.store import Unpacker, unpack_temporary
 
@@ -65,18 +67,18 @@ def plan_root(profile: Profile, unpacker: Unpacker = unpack_temporary) -> Iterat
 def resolve_for_root(
     profile: Profile, programs: list[Path], unpacker: Unpacker = unpack_temporary
 ) -> Resolution:
-    is_minimal = profile.chroot.base == "minimal"
+    is_minimal = profile.chroot.base == RootBase.MINIMAL
     return resolve_profile(_runtime_profile(profile, programs) if is_minimal else profile, unpacker)
 
 
 def _plan_from_resolution(resolution: Resolution, programs: list[Path]) -> RootPlan:
     spec, inventory = resolution.problem.profile.chroot, resolution.problem.inventory
-    whole_packages = spec.base == "build"
+    whole_packages = spec.base == RootBase.BUILD
     system, tree = BaseSystem.from_sources(inventory.sources), RootTree()
     base = BaseBuilder(system, tree)
     compiler = _add_base_packages(base, resolution)
     add_skeleton(base, spec.prefix)
-    plan = plan_root_prefix(resolution, "copy", SystemLibraries(system), compiler)
+    plan = plan_root_prefix(resolution, LinkMode.COPY, SystemLibraries(system), compiler)
     prefix, entries = prefix_root_entries(plan, resolution, {})
     _add_prefix_entries(tree, spec.prefix[1:], entries)
     add_programs(tree, programs, inventory.catalogue, spec.prefix)
@@ -100,7 +102,7 @@ def _plan_from_resolution(resolution: Resolution, programs: list[Path]) -> RootP
 def _add_base_packages(base: BaseBuilder, resolution: Resolution) -> HostCompiler:
     profile, system, facts = resolution.problem.profile, base.system, root_facts()
     named = require_packages(system, profile.chroot.packages, profile.label)
-    if profile.chroot.base == "minimal":
+    if profile.chroot.base == RootBase.MINIMAL:
         base.add_packages(named)
         return HostCompiler()
     compiler, packaged = choose_packaged_compiler(resolution, system, named)
@@ -134,7 +136,7 @@ def _add_prefix_entries(tree: RootTree, prefix: str, entries: Mapping[str, RootE
 
 def _check_prefix_exclusive(tree: RootTree, prefix: str, prefix_entries: Mapping[str, RootEntry]) -> None:
     for path, entry in tree.entries.items():
-        is_within = f"{path}/".startswith(f"{prefix}/") and entry.kind != "directory"
+        is_within = f"{path}/".startswith(f"{prefix}/") and entry.kind != RootEntryKind.DIRECTORY
         if is_within and path.removeprefix(f"{prefix}/") not in prefix_entries:
             message = f"/{path}, from {entry.owner.name or 'the root itself'}, is where the prefix would be"
             raise ComposerError(message, "choose another [chroot] prefix, or leave that package out")
@@ -164,7 +166,7 @@ def _runtime_profile(profile: Profile, programs: list[Path]) -> Profile:
 
 
 def plan_root_prefix(
-    resolution: Resolution, mode: str, libraries: SystemLibraries | None, compiler: HostCompiler | None
+    resolution: Resolution, mode: LinkMode, libraries: SystemLibraries | None, compiler: HostCompiler | None
 ) -> Plan:
     """Plan the prefix, with licence files and without the driver. Entries still refer to host files."""
     prefix = Path(resolution.problem.profile.chroot.prefix)
@@ -172,7 +174,7 @@ def plan_root_prefix(
     draft = make_plan(resolution, prefix, mode, digests, libraries=libraries, compiler=compiler)
     plan = draft.relocate(prefix)
     entries = {
-        path: Entry("copy", real, path.split("/")[2], digest=file_digest(real)).with_current_stat()
+        path: Entry(EntryKind.COPY, real, path.split("/")[2], digest=file_digest(real)).with_current_stat()
         for path, real in (licence_files(resolution) | bundled_licence_files(resolution, plan)).items()
     }
     # A package must not ship a .gitignore, and a root is never in a checkout.
@@ -192,8 +194,10 @@ def prefix_root_entries(
     portable_plan = _strip_host_details(plan, resolution, links)
     entries = dict.fromkeys(REQUIRED_DIRECTORIES, directory_entry())
     for path, entry in plan.entries.items():
-        owner = Owner("component", entry.component) if entry.component in resolution.choices else SKELETON
-        if path in links or entry.kind == "link":
+        owner = (
+            Owner(OwnerKind.COMPONENT, entry.component) if entry.component in resolution.choices else SKELETON
+        )
+        if path in links or entry.kind == EntryKind.LINK:
             entries[path] = link_entry(links.get(path, entry.value), owner)
         elif entry.is_sourced:
             entries[path] = copied_entry(entry.value, owner, executable=entry.executable)
@@ -211,7 +215,7 @@ def _strip_host_details(plan: Plan, resolution: Resolution, links: Mapping[str, 
         str(package)
         for choice in resolution.choices.values()
         for package in choice.packages
-        if package.format == "tree"
+        if package.format == PackageFormat.TREE
     }
 
     def entry_inside(path: str, entry: Entry) -> Entry:
@@ -223,7 +227,11 @@ def _strip_host_details(plan: Plan, resolution: Resolution, links: Mapping[str, 
     def component_inside(component: Component) -> Component:
         choice = resolution.choices[component.name]
         versions = dict(
-            sorted((package.name, package.version) for package in choice.packages if package.format != "tree")
+            sorted(
+                (package.name, package.version)
+                for package in choice.packages
+                if package.format != PackageFormat.TREE
+            )
         )
         source = source_label(choice.candidate.source, profile)
         return replace(

@@ -23,10 +23,10 @@ from composer.rootfs.model import RootTree, usr_merged
 from composer.sources.detect import load_reader, open_source
 from composer.sources.model import ListedFile, Package, Relations, Source
 from composer.spec.data import root_facts
+from composer.spec.fields import PACKAGE_DATABASES, PackageFormat
 from composer.spec.profile import SourceSpec
 from composer.versions import Constraint, parse_version
 
-PACKAGE_DATABASES = ("dpkg", "pacman", "rpm")
 _DEFAULT_COMPILER = "/usr/bin/g++"
 
 
@@ -44,7 +44,9 @@ class BaseSystem:
         self.root = Sysroot(source.path, confined=True)
         self.label = "this machine" if self.root.path == "/" else self.root.path
         self.packages = {
-            package.name: package for package in source.contents.packages if package.format != "tree"
+            package.name: package
+            for package in source.contents.packages
+            if package.format != PackageFormat.TREE
         }
         self._loader = Loader(source.path)
 

@@ -15,10 +15,11 @@ from composer.fs.atomic import check_space, discard_old, replacing
 from composer.layout import MANIFEST, ROOT_RECORD, is_prefix, is_root
 from composer.prefix import manifest
 from composer.prefix.destination import check_no_overlap
-from composer.prefix.model import Entry, Plan
+from composer.prefix.model import Entry, EntryKind, Plan
 from composer.resolve.problem import Resolution
-from composer.rootfs.model import RootEntry, load_root_record
+from composer.rootfs.model import OwnerKind, RootEntry, RootEntryKind, load_root_record
 from composer.sources.archives.archive import format_of
+from composer.spec.fields import SourceKind
 
 _FICLONE = 0x40049409
 _COPY_CHUNK_SIZE = 8 << 20
@@ -54,7 +55,7 @@ def write_tree(
                 with suppress(OSError):  # two mounts of one file system, or one without hard links
                     os.link(entry.source, destination)
                     continue
-            if entry.kind == "file":
+            if entry.kind == RootEntryKind.FILE:
                 for step in _copy_file(entry, destination):
                     report(done := min(done + step, copied))
             else:
@@ -65,7 +66,7 @@ def write_tree(
 
 
 def _can_hard_link(entry: RootEntry, device: int) -> bool:
-    if entry.kind != "file":
+    if entry.kind != RootEntryKind.FILE:
         return False
     status = os.stat(entry.source)
     # Store files differ only in the write bit. fs.protected_hardlinks forbids linking another user's file.
@@ -74,10 +75,10 @@ def _can_hard_link(entry: RootEntry, device: int) -> bool:
 
 
 def _create_entry(entry: RootEntry, destination: str) -> None:
-    if entry.kind == "link":
+    if entry.kind == RootEntryKind.LINK:
         os.symlink(entry.target, destination)
         return
-    if entry.kind == "directory":
+    if entry.kind == RootEntryKind.DIRECTORY:
         os.mkdir(destination)
     else:
         with open(destination, "xb") as stream:
@@ -139,16 +140,21 @@ def check_outside_sources(
 ) -> None:
     """Raise if writing `target` would overlap a source or change how one is detected."""
     files = {
-        path: Entry("file", entry.source, entry.owner.name or "the root")
+        path: Entry(EntryKind.FILE, entry.source, entry.owner.name or "the root")
         for path, entry in entries.items()
         # Others count only inside the target: they lie in the user's directories or all over a system.
-        if entry.source and (entry.owner.kind == "component" or Path(entry.source).is_relative_to(target))
+        if entry.source
+        and (entry.owner.kind == OwnerKind.COMPONENT or Path(entry.source).is_relative_to(target))
     }
     sources = resolution.problem.inventory.sources
     check_no_overlap(replace(plan, prefix=target, entries=files), sources, may_join_system=may_join_system)
     explicit = {spec.path for spec in resolution.problem.profile.sources or () if spec.kind}
     for source in sources:
-        if source.kind == "archives" and source.path not in explicit and _hides_archives(target, source.path):
+        if (
+            source.kind == SourceKind.ARCHIVES
+            and source.path not in explicit
+            and _hides_archives(target, source.path)
+        ):
             message = (
                 f"with {target} in it, the source {source.name} would be read as a tree, not as package files"
             )

@@ -13,7 +13,7 @@ from composer.inventory.candidate import Candidate
 from composer.inventory.inventory import Inventory
 from composer.inventory.scan import usable_outputs
 from composer.spec.catalogue import Catalogue
-from composer.spec.fields import Output
+from composer.spec.fields import Output, ProbeKind
 from composer.spec.recipe import Recipe
 from composer.versions import ANY, Constraint, Numbers, parse_version
 
@@ -150,7 +150,7 @@ def _cuda_major_from_soname(
     """
     if recipe.cuda is None:
         return None
-    patterns = (probe.pattern for probe in recipe.cuda.probes if probe.kind == "needed")
+    patterns = (probe.pattern for probe in recipe.cuda.probes if probe.kind == ProbeKind.NEEDED)
     if match := next(filter(None, (re.search(pattern, library) for pattern in patterns)), None):
         numbers = parse_version(match[1] or "")
     elif not recipe.is_release:

@@ -15,7 +15,7 @@ from composer.inventory.versions import declared_cuda
 from composer.scaffold.from_elf import NeededComponent, elf_dependencies
 from composer.sources import wheels
 from composer.sources.model import Package
-from composer.spec.fields import Output
+from composer.spec.fields import Output, PackageFormat
 from composer.versions import ANY, Constraint, dotted, parse_version
 
 
@@ -125,7 +125,7 @@ def _walk_requirement(
     """
     name = wheels.normalise_name(requirement.name)
     installed = parent.installed.get(name)
-    package = installed or Package(name, "", "wheel", parent.package.root, tuple)
+    package = installed or Package(name, "", PackageFormat.WHEEL, parent.package.root, tuple)
     if match := next(find_matches([package], inventory.catalogue), None):
         reason = f"{parent.package.name} needs {name}{requirement.specifier}"
         yield from _match_dependencies(match, _to_constraint(requirement.specifier), reason, is_required)

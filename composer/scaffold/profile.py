@@ -30,9 +30,9 @@ from composer.scaffold.from_elf import (
     program_dependencies,
 )
 from composer.scaffold.from_python import distribution_dependencies, find_distribution, parse_requirement
-from composer.sources.detect import KINDS, load_reader
+from composer.sources.detect import load_reader
 from composer.sources.model import Source
-from composer.spec.fields import Output
+from composer.spec.fields import Output, SourceKind
 from composer.spec.profile import Profile, SourceSpec, load_profile
 from composer.spec.requests import Request
 from composer.versions import ANY, Constraint
@@ -265,7 +265,7 @@ def _toml_outputs(level: Output) -> str:
 
 def _toml_source(source: Source, base: Path) -> str:
     path = _toml_string(portable_path(source.path, base))
-    detected = next((kind for kind in KINDS if load_reader(kind).detect(source.path)), None)
+    detected = next((kind for kind in SourceKind if load_reader(kind).detect(source.path)), None)
     return path if detected == source.kind else f'{{ path = {path}, kind = "{source.kind}" }}'
 
 

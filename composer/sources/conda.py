@@ -21,6 +21,7 @@ from composer.sources.model import (
     is_unprintable,
     recorded_digest,
 )
+from composer.spec.fields import PackageFormat
 
 _CLIENTS = ("conda", "mamba", "micromamba")
 
@@ -40,14 +41,16 @@ def read(path: Path) -> SourceContents:
                 string_list(record["files"], "files")
                 if is_unprintable(name, version):
                     raise ValueError(UNPRINTABLE)
-            packages.append(Package(name, version, "conda", root, partial(_read_files, file), depends))
+            packages.append(
+                Package(name, version, PackageFormat.CONDA, root, partial(_read_files, file), depends)
+            )
         except (OSError, ValueError) as error:
             findings.append(damaged_metadata(file.stem, error))
     # pip is how PyTorch and its CUDA libraries get into most conda environments.
     from_pip = wheels.read(path)
     return SourceContents(
         (*packages, *from_pip.packages),
-        "conda",
+        PackageFormat.CONDA,
         (_find_client(path), "install", "--prefix", str(path), "--channel", "conda-forge"),
         library_directories=("lib",),
         findings=(*findings, *from_pip.findings),

@@ -9,6 +9,7 @@ from composer.errors import ComposerError, InvalidInput, suggest
 from composer.fs import tracked
 from composer.layout import is_prefix
 from composer.sources.model import Source, SourceContents
+from composer.spec.fields import SourceKind
 from composer.spec.profile import SourceSpec
 
 
@@ -18,32 +19,33 @@ class SourceReader(Protocol):
     def read(self, path: Path) -> SourceContents: ...
 
 
-# In the order of detection: a conda environment holds wheels too, and a tree may hold an archive.
-KINDS = ("conda", "dpkg", "pacman", "rpm", "wheels", "tree", "archives")
+# Any other kind's reader is the module of its own name.
+_READER_MODULES = {SourceKind.ARCHIVES: "archives.source"}
 
 
-def load_reader(kind: str) -> SourceReader:
+def load_reader(kind: SourceKind) -> SourceReader:
     """Import and return a kind's reader. Imports are lazy because `archives` loads every decompressor."""
-    module: SourceReader = import_module(f"composer.sources.{kind}{'.source' * (kind == 'archives')}")
+    module: SourceReader = import_module(f"composer.sources.{_READER_MODULES.get(kind, kind)}")
     return module
 
 
 def open_source(spec: SourceSpec) -> Source:
     """Detect the kind of a source, unless `spec` gives it, and read its packages."""
     subject = f"the source {spec.name}" + ("" if spec.name == str(spec.path) else f" ({spec.path})")
-    if spec.kind and spec.kind not in KINDS:
-        raise InvalidInput(f"{subject} has an unknown kind, '{spec.kind}'", suggest(spec.kind, KINDS))
+    kinds = [kind for kind in SourceKind if spec.kind in ("", kind)]
+    if not kinds:
+        hint = suggest(spec.kind, SourceKind)
+        raise InvalidInput(f"{subject} has an unknown kind, '{spec.kind}'", hint)
     try:
         if not tracked.exists(spec.path):
             os.stat(spec.path)  # raises an OSError that gives the reason
         if is_prefix(spec.path):
             raise InvalidInput(f"{subject} is a composed prefix", "name the sources that it was built from")
-        kinds = [spec.kind] if spec.kind else list(KINDS)
         kind = next((kind for kind in kinds if load_reader(kind).detect(spec.path)), None)
-        if kind == "tree" and not spec.kind:
+        if kind == SourceKind.TREE and not spec.kind:
             from composer.sources.archives import source
 
-            kind = "archives" if source.is_mostly_archives(spec.path) else kind
+            kind = SourceKind.ARCHIVES if source.is_mostly_archives(spec.path) else kind
         if kind is None:
             hint = "give a venv, a conda environment, a system's root, a tree with lib/, or package files"
             raise InvalidInput(f"{subject} is not a source of the kind {' or '.join(kinds)}", hint)

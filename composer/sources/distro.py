@@ -19,6 +19,7 @@ from composer.sources.model import (
     is_unprintable,
     wrong_architecture,
 )
+from composer.spec.fields import PackageFormat
 
 _HEADER_DIRECTORIES = ("usr/local/include", "usr/include")
 
@@ -37,7 +38,7 @@ class PackageDatabase:
     """The packages and findings that a reader has collected under one root."""
 
     root: Sysroot
-    format: str
+    format: PackageFormat
     packages: list[Package] = field(default_factory=list)
     passed_over: list[tuple[Package, str]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -69,7 +70,11 @@ class PackageDatabase:
 def unowned_package(root: Sysroot, library_directories: Sequence[str], owned: OwnedPaths) -> Package:
     """Return the files from installer scripts or `make install` as one tree, for recipe globs to match."""
     return Package(
-        "unowned files", "", "tree", root, partial(_find_unowned, root, library_directories, owned)
+        "unowned files",
+        "",
+        PackageFormat.TREE,
+        root,
+        partial(_find_unowned, root, library_directories, owned),
     )
 
 

@@ -16,6 +16,7 @@ from composer.fs.tracked import optional_text, read_text
 from composer.sources import pacman, rpm
 from composer.sources.distro import PackageDatabase
 from composer.sources.model import ListedFile, Package, SourceContents, damaged_metadata, deb_relations
+from composer.spec.fields import PackageFormat
 
 _DATABASE = "var/lib/dpkg"
 # The last word of Status. The first is only the selection state: a held package is still usable.
@@ -43,7 +44,7 @@ def read(path: Path) -> SourceContents:
     root = Sysroot(path, confined=True)
     directory = Path(root.resolve(_DATABASE) or root.host_path(_DATABASE))
     status = Path(root.resolve(f"{_DATABASE}/status") or directory / "status")
-    database = PackageDatabase(root, "deb")
+    database = PackageDatabase(root, PackageFormat.DEB)
     lists = FileLists(directory, database.findings)
     for fields in _read_status(status, database.findings):
         if (state := _install_state(fields)) in _PRESENT_STATES:
@@ -52,7 +53,9 @@ def read(path: Path) -> SourceContents:
             view, related = root.view(), partial(deb_relations, fields)
             damage: list[Finding] = []
             files = partial(lists.files, name, architecture, view, damage)
-            package = Package(name, version, "deb", view, files, read_relations=related, findings=damage)
+            package = Package(
+                name, version, PackageFormat.DEB, view, files, read_relations=related, findings=damage
+            )
             skip_reason = "" if state in _ON_DISK_STATES else "dpkg did not finish installing it"
             database.add(package, architecture, skip_reason)
     return database.contents(lists.owned_paths, ("apt-get", "install"))

@@ -24,6 +24,7 @@ from composer.sources.archives.streams import (
 )
 from composer.sources.model import Package, Relations
 from composer.sources.rpm import LICENCE
+from composer.spec.fields import PackageFormat
 
 # Some wheels put the whole licence text in the License field.
 _MAX_LICENCE_NAME = 200
@@ -38,15 +39,15 @@ class PackageMetadata(NamedTuple):
 
 
 def package_metadata(package: Package) -> PackageMetadata:
-    if package.format == "wheel":
+    if package.format == PackageFormat.WHEEL:
         return _wheel_metadata(package)
-    if package.format == "conda":
+    if package.format == PackageFormat.CONDA:
         return _conda_metadata(package)
-    if package.format not in ("deb", "rpm", "pacman"):
+    if package.format not in (PackageFormat.DEB, PackageFormat.RPM, PackageFormat.PACMAN):
         return PackageMetadata()
     relations = _read_relations(package)
     record = distro_metadata(relations.architecture, relations.licence)
-    if package.format == "deb":
+    if package.format == PackageFormat.DEB:
         text = _read_text(package.root, f"usr/share/doc/{package.name}/copyright")
         return record._replace(licences=debian_licences(text))
     return record
@@ -104,9 +105,9 @@ def _read_relations(package: Package) -> Relations:
 def _archive_relations(root: ArchiveRoot) -> Relations:
     licences = []
     with open(root.archive.path, "rb") as file:
-        if root.metadata.format == "rpm":
+        if root.metadata.format == PackageFormat.RPM:
             licences = [formats.read_rpm_header(file).text(LICENCE)]
-        elif root.metadata.format == "pacman":
+        elif root.metadata.format == PackageFormat.PACMAN:
             text = find_text(tar_members(file, size_limit(file)), ".PKGINFO") or ""
             licences = re.findall(r"^license = (.*)$", text, re.MULTILINE)
     return Relations(architecture=root.metadata.architecture, licence=" AND ".join(licences))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from composer.errors import ComposerError
 from composer.findings import Finding
 from composer.fs.sysroot import Sysroot
+from composer.spec.fields import PackageFormat, SourceLocation
 
 UNPRINTABLE = "its name or version is not text"
 _DIGEST_LENGTHS = {"md5": 32, "sha1": 40, "sha224": 56, "sha256": 64, "sha384": 96, "sha512": 128}
@@ -43,8 +44,7 @@ class Package:
     name: str
     version: str
     """The version in the package manager's spelling, or empty if there is no package manager."""
-    format: str
-    """The package format: `wheel`, `conda`, `deb` and so on, or `tree` if there is no file list."""
+    format: PackageFormat
     root: Sysroot
     read_files: Callable[[], Iterable[ListedFile]]
     """A lazy reader of the file list. A system has thousands of packages that no recipe names."""
@@ -67,7 +67,7 @@ class Package:
 @dataclass(frozen=True)
 class SourceContents:
     packages: tuple[Package, ...]
-    format: str = ""
+    format: PackageFormat | None = None
     """The format of the packages that `installer` installs."""
     installer: tuple[str, ...] = ()
     """The command that installs a package here, without the package's name."""
@@ -82,10 +82,7 @@ class SourceContents:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
-    name: str
-    kind: str
-    path: Path
+class Source(SourceLocation):
     contents: SourceContents
 
 

@@ -14,6 +14,7 @@ from composer.fs.sysroot import Sysroot
 from composer.fs.tracked import optional_text, read_text
 from composer.sources.distro import PackageDatabase
 from composer.sources.model import ListedFile, Package, SourceContents, damaged_metadata, pacman_relations
+from composer.spec.fields import PackageFormat
 
 # Each section is a title, its lines, and a blank line.
 _SECTION = re.compile(r"%[A-Z0-9]+%\n(?:[^\0\n]+\n)*\n+")
@@ -28,7 +29,7 @@ def read(path: Path) -> SourceContents:
     root = Sysroot(path, confined=True)
     local = _find_database(root)
     entries = _package_directories(local) if local else []
-    database = PackageDatabase(root, "pacman")
+    database = PackageDatabase(root, PackageFormat.PACMAN)
     for entry in entries:
         try:
             fields = _read_desc(entry)
@@ -38,7 +39,9 @@ def read(path: Path) -> SourceContents:
         name, version = fields["NAME"][0], fields["VERSION"][0]
         damage: list[Finding] = []
         files, related = partial(_read_files, entry, damage), partial(pacman_relations, fields)
-        package = Package(name, version, "pacman", root, files, read_relations=related, findings=damage)
+        package = Package(
+            name, version, PackageFormat.PACMAN, root, files, read_relations=related, findings=damage
+        )
         database.add(package, "".join(fields.get("ARCH", ())))
 
     def owned() -> Iterator[str]:

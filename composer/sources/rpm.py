@@ -29,6 +29,7 @@ from composer.sources.model import (
     recorded_digest,
     rpm_needs,
 )
+from composer.spec.fields import PackageFormat
 
 # The last is where Debian's rpm writes when it fills a root.
 _DATABASE_DIRECTORIES = ("usr/lib/sysimage/rpm", "var/lib/rpm", "usr/share/rpm", "root/.rpmdb")
@@ -58,7 +59,7 @@ def detect(path: Path) -> bool:
 def read(path: Path) -> SourceContents:
     root = Sysroot(path, confined=True)
     file = _find_database(root) or path / _DATABASE_DIRECTORIES[0] / SQLITE_DATABASE
-    database, headers = PackageDatabase(root, "rpm"), []
+    database, headers = PackageDatabase(root, PackageFormat.RPM), []
     is_legacy = file.name in LEGACY_DATABASES
     records: Sequence[RpmHeader | bytes] = (
         read_legacy_headers(file) if is_legacy else read_sqlite_headers(file)
@@ -70,7 +71,9 @@ def read(path: Path) -> SourceContents:
             if not (name := header.text(NAME)):
                 raise ValueError("a header has no name")
             files = header.installed_files
-            package = Package(name, header.version, "rpm", root, files, read_relations=header.relations)
+            package = Package(
+                name, header.version, PackageFormat.RPM, root, files, read_relations=header.relations
+            )
             database.add(package, header.text(ARCHITECTURE))
             headers.append(header)
         except ValueError as error:

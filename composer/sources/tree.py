@@ -18,6 +18,7 @@ from composer.fs.sysroot import Sysroot
 from composer.layout import is_prefix
 from composer.machine import library_directories
 from composer.sources.model import ListedFile, Package, SourceContents
+from composer.spec.fields import PackageFormat
 from composer.versions import parse_version
 
 _SDK_RELEASE = re.compile(r"[0-9]+\.[0-9]+")
@@ -111,7 +112,7 @@ def _named_children(root: Sysroot) -> Iterator[tuple[Package, TreeName]]:
     names = subdirectories(root)
     yield from named_tree_packages(root, (name for name in names if not is_nix_path(name)))
     # Every "tree" package is walked. A Nix store has thousands: "redist" walks only those a recipe names.
-    yield from named_tree_packages(root, filter(is_nix_path, names), "redist")
+    yield from named_tree_packages(root, filter(is_nix_path, names), PackageFormat.REDIST)
 
 
 def _tree_contents(trees: Iterable[Package], labelled: Iterable[tuple[Package, TreeName]]) -> SourceContents:
@@ -181,7 +182,7 @@ def is_nix_path(directory: str) -> bool:
 
 
 def named_tree_packages(
-    root: Sysroot, directories: Iterable[str], package_format: str = "tree"
+    root: Sysroot, directories: Iterable[str], package_format: PackageFormat = PackageFormat.TREE
 ) -> Iterator[tuple[Package, TreeName]]:
     """Yield one package per parsed name. If a Nix store holds an output twice, the first is used."""
     builds: dict[TreeName, dict[str, str]] = defaultdict(dict)
@@ -247,7 +248,7 @@ def _tree_package(root: Sysroot, name: str, directories: Sequence[str]) -> Packa
         for directory in directories
         for path, depth in _WALK_DEPTHS.items()
     }
-    return Package(name, "", "tree", root, partial(walk, root, depths))
+    return Package(name, "", PackageFormat.TREE, root, partial(walk, root, depths))
 
 
 def system_root(path: Path) -> Sysroot | None:
@@ -264,7 +265,7 @@ def system_root(path: Path) -> Sysroot | None:
 
 
 def usr_package(root: Sysroot) -> Package:
-    return Package("usr", "", "tree", root, partial(_usr_files, root))
+    return Package("usr", "", PackageFormat.TREE, root, partial(_usr_files, root))
 
 
 def _usr_files(root: Sysroot) -> Iterator[ListedFile]:

@@ -20,6 +20,7 @@ from composer.sources.model import (
     is_unprintable,
     recorded_digest,
 )
+from composer.spec.fields import PackageFormat
 
 _NO_RECORD = "it has no readable RECORD"
 
@@ -39,7 +40,11 @@ def read(path: Path) -> SourceContents:
             if name.startswith("~"):
                 continue  # left behind by an interrupted pip uninstall
             package = Package(
-                normalise_name(name), version, "wheel", root, partial(_read_files, info / "RECORD")
+                normalise_name(name),
+                version,
+                PackageFormat.WHEEL,
+                root,
+                partial(_read_files, info / "RECORD"),
             )
             if is_unprintable(name, version):
                 findings.append(damaged_metadata(info, UNPRINTABLE))
@@ -52,7 +57,7 @@ def read(path: Path) -> SourceContents:
                 passed_over.append((package, _NO_RECORD))
     return SourceContents(
         tuple(packages),
-        "wheel",
+        PackageFormat.WHEEL,
         _install_command(path),
         findings=tuple(findings),
         passed_over=tuple(passed_over),

@@ -13,7 +13,7 @@ from composer import dirs
 from composer.errors import InvalidInput, suggest
 from composer.fs import tracked
 from composer.spec import limits
-from composer.spec.fields import Output, Probe, read_probes
+from composer.spec.fields import Output, PackageFormat, Probe, read_probes
 from composer.spec.globs import Globs
 from composer.spec.recipe import Recipe, read_recipe
 from composer.spec.rules import Rules, load_rules
@@ -28,8 +28,7 @@ _DEV_WORDS = {"dev", "devel", "headers"}
 @dataclass(frozen=True)
 class Repository:
     name: str
-    format: str
-    """The `format` of its packages."""
+    format: PackageFormat
     cuda_patterns: tuple[tuple[str, str], ...]
     """Pairs of a package field and a regular expression that finds the CUDA version in it."""
     installer: tuple[str, ...]
@@ -230,7 +229,7 @@ def _read_repository(name: str, table: Table) -> Repository:
     marks = [mark.only("name", "version", "depends", "path") for mark in table.tables("cuda")]
     return Repository(
         name=name,
-        format=table.get("format", str),
+        format=table.member("format", PackageFormat),
         cuda_patterns=tuple((field, mark.regex(field)) for mark in marks for field in mark),
         installer=table.strings("installer"),
         reinstall=table.strings("reinstall"),

@@ -1,10 +1,12 @@
-"""Values that profiles and recipes share: outputs, settings, frameworks, architectures and probes."""
+"""Values that profiles and recipes share: outputs, kinds, settings, frameworks, architectures and probes."""
 
 import re
 from dataclasses import dataclass
 from enum import IntEnum
+from pathlib import Path
 from typing import NamedTuple
 
+from composer.enums import StrEnum
 from composer.spec.globs import Globs
 from composer.spec.table import Table, to_fs_encoding
 from composer.spec.toml import FloatText, normalize_name
@@ -30,11 +32,55 @@ class Output(IntEnum):
 OUTPUTS = tuple(level.name for level in Output)
 
 
+class SourceKind(StrEnum):
+    """Kinds of source, in order of detection: conda holds wheels too, and a tree may hold an archive."""
+
+    CONDA = "conda"
+    DPKG = "dpkg"
+    PACMAN = "pacman"
+    RPM = "rpm"
+    WHEELS = "wheels"
+    TREE = "tree"
+    ARCHIVES = "archives"
+
+
+PACKAGE_DATABASES = (SourceKind.DPKG, SourceKind.PACMAN, SourceKind.RPM)
+
+
+@dataclass(frozen=True, eq=False)
+class SourceLocation:
+    name: str
+    kind: SourceKind | None
+    """None for a default source that could not be read."""
+    path: Path
+
+
+class PackageFormat(StrEnum):
+    WHEEL = "wheel"
+    CONDA = "conda"
+    DEB = "deb"
+    RPM = "rpm"
+    PACMAN = "pacman"
+    REDIST = "redist"
+    """One of NVIDIA's per-component tarballs, or a directory named like one."""
+    TREE = "tree"
+    """A directory with no file list."""
+
+
+class Action(StrEnum):
+    """What a setting does to its variable."""
+
+    SET = "set"
+    PREPEND = "prepend"
+    APPEND = "append"
+    LEAVE = "leave"
+    """Drop the settings before this one."""
+
+
 @dataclass(frozen=True)
 class Setting:
     name: str
-    action: str
-    """`set`; `prepend` or `append` to a list; or `leave`, which drops the settings before it."""
+    action: Action
     values: tuple[str, ...] = ()
     separator: str = ""
     """Defaults to the separator of an earlier setting of the variable, or else a colon."""
@@ -48,13 +94,13 @@ def read_settings(table: Table) -> tuple[Setting, ...]:
         if name == "COMPOSER_PREFIX" or name.startswith(("_COMPOSER_", "_composer_")):
             raise table.invalid(name, "is set by composer itself", "remove it")
         if table.values[name] is False:
-            settings.append(Setting(name, "leave"))
+            settings.append(Setting(name, Action.LEAVE))
         elif type(table.values[name]) in (int, FloatText):
-            settings.append(Setting(name, "set", (str(table.values[name]),)))
+            settings.append(Setting(name, Action.SET, (str(table.values[name]),)))
         elif isinstance(table.values[name], dict):
             settings += _read_list_settings(name, table.table(name).only(*_LIST_ACTIONS, "separator"))
         else:
-            settings.append(Setting(name, "set", (to_fs_encoding(table.get(name, str)),)))
+            settings.append(Setting(name, Action.SET, (to_fs_encoding(table.get(name, str)),)))
     return tuple(settings)
 
 
@@ -64,7 +110,8 @@ def _read_list_settings(name: str, table: Table) -> list[Setting]:
         raise table.invalid("separator", f"cannot be '{separator}'", 'use ":", " ", ";" or ","')
     actions = [key for key in table if key in _LIST_ACTIONS]
     changes = [
-        Setting(name, key, tuple(map(to_fs_encoding, table.strings(key))), separator) for key in actions
+        Setting(name, Action(key), tuple(map(to_fs_encoding, table.strings(key))), separator)
+        for key in actions
     ]
     if not changes:
         raise table.invalid("prepend", "is missing", "give prepend or append")
@@ -125,11 +172,20 @@ def read_architectures(table: Table) -> tuple[Architecture, ...]:
     return tuple(sorted(architectures))
 
 
+class ProbeKind(StrEnum):
+    """Where a probe finds a version: in a header's macros, or by a pattern in some part of a file."""
+
+    MACROS = "macros"
+    NAME = "name"
+    TEXT = "text"
+    NEEDED = "needed"
+    IMPORTS = "imports"
+
+
 @dataclass(frozen=True)
 class Probe:
     files: Globs
-    kind: str
-    """`macros`, or what `pattern` is searched in: the file's `name`, `text`, `needed` or `imports`."""
+    kind: ProbeKind
     pattern: str = ""
     macros: tuple[str, ...] = ()
     divisors: tuple[int, ...] = ()
@@ -149,9 +205,9 @@ def _read_probe(table: Table) -> Probe:
             raise table.invalid("macros", "is missing", "name the macros that hold the version's parts")
         if not all(type(divisor) is int and divisor > 0 for divisor in divisors):
             raise table.invalid("divisors", "must be whole numbers above 0", "write them like [1000, 10]")
-        return Probe(table.globs("header", "include/"), "macros", macros=macros, divisors=divisors)
+        return Probe(table.globs("header", "include/"), ProbeKind.MACROS, macros=macros, divisors=divisors)
     kinds = [kind for kind in _PROBE_PATTERN_KINDS if kind in table]
     if "file" not in table or len(kinds) != 1:
         hint = f"give header and macros, or file and one of: {', '.join(_PROBE_PATTERN_KINDS)}"
         raise table.invalid("file", "is missing, or needs exactly one pattern", hint)
-    return Probe(table.globs("file"), kinds[0], table.regex(kinds[0]))
+    return Probe(table.globs("file"), ProbeKind(kinds[0]), table.regex(kinds[0]))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from composer.enums import StrEnum
 from composer.errors import InvalidInput
 from composer.spec.fields import OUTPUTS
 from composer.spec.table import FORMAT, UPGRADE_HINT, Table, read_document, to_fs_encoding
@@ -89,10 +90,15 @@ def _read_locked_component(table: Table) -> LockedComponent:
     )
 
 
+class Change(StrEnum):
+    ADDED = "added"
+    REMOVED = "removed"
+    CHANGED = "changed"
+
+
 class Difference(NamedTuple):
     component: str
-    change: str
-    """`added`, `removed` or `changed`."""
+    change: Change
     description: str
     old: LockedComponent | None
     new: LockedComponent | None
@@ -106,11 +112,15 @@ def compare_locks(old: Lock, new: Lock) -> list[Difference]:
     for name in sorted({*old.components, *new.components}):
         before, after = old.components.get(name), new.components.get(name)
         if before and after and before != after:
-            found.append(Difference(name, "changed", "; ".join(_field_changes(before, after)), before, after))
+            found.append(
+                Difference(name, Change.CHANGED, "; ".join(_field_changes(before, after)), before, after)
+            )
         elif after and not before:
-            found.append(Difference(name, "added", f"added {_describe_locked(after)}", None, after))
+            found.append(Difference(name, Change.ADDED, f"added {_describe_locked(after)}", None, after))
         elif before and not after:
-            found.append(Difference(name, "removed", f"removed {_describe_locked(before)}", before, None))
+            found.append(
+                Difference(name, Change.REMOVED, f"removed {_describe_locked(before)}", before, None)
+            )
     return found
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from composer import dirs
+from composer.enums import StrEnum
 from composer.errors import InvalidInput, suggest
 from composer.spec import limits
 from composer.spec.fields import (
@@ -48,17 +49,22 @@ _KEYS = (
 VIEWS = ("bazel",)
 
 
+class RootBase(StrEnum):
+    BUILD = "build"
+    MINIMAL = "minimal"
+
+
 @dataclass(frozen=True)
 class SourceSpec:
     path: Path
     name: str
     kind: str = ""
-    """Empty to detect the kind."""
+    """The kind as written, which is checked when the source is opened. Empty to detect it."""
 
 
 @dataclass(frozen=True)
 class ChrootSpec:
-    base: str = "build"
+    base: RootBase = RootBase.BUILD
     packages: tuple[str, ...] = ()
     programs: tuple[Path, ...] = ()
     prefix: str = "/opt/cuda"
@@ -215,7 +221,7 @@ def read_chroot(table: Table, inherited: ChrootSpec) -> ChrootSpec:
     table.only("base", "packages", "programs", "prefix")
     return replace(
         inherited,
-        base=table.choice("base", ("build", "minimal"), inherited.base),
+        base=table.member("base", RootBase, inherited.base),
         packages=inherited.packages + table.strings("packages"),
         programs=inherited.programs
         + tuple(table.path("programs", text) for text in table.strings("programs")),

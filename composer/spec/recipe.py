@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from composer.enums import StrEnum
 from composer.errors import suggest
 from composer.spec.fields import OUTPUTS, Output, Probe, Setting, read_probes, read_settings
 from composer.spec.globs import Globs, Rename
@@ -26,7 +27,14 @@ _FILE_KEY_DIRECTORIES = {
     "archives": "lib/",
     "files": "",
 }
-_RELATIONS = ("same-release", "at-least-release", "same-origin")
+
+
+class Relation(StrEnum):
+    """How a dependency's version must relate to its dependent's."""
+
+    SAME_RELEASE = "same-release"
+    AT_LEAST_RELEASE = "at-least-release"
+    SAME_ORIGIN = "same-origin"
 
 
 @dataclass(frozen=True)
@@ -35,8 +43,7 @@ class Need:
     level: Output
     cuda: Constraint = ANY
     """The CUDA majors for which the dependency applies."""
-    match: str = ""
-    """How the two versions must relate: `same-release`, `at-least-release`, `same-origin` or empty."""
+    match: Relation | None = None
 
 
 @dataclass(frozen=True)
@@ -213,9 +220,9 @@ def _read_need(table: Table, dependent: Output) -> Need:
     if dependent is Output.runtime and level is not Output.runtime:
         problem = f"asks for {level.name} files, which a runtime-only prefix never has"
         raise table.invalid("component", problem, "move the need to [dev]")
-    return Need(
-        normalize_name(component), level, table.constraint("cuda"), table.choice("match", _RELATIONS, "")
-    )
+    cuda = table.constraint("cuda")
+    relation = table.member("match", Relation) if "match" in table else None
+    return Need(normalize_name(component), level, cuda, relation)
 
 
 def _read_packaging(table: Table) -> Packaging:

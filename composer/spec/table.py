@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from composer.enums import StrEnum
 from composer.errors import InvalidInput, suggest
 from composer.spec import limits
 from composer.spec.globs import Globs, translate
@@ -18,6 +19,7 @@ FORMAT = 1
 UPGRADE_HINT = "upgrade composer"
 
 Value = TypeVar("Value")
+Member = TypeVar("Member", bound=StrEnum)
 
 _NO_GLOBS = Globs()
 _UNCONSTRAINED = Constraint.parse("*")
@@ -115,6 +117,10 @@ class Table:
         if name := match_name(value, choices):
             return name
         raise self.invalid(key, f"cannot be '{value}'", suggest(value, choices))
+
+    def member(self, key: str, enum: type[Member], default: Member | None = None) -> Member:
+        """Return the member of `enum` that the value of `key` names."""
+        return enum(self.choice(key, list(enum), default))
 
     def choices(self, key: str, choices: Collection[str], noun: str) -> tuple[str, ...]:
         names = []

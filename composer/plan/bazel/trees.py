@@ -17,7 +17,7 @@ from composer.inventory.matching import SHARED_LIBRARY
 from composer.plan.entries import Entries, relative_link
 from composer.plan.libraries import private_library_directory
 from composer.plan.wrappers import substitute_interpreter
-from composer.prefix.model import Entry
+from composer.prefix.model import Entry, EntryKind
 from composer.quoting import quote_sh
 from composer.resolve.problem import Choice
 from composer.spec.fields import OUTPUTS, Output
@@ -33,7 +33,7 @@ _CCCL_HINT = "point cccl in [bazel] at CCCL's sources, or at the directory that 
 
 
 def link_to(path: str, entry: Entry) -> Entry:
-    return Entry("link", path, entry.component, entry.package)
+    return Entry(EntryKind.LINK, path, entry.component, entry.package)
 
 
 def add_tree(
@@ -44,14 +44,14 @@ def add_tree(
         directory for directory in directories if not any(path.startswith(f"{directory}/") for path in tree)
     ]
     # A plan cannot hold an empty directory.
-    tree = tree | {f"{directory}/.keep": Entry("text", "") for directory in empty}
+    tree = tree | {f"{directory}/.keep": Entry(EntryKind.TEXT, "") for directory in empty}
     digest = hashlib.sha256()
     for path, entry in sorted(tree.items()):
         digest.update(os.fsencode(f"{path}\0{_fingerprint(entry, entries, digests)}\0"))
     root = f"{TREES_DIRECTORY}/{name}-{digest.hexdigest()[:12]}"
     for path, entry in tree.items():
         place = f"{root}/{path}"
-        is_link = entry.kind == "link"
+        is_link = entry.kind == EntryKind.LINK
         entries.add(place, entry._replace(value=relative_link(entry.value, place)) if is_link else entry)
     return root
 
@@ -60,8 +60,8 @@ def _fingerprint(entry: Entry, entries: Entries, digests: Mapping[str, str]) -> 
     """Return text that changes whenever the content reached through the entry changes."""
     if entry.is_sourced:
         return digests.get(entry.value) or "{0.size} {0.modified}".format(entry.with_current_stat())
-    if entry.kind != "link":
-        program = _fingerprint(Entry("link", entry.wraps), entries, digests) if entry.wraps else ""
+    if entry.kind != EntryKind.LINK:
+        program = _fingerprint(Entry(EntryKind.LINK, entry.wraps), entries, digests) if entry.wraps else ""
         return entry.value + program
     if entry.value in entries:
         return _fingerprint(_with_prefix_relative_target(entry.value, entries), entries, digests)
@@ -74,7 +74,7 @@ def _fingerprint(entry: Entry, entries: Entries, digests: Mapping[str, str]) -> 
 
 def _with_prefix_relative_target(path: str, entries: Entries) -> Entry:
     entry = entries.by_path[path]
-    if entry.kind != "link":
+    if entry.kind != EntryKind.LINK:
         return entry
     return entry._replace(value=posixpath.normpath(posixpath.join(posixpath.dirname(path), entry.value)))
 
@@ -183,7 +183,7 @@ def user_cccl_headers(root: Path) -> Tree:
         for path in _walk_cccl(directory):
             if not (tracked.is_file(path) and tracked.is_readable(path)):
                 raise InvalidInput(f"cannot read {path}, in the CCCL for Bazel", "restore or delete it")
-            headers[f"{name}/{path.relative_to(directory)}"] = Entry("file", tracked.realpath(path))
+            headers[f"{name}/{path.relative_to(directory)}"] = Entry(EntryKind.FILE, tracked.realpath(path))
     return headers
 
 

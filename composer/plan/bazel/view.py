@@ -25,7 +25,7 @@ from composer.plan.bazel.trees import (
 )
 from composer.plan.entries import Entries, render
 from composer.plan.host_compiler import HostCompiler
-from composer.prefix.model import Entry
+from composer.prefix.model import Entry, EntryKind
 from composer.resolve.install_hint import find_additions
 from composer.resolve.problem import Resolution
 from composer.spec.fields import Output
@@ -53,7 +53,7 @@ def add_bazel_view(
     trees["cuda"] |= cccl_toolkit_layout(headers, cuda_release(resolution))
     trees["cccl"] = cccl_repository_layout(headers)
     trees["toolkit"] = {
-        part: Entry("link", part)
+        part: Entry(EntryKind.LINK, part)
         for part in expected.toolkit
         if part in entries or entries.has_directory(part)
     }
@@ -79,7 +79,7 @@ def _redist_trees(entries: Entries, resolution: Resolution, prefix: Path) -> dic
             trees[spec.tree] |= component_tree(entries, resolution.choices[name], spec, prefix)
     stub = expected.driver_stub
     trees["cuda"][stub] = (
-        link_to(stub, entries.by_path[stub]) if stub in entries else Entry("text", _EMPTY_STUB)
+        link_to(stub, entries.by_path[stub]) if stub in entries else Entry(EntryKind.TEXT, _EMPTY_STUB)
     )
     return trees
 
@@ -139,8 +139,10 @@ def add_bazel_settings(
     }
     for name, with_labels in (("bazelrc", True), ("bazelrc.plain", False)):
         text = render("bazelrc", with_labels=with_labels, **values)
-        entries.add(f"share/composer/{name}", Entry("text", text))
-    entries.add("share/composer/tensorflow.sh", Entry("text", render("tensorflow.sh", variables=legacy)))
+        entries.add(f"share/composer/{name}", Entry(EntryKind.TEXT, text))
+    entries.add(
+        "share/composer/tensorflow.sh", Entry(EntryKind.TEXT, render("tensorflow.sh", variables=legacy))
+    )
 
 
 def _is_bundled_soname(path: str, entry: Entry) -> bool:

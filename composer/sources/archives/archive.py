@@ -22,11 +22,13 @@ from composer.sources.archives.streams import (
     ArchiveFormat,
     ArchiveMetadata,
     Member,
+    MemberKind,
     RawMember,
     bomb_error,
     size_limit,
 )
 from composer.sources.model import UNPRINTABLE, BadArchive, is_unprintable
+from composer.spec.fields import PackageFormat
 
 # pacman must precede conda and tarball, because its suffixes end with theirs.
 _FORMATS = (
@@ -68,7 +70,11 @@ class Archive:
                 cache_entry.write(fields)
             if fields and is_unprintable(*fields[1:3]):
                 raise ValueError(UNPRINTABLE)
-        return ArchiveMetadata._make((*fields[:4], *map(tuple, fields[4:]))) if fields else None
+        return (
+            ArchiveMetadata._make((PackageFormat(fields[0]), *fields[1:4], *map(tuple, fields[4:])))
+            if fields
+            else None
+        )
 
     @cached_property
     def members(self) -> Mapping[str, Member]:
@@ -138,15 +144,15 @@ def validate_members(items: Iterable[RawMember], limit: int, sink: Sink) -> list
             raise bomb_error(f"with its member {item.path} it unpacks")
         if count >= _MAX_MEMBERS:
             raise ValueError(f"it has over {_MAX_MEMBERS} members, like a decompression bomb")
-        if item.kind == "other":
+        if item.kind == MemberKind.OTHER:
             continue  # directories are made as needed, and devices never
-        if item.kind == "hardlink" and path in members and path == _safe_path(item.target):
+        if item.kind == MemberKind.HARDLINK and path in members and path == _safe_path(item.target):
             continue  # how GNU tar stores a file that it was given twice
         if not path or path in members:
             raise ValueError(f"it has the member {path} twice" if path else "a member has no name")
         if item.content:
             members[path] = Member(path, _hash_into(item.content, path, sink), item.size, item.executable)
-        elif item.kind == "link":
+        elif item.kind == MemberKind.LINK:
             members[path] = Member(path, target=_safe_link_target(path, item.target))
         elif original := members.get(_safe_path(item.target)):
             members[path] = original._replace(path=path)

@@ -16,6 +16,7 @@ from composer.sources import rpm
 from composer.sources.archives.streams import (
     ArchiveFormat,
     ArchiveMetadata,
+    MemberKind,
     RawMember,
     decompressed,
     drain,
@@ -29,6 +30,7 @@ from composer.sources.conda import string_list
 from composer.sources.dpkg import parse_stanzas
 from composer.sources.rpm import RpmHeader
 from composer.sources.wheels import normalise_name
+from composer.spec.fields import PackageFormat
 from composer.spec.table import Table, read_document
 
 _PACMAN_METADATA_FILE = re.compile(r"(?:\./)?\.[A-Z]+")
@@ -47,7 +49,11 @@ def _conda_metadata(file: IO[bytes], name: str) -> ArchiveMetadata | None:
     architecture = "x86_64" if subdir == "linux-64" else subdir.removeprefix("linux-")
     package, version = string_list([index["name"], index["version"]], "name and version")
     return ArchiveMetadata(
-        "conda", package, version, architecture, tuple(string_list(index.get("depends") or [], "depends"))
+        PackageFormat.CONDA,
+        package,
+        version,
+        architecture,
+        tuple(string_list(index.get("depends") or [], "depends")),
     )
 
 
@@ -82,7 +88,12 @@ def _deb_metadata(file: IO[bytes], _name: str) -> ArchiveMetadata:
         tuple(re.findall(r"[^,|\s][^,|]*", fields.get(key, ""))) for key in ("Depends", "Provides")
     )
     return ArchiveMetadata(
-        "deb", fields["Package"], fields.get("Version", ""), fields.get("Architecture", ""), depends, provides
+        PackageFormat.DEB,
+        fields["Package"],
+        fields.get("Version", ""),
+        fields.get("Architecture", ""),
+        depends,
+        provides,
     )
 
 
@@ -114,7 +125,9 @@ def _pacman_metadata(file: IO[bytes], _name: str) -> ArchiveMetadata:
     )
     if not (name and version):
         raise ValueError("it has no .PKGINFO with a name and a version")
-    return ArchiveMetadata("pacman", name[0], version[0], "".join(architecture), depends, provides)
+    return ArchiveMetadata(
+        PackageFormat.PACMAN, name[0], version[0], "".join(architecture), depends, provides
+    )
 
 
 def _pacman_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
@@ -152,7 +165,7 @@ def _rpm_metadata(file: IO[bytes], name: str) -> ArchiveMetadata | None:
         return None
     relations = (tuple(header.strings(tag)) for tag in (rpm.REQUIRES, rpm.PROVIDES))
     return ArchiveMetadata(
-        "rpm", header.text(rpm.NAME), header.version, header.text(rpm.ARCHITECTURE), *relations
+        PackageFormat.RPM, header.text(rpm.NAME), header.version, header.text(rpm.ARCHITECTURE), *relations
     )
 
 
@@ -167,16 +180,19 @@ def _rpm_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
             continue
         size = record.size if stat.S_ISREG(record.mode) or stat.S_ISLNK(record.mode) else 0
         content = substream(payload, size)
-        item = RawMember(record.path, "file", size, bool(record.mode & stat.S_IXUSR), content=content)
+        item = RawMember(
+            record.path, MemberKind.FILE, size, bool(record.mode & stat.S_IXUSR), content=content
+        )
         if stat.S_ISREG(record.mode):
             yield item
             yield from (
-                RawMember(path, "hardlink", target=record.path) for path in pending_links.pop(record.inode)
+                RawMember(path, MemberKind.HARDLINK, target=record.path)
+                for path in pending_links.pop(record.inode)
             )
         elif stat.S_ISLNK(record.mode):
-            yield RawMember(record.path, "link", target=read_small_text(item))
+            yield RawMember(record.path, MemberKind.LINK, target=read_small_text(item))
         else:
-            yield RawMember(record.path, "other")
+            yield RawMember(record.path, MemberKind.OTHER)
         drain(content)
         payload.read(-size % 4)
     if any(pending_links.values()):
@@ -224,7 +240,7 @@ def _parse_name(name: str) -> ArchiveMetadata | None:
     machine = _name_rules().table("machines").get(machine, str, machine) if machine else ""
     architecture = machine if parts.get("system", "linux") == "linux" else f"{parts['system']}-{machine}"
     version = parts["version"] + (f"_cuda{parts['cuda']}" if parts.get("cuda") else "")
-    return ArchiveMetadata("redist", parts["name"].lower(), version, architecture)
+    return ArchiveMetadata(PackageFormat.REDIST, parts["name"].lower(), version, architecture)
 
 
 def _tarball_metadata(file: IO[bytes], name: str) -> ArchiveMetadata | None:
@@ -236,7 +252,7 @@ def _tarball_metadata(file: IO[bytes], name: str) -> ArchiveMetadata | None:
 def _top_dir(item: RawMember) -> str:
     """Return the top-level directory that `item` is or is in, else ""."""
     top, slash, _ = item.path.removeprefix("./").partition("/")
-    return top if (slash or item.kind == "other") and top != "." else ""
+    return top if (slash or item.kind == MemberKind.OTHER) and top != "." else ""
 
 
 def _tarball_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
@@ -247,7 +263,7 @@ def _tarball_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
             yield item
             continue
         path, target = (name.removeprefix("./").removeprefix(f"{top}/") for name in (item.path, item.target))
-        yield item._replace(path=path, target=target if item.kind == "hardlink" else item.target)
+        yield item._replace(path=path, target=target if item.kind == MemberKind.HARDLINK else item.target)
 
 
 TARBALL_FORMAT = ArchiveFormat(
@@ -260,7 +276,9 @@ def _wheel_metadata(_file: IO[bytes], name: str) -> ArchiveMetadata:
     if len(parts) < 5:
         raise ValueError("its name does not match NAME-VERSION-PYTHON-ABI-PLATFORM.whl")
     linux = _LINUX_PLATFORM_TAG.match(parts[-1])
-    return ArchiveMetadata("wheel", normalise_name(parts[0]), parts[1], linux[1] if linux else parts[-1])
+    return ArchiveMetadata(
+        PackageFormat.WHEEL, normalise_name(parts[0]), parts[1], linux[1] if linux else parts[-1]
+    )
 
 
 def _wheel_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
@@ -271,7 +289,7 @@ def _wheel_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
                 executable = bool(info.external_attr >> 16 & stat.S_IXUSR)
                 with archive.open(info) as content:
                     path = _WHEEL_DATA_PREFIX.sub("", info.filename)
-                    yield RawMember(path, "file", info.file_size, executable, content=content)
+                    yield RawMember(path, MemberKind.FILE, info.file_size, executable, content=content)
 
 
 WHEEL_FORMAT = ArchiveFormat((".whl",), _wheel_metadata, _wheel_members)

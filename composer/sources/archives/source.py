@@ -23,6 +23,7 @@ from composer.sources import distro
 from composer.sources.archives.archive import Archive, format_of
 from composer.sources.archives.streams import ArchiveMetadata, Member
 from composer.sources.model import BadArchive, ListedFile, Package, SourceContents, wrong_architecture
+from composer.spec.fields import PackageFormat
 from composer.versions import parse_version
 
 # Deep enough for a conda channel, and for a mirror of NVIDIA's COMPONENT/PLATFORM/ directories.
@@ -58,7 +59,10 @@ def read(path: Path) -> SourceContents:
             raise BadArchive(path, _UNRECOGNISED, "unpack it, and give the directory as the source")
         if meta is None:
             passed_over.append(
-                (Package(archive.path.name, "", "redist", Sysroot(path), tuple, on_disk=False), _UNRECOGNISED)
+                (
+                    Package(archive.path.name, "", PackageFormat.REDIST, Sysroot(path), tuple, on_disk=False),
+                    _UNRECOGNISED,
+                )
             )
         elif distro.is_native(meta.architecture):
             archives.roots.append(ArchiveRoot(archive, meta, archives))

@@ -13,6 +13,9 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
+from composer.enums import StrEnum
+from composer.spec.fields import PackageFormat
+
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
@@ -101,12 +104,18 @@ class _StrictTarInfo(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
+class MemberKind(StrEnum):
+    FILE = "file"
+    LINK = "link"
+    HARDLINK = "hardlink"
+    OTHER = "other"
+
+
 class RawMember(NamedTuple):
     """A member as read from the archive, not yet validated."""
 
     path: str
-    kind: str
-    """`file`, `link`, `hardlink` or `other`."""
+    kind: MemberKind
     size: int = 0
     executable: bool = False
     target: str = ""
@@ -120,9 +129,17 @@ def tar_members(stream: IO[bytes], limit: int) -> Iterator[RawMember]:
         for info in archive:
             if info.isreg():
                 content = archive.extractfile(info)
-                yield RawMember(info.name, "file", info.size, bool(info.mode & stat.S_IXUSR), content=content)
+                yield RawMember(
+                    info.name, MemberKind.FILE, info.size, bool(info.mode & stat.S_IXUSR), content=content
+                )
             else:
-                kind = "link" if info.issym() else "hardlink" if info.islnk() else "other"
+                kind = (
+                    MemberKind.LINK
+                    if info.issym()
+                    else MemberKind.HARDLINK
+                    if info.islnk()
+                    else MemberKind.OTHER
+                )
                 yield RawMember(info.name, kind, target=info.linkname)
     drain(uncompressed)
 
@@ -139,7 +156,7 @@ def find_text(items: Iterator[RawMember], path: str) -> str | None:
 
 
 class ArchiveMetadata(NamedTuple):
-    format: str
+    format: PackageFormat
     name: str
     version: str
     architecture: str = ""
