@@ -84,11 +84,14 @@ def build(profile: str | os.PathLike[str], prefix: str | os.PathLike[str] | None
     An up-to-date prefix is left alone. The command's warnings are issued through `warnings`.
     """
     from composer.pipeline.build import build_prefix
+    from composer.spec.data import using_data
     from composer.spec.profile import load_profile
 
     try:
         loaded = load_profile(os.fspath(profile))
-        plan = build_prefix(loaded, None if prefix is None else Path(os.path.expanduser(prefix))).plan
+        output = None if prefix is None else Path(os.path.expanduser(prefix))
+        with using_data(loaded.recipe_directories):
+            plan = build_prefix(loaded, output).plan
     except OSError as error:
         raise ComposerError(
             f"cannot build {profile}: {error}", "check that path and its permissions"

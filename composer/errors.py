@@ -24,6 +24,13 @@ class InvalidInput(ComposerError):
     exit_code = 2
 
 
+class NewerFormat(InvalidInput):
+    """A file that a newer composer wrote, which must not be taken for damaged and replaced."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "upgrade composer")
+
+
 class StdoutError(OSError):
     """A failure to write to standard output, so not even a JSON error can go there."""
 

@@ -21,6 +21,11 @@ REQUIRED_DIRECTORIES = ("bin", "lib", "share/composer")
 ROOT_RECORD = "etc/composer-root.json"
 
 
+def is_plain_path(path: str) -> bool:
+    """Return True if `path` is relative and normalised, so that it cannot leave its directory."""
+    return {"", ".", ".."}.isdisjoint(path.split("/"))
+
+
 def is_root(path: Path) -> bool:
     return tracked.is_file(path / ROOT_RECORD)
 

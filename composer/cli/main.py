@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.types import StringParamType
 
+from composer import log
 from composer.errors import ComposerError, StdoutError
 
 if TYPE_CHECKING:
@@ -50,6 +51,24 @@ _OS_HINTS = {
 }
 
 
+def _show_log(context: click.Context, _: click.Parameter, verbose: bool) -> None:
+    if verbose:
+        import logging
+
+        logger, handler = logging.getLogger(log.NAME), logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("debug: %(message)s"))
+        if not logger.handlers:
+            logger.addHandler(handler)
+            logger.setLevel(logging.DEBUG)
+            context.find_root().call_on_close(lambda: logger.removeHandler(handler))
+            context.find_root().call_on_close(lambda: logger.setLevel(logging.NOTSET))
+
+
+_VERBOSE = click.Option(
+    ["--verbose"], is_flag=True, expose_value=False, callback=_show_log, help="Log what is read and skipped."
+)
+
+
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -62,6 +81,8 @@ class _LazyGroup(click.Group):
         defined = vars(import_module(f"composer.cli.{module}")).values()
         command = next(item for item in defined if isinstance(item, click.Command) and item.name == cmd_name)
         command.short_help = summary
+        if _VERBOSE not in command.params:
+            command.params.append(_VERBOSE)
         return add_completion(command)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -98,6 +119,7 @@ def _from_os_error(error: OSError) -> ComposerError:
 
 @click.group(
     cls=_LazyGroup,
+    params=[_VERBOSE],
     # Placeholders, so that click can suggest a command for a mistyped name.
     commands=[click.Command(name) for name in COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

@@ -57,11 +57,19 @@ def source_specs(paths: Sequence[str]) -> tuple[SourceSpec, ...]:
     )
 
 
+def use_data(recipe_directories: Sequence[Path]) -> None:
+    """Add the data of these recipe directories to the shipped data, for the rest of the command."""
+    from composer.spec.data import using_data
+
+    click.get_current_context().with_resource(using_data(recipe_directories))
+
+
 def open_profile(reference: str, sources: Sequence[str] = ()) -> Profile:
-    """Load a profile by path or name. `sources`, if given, replace the profile's own."""
+    """Load a profile by path or name, and use its data from here on. `sources` replace the profile's own."""
     from composer.spec.profile import load_profile
 
     profile = load_profile(reference)
+    use_data(profile.recipe_directories)
     if not sources:
         return profile
     # A source that the profile also lists keeps its name, which components may refer to.

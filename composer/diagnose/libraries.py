@@ -7,12 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from composer.elf.ldcache import read_cache
-from composer.elf.loader import LoadedFile, Loader, Need, SearchRule
+from composer.elf.loader import LoadedFile, Loader, Need, SearchRule, split_library_path
 from composer.elf.reader import read_elf
 from composer.findings import Finding, abbreviate_list
-from composer.host.driver import is_stub, search_file, split_library_path
+from composer.host.driver import is_stub, search_file
 from composer.plan.shadowing import Library, LibraryIndex
 from composer.spec.catalogue import Catalogue
+from composer.spec.facts import is_driver_library
 from composer.spec.recipe import Recipe
 from composer.versions import parse_version
 
@@ -70,7 +71,7 @@ def library_path_findings(
 
 def _is_cuda_stub(directory: str, name: str, catalogue: Catalogue) -> bool:
     real = os.path.realpath(os.path.join(directory, name))
-    is_cuda = name in catalogue.driver or any(
+    is_cuda = is_driver_library(name) or any(
         is_cuda_library(spelling, catalogue) for spelling in (name, f"{name}.0")
     )
     facts = read_elf(real) if is_cuda else None

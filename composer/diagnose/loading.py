@@ -17,6 +17,7 @@ from composer.host.driver import is_stub
 from composer.inventory.matching import SHARED_LIBRARY
 from composer.plan.libraries import is_executable_path
 from composer.spec.catalogue import Catalogue, load_catalogue
+from composer.spec.facts import is_driver_library
 
 
 class LoadedBinary(NamedTuple):
@@ -104,7 +105,7 @@ class LoadFault(NamedTuple):
 def _binary_faults(binary: LoadedBinary, catalogue: Catalogue) -> Iterator[LoadFault]:
     for fault in load_faults(binary.process):
         # A login node or a build machine need not have a driver.
-        is_driver = fault.code == "library-missing" and fault.need and fault.need.name in catalogue.driver
+        is_driver = fault.code == "library-missing" and fault.need and is_driver_library(fault.need.name)
         if not is_driver and not (fault.code == "interpreter-missing" and binary.has_own_loader):
             yield fault
 
@@ -161,7 +162,7 @@ def _prefix_load_hint(subject: CheckedPrefix, fault: LoadFault, catalogue: Catal
     if (
         not need
         or need.name in catalogue.glibc
-        or need.name in catalogue.driver
+        or is_driver_library(need.name)
         or fault.code == "stub-loaded"
     ):
         return fault_hint(fault, catalogue)
@@ -269,7 +270,7 @@ def fault_hint(fault: LoadFault, catalogue: Catalogue) -> str:
         return f"remove {need.blocker.path}, or take its directory off the search path"
     if fault.code == "stub-loaded":
         return "stubs are only for linking: take the stub and its directory off the search path"
-    if need.name in catalogue.driver:
+    if is_driver_library(need.name):
         return "install or upgrade NVIDIA's driver; in a container, start it with GPU access"
     if need.name in catalogue.glibc:
         return "use a build made for an older glibc, or a newer system"

@@ -11,7 +11,7 @@ from composer.host.device import DeviceQuery, query_devices
 from composer.host.driver import DriverSearch, find_driver_for
 from composer.host.toolkit import ROOT_VARIABLES, Toolkit, find_toolkit
 from composer.quoting import quote_cmake
-from composer.spec.data import driver_facts
+from composer.spec.facts import driver_facts
 from composer.versions import dotted
 
 DISABLE_VARIABLE = "COMPOSER_NO_CUDA"

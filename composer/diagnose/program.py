@@ -17,6 +17,7 @@ from composer.elf.reader import dlopen_names, read_elf
 from composer.errors import InvalidInput, suggest
 from composer.findings import Finding, Severity, abbreviate_list
 from composer.spec.catalogue import Catalogue
+from composer.spec.facts import driver_facts
 from composer.spec.fields import Output
 from composer.spec.globs import Globs
 
@@ -219,7 +220,7 @@ def forbidden_libraries(forbid: Sequence[str], catalogue: Catalogue) -> dict[str
 
 def _forbidden_globs(target: str, catalogue: Catalogue) -> Globs:
     if target == "driver":
-        return Globs(tuple(f"lib/{glob}" for glob in catalogue.driver.globs))
+        return Globs(tuple(f"lib/{glob}" for glob in driver_facts().libraries.globs))
     try:
         recipe = catalogue.recipe(target, "--forbid")
     except InvalidInput:

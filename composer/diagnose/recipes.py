@@ -1,15 +1,15 @@
 """Validation of recipes: the errors that would otherwise show only during a build."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 from composer.errors import InvalidInput
-from composer.findings import Finding, abbreviate_list
-from composer.inventory.inventory import UnclaimedFile
+from composer.findings import Finding
+from composer.inventory.inventory import UnclaimedFile, unclaimed_findings
+from composer.layout import is_plain_path
 from composer.spec.catalogue import Catalogue, check_references, load_catalogue
 from composer.spec.recipe import Recipe, read_recipe
 from composer.spec.templates import Template, VersionParts
@@ -57,7 +57,7 @@ def check_templates(recipe: Recipe, catalogue: Catalogue) -> list[Finding]:
         template.render(**values)
     for _, template in recipe.aliases:
         alias = template.render(version=VersionParts.of(_SAMPLE_VERSION))
-        if alias and {"", ".", ".."} & set(alias.split("/")):
+        if alias and not is_plain_path(alias):
             raise InvalidInput(f"{template.origin} gives '{alias}'", "give a plain path inside the prefix")
     failures = {}
     for template, values in _templates_with_samples(recipe, releases[-1:], ()):
@@ -94,13 +94,5 @@ def _templates_with_samples(
 
 
 def unclaimed_file_warnings(files: Sequence[UnclaimedFile]) -> Iterator[Finding]:
-    """Yield a warning for each package with files that no output claims and no [ignore] entry explains."""
-    by_package: dict[str, list[str]] = defaultdict(list)
-    for file in files:
-        if not file.reason:
-            by_package[f"{file.package} in {file.source.name}"].append(file.path)
-    for package, paths in by_package.items():
-        hint = "name it in an output of the recipe, or give the reason in [ignore]"
-        yield Finding(
-            "file-unclaimed", "warning", f"no output claims {abbreviate_list(paths)} of {package}", hint
-        )
+    hint = "name it in an output of the recipe, or give the reason in [ignore]"
+    return unclaimed_findings(files, "warning", hint)

@@ -11,7 +11,7 @@ from composer.host.device import DeviceQuery
 from composer.host.driver import Driver, DriverSearch, RejectionKind
 from composer.host.toolkit import DEFAULT_ROOTS, ROOT_VARIABLES, cudacxx_path, tool_version
 from composer.layout import is_prefix
-from composer.spec.data import driver_facts
+from composer.spec.facts import driver_facts
 from composer.versions import Numbers, dotted, parse_version
 
 _ENV_HINT = "source one prefix's env.sh, which sets PATH, CUDA_HOME and CUDACXX consistently"

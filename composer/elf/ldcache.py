@@ -11,13 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer import machine
-from composer.elf.reader import read_elf
-from composer.findings import Finding
 from composer.fs import tracked
-from composer.fs.tracked import optional_text
 from composer.machine import library_directories
 
-CACHE = Path("/etc/ld.so.cache")
+CACHE = "/etc/ld.so.cache"
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
 _CACHE_HEADER_SIZE = 48
 _CACHE_ENTRY = struct.Struct("=iIIIQ")
@@ -35,37 +32,6 @@ _HWCAPS_FLAGS = {
 }
 
 
-class HostLibraries:
-    """A lookup of libraries in the host's ld.so.cache and default directories.
-
-    LD_LIBRARY_PATH is ignored on purpose: a prefix must not depend on the shell that built it.
-    """
-
-    findings: tuple[Finding, ...] = ()
-
-    def __init__(self, cache: Path | None = None) -> None:
-        cache = cache or CACHE
-        self._cached = read_cache(cache)
-        if not self._cached and (problem := _cache_error(cache)):
-            message = f"passed over {cache}: {problem}; only the host's default directories were searched"
-            self.findings = (Finding("loader-cache-unreadable", "warning", message, "run ldconfig as root"),)
-        self._directories = (*library_directories(), *_loader_directories())
-
-    def find(self, soname: str) -> str | None:
-        defaults = [os.path.join("/", directory, soname) for directory in self._directories]
-        for path in (*self._cached.get(soname, ()), *defaults):
-            facts = read_elf(path)
-            if facts and facts.is_native:
-                return path
-        return None
-
-
-def _loader_directories() -> list[str]:
-    """Return the loader's own directory, where glibc is on NixOS, which has no cache and no /usr/lib."""
-    shell = read_elf("/bin/sh")
-    return [os.path.dirname(tracked.realpath(shell.interpreter))] if shell and shell.interpreter else []
-
-
 def read_cache(path: Path) -> dict[str, list[str]]:
     """Return the paths of each SONAME in an ld.so.cache. Like the loader, treat a damaged one as empty."""
     try:
@@ -74,7 +40,7 @@ def read_cache(path: Path) -> dict[str, list[str]]:
         return {}
 
 
-def _cache_error(cache: Path) -> str:
+def cache_problem(cache: Path) -> str:
     """Return why a cache is unreadable, or "" if it is only empty or absent, as on NixOS and Alpine."""
     try:
         _parse_cache(cache.read_bytes())
@@ -125,7 +91,7 @@ def read_loader_config(real: str | None) -> LoaderConfig:
     """Read the settings of the ld.so at `real`, falling back on the host's library directories."""
     data = b""
     with suppress(OSError):
-        data = Path(real).read_bytes() if real else b""
+        data = tracked.read_bytes(real) if real else b""
     listed = max(_DEFAULTS_PATTERN.findall(data), key=len, default=b"").decode().split("/\0")[:-1]
     levels = [f"glibc-hwcaps/{level}/" for level in _supported_hwcaps()] if b"glibc-hwcaps" in data else []
     name = machine.host().name
@@ -139,6 +105,8 @@ def read_loader_config(real: str | None) -> LoaderConfig:
 @cache
 def _supported_hwcaps() -> list[str]:
     """Return the glibc-hwcaps levels that this processor supports, best first."""
-    match = re.search(r"^flags\s*:(.*)", optional_text(Path("/proc/cpuinfo")), re.MULTILINE)
+    match = None
+    with suppress(OSError):  # not a tracked read: this file's times change while its content does not
+        match = re.search(r"^flags\s*:(.*)", Path("/proc/cpuinfo").read_text("latin-1"), re.MULTILINE)
     flags = set(match[1].split()) if match else set()
     return list(takewhile(lambda level: flags >= set(_HWCAPS_FLAGS[level].split()), _HWCAPS_FLAGS))[::-1]

@@ -11,13 +11,15 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from composer import machine
-from composer.elf.ldcache import INTERPRETERS, LoaderConfig, read_cache, read_loader_config
+from composer.elf.ldcache import CACHE, INTERPRETERS, LoaderConfig, read_cache, read_loader_config
 from composer.elf.reader import ElfFacts, describe_machine, read_elf, read_machine, unreadable_reason
 from composer.elf.symbols import Symbol, read_symbols
 from composer.enums import StrEnum
@@ -135,14 +137,21 @@ class Loader:
     """
 
     def __init__(
-        self, root: Path | str = "/", *, library_path: str = "", cwd: str = "/", preload: str = ""
+        self,
+        root: Sysroot | Path | str = "/",
+        *,
+        library_path: str = "",
+        cwd: str = "/",
+        preload: str = "",
+        cache: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self._root = Sysroot(Path(root), confined=True)
-        self._library_path = re.split("[:;]", library_path) if library_path else []
+        """Make a loader. `cache` stands in for the root's ld.so.cache."""
+        self._root = root if isinstance(root, Sysroot) else Sysroot(Path(root), confined=True)
+        self._library_path = split_library_path(library_path)
         self._preload = [name for name in re.split("[: ]", preload) if name]
         self._cwd = cwd
-        cache = self.real_path("/etc/ld.so.cache")
-        self._cache = read_cache(Path(cache)) if cache else {}
+        cache_file = self.real_path(CACHE) if cache is None else None
+        self.cache = read_cache(Path(cache_file)) if cache_file else cache or {}
         self._configs: dict[str | None, LoaderConfig] = {}
 
     @classmethod
@@ -150,6 +159,12 @@ class Loader:
         """Return a loader for a program started from the current directory with these variables."""
         library_path, preload = (environ.get(name, "") for name in ("LD_LIBRARY_PATH", "LD_PRELOAD"))
         return cls(library_path=library_path, cwd=os.getcwd(), preload=preload)
+
+    def with_library_path(self, library_path: str) -> Loader:
+        """Return a loader with another LD_LIBRARY_PATH, which shares all that this one has read."""
+        other = copy(self)
+        other._library_path = split_library_path(library_path)
+        return other
 
     def real_path(self, path: str) -> str | None:
         """Resolve a path inside the root to the host's real path, or return None if it does not exist."""
@@ -173,10 +188,18 @@ class Loader:
 
     def find(self, name: str) -> Need:
         """Return the result of dlopen(name) in a native program with no search path of its own."""
-        plain = ElfFacts(machine.host().elf, 64, "", (), (), {}, frozenset())
+        plain = ElfFacts(
+            machine.host().elf, 64, "", (), (), {}, frozenset(), interpreter=self._system_interpreter
+        )
         need = Need(LoadedFile("/program", "", plain), name, is_dlopen=True)
         self._search(need)
         return need
+
+    @cached_property
+    def _system_interpreter(self) -> str:
+        """Return the interpreter of /bin/sh: on NixOS only that one knows where glibc is."""
+        shell = read_elf(self.real_path("/bin/sh") or "")
+        return shell.interpreter if shell and shell.is_native else ""
 
     def _start_process(self, main: LoadedFile) -> Process:
         process = Process([main])
@@ -252,11 +275,9 @@ class Loader:
             yield SearchRule.PATH, self._expand_tokens(need.name, user, config)
             return
         for owner in () if user.facts.has_runpath else reversed(chain):
-            yield from within(
-                SearchRule.RPATH, () if owner.facts.has_runpath else owner.facts.search_path, owner
-            )
+            yield from within(SearchRule.RPATH, owner.facts.rpath, owner)
         yield from within(SearchRule.LD_LIBRARY_PATH, self._library_path, chain[0])
-        yield from within(SearchRule.RUNPATH, user.facts.search_path if user.facts.has_runpath else (), user)
+        yield from within(SearchRule.RUNPATH, user.facts.runpath, user)
         excluded = tuple(f"{default}/" for default in config.defaults) if user.facts.skips_defaults else ()
         if (cached := self._cache_lookup(need, config)) and not cached.startswith(excluded):
             yield SearchRule.CACHE, cached
@@ -264,7 +285,7 @@ class Loader:
 
     def _cache_lookup(self, need: Need, config: LoaderConfig) -> str | None:
         """Return the first cache entry for this machine. The loader tries no other, even if it is gone."""
-        for path in self._cache.get(need.name, ()):
+        for path in self.cache.get(need.name, ()):
             level = re.search(r"glibc-hwcaps/[^/]+/", path)
             kind = read_machine(self.real_path(path) or "")
             is_foreign = kind not in (None, (need.user.facts.machine, need.user.facts.bits))
@@ -285,7 +306,17 @@ class Loader:
         is_main = owner.cause is None and owner.facts.is_program
         path = f"/{self._root.relative(owner.real)}" if is_main else posixpath.join(self._cwd, owner.path)
         values = {"ORIGIN": posixpath.dirname(path), "LIB": config.lib, "PLATFORM": machine.host().name}
-        return _TOKEN.sub(lambda match: values[match[1] or match[2]], entry)
+        return expand_tokens(entry, values)
+
+
+def split_library_path(library_path: str) -> list[str]:
+    """Split LD_LIBRARY_PATH as the loader does. An empty entry means the current directory."""
+    return re.split("[:;]", library_path) if library_path else []
+
+
+def expand_tokens(entry: str, values: Mapping[str, str]) -> str:
+    """Replace $ORIGIN, $LIB and $PLATFORM in a search path entry with those of `values` that are given."""
+    return _TOKEN.sub(lambda match: values.get(match[1] or match[2], match[0]), entry)
 
 
 def _interpreter_path(main: LoadedFile) -> str:

@@ -60,6 +60,15 @@ class ElfFacts:
     """Whether it was linked with `-z nodefaultlib`."""
 
     @property
+    def rpath(self) -> tuple[str, ...]:
+        """Return the directories searched before LD_LIBRARY_PATH. A RUNPATH turns them off."""
+        return () if self.has_runpath else self.search_path
+
+    @property
+    def runpath(self) -> tuple[str, ...]:
+        return self.search_path if self.has_runpath else ()
+
+    @property
     def is_program(self) -> bool:
         # libc.so.6 has an interpreter too.
         return self.is_executable or (bool(self.interpreter) and not self.soname)

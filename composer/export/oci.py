@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from composer import dirs, machine
+from composer import machine
 from composer.errors import InvalidInput
 from composer.export.tar import TAR_END, ExportFile, iso_time, tar_header, tar_padding, tar_size, tar_stream
 from composer.rootfs.model import (
@@ -21,9 +21,9 @@ from composer.rootfs.model import (
     directory_entry,
     file_entry,
 )
+from composer.spec.facts import image_facts
 from composer.spec.profile import RootBase
-from composer.spec.table import read_document
-from composer.spec.templates import Template, VersionParts
+from composer.spec.templates import VersionParts
 
 _MEDIA_TYPE_PREFIX = "application/vnd.oci.image"
 _BLOBS = "blobs/sha256"
@@ -65,7 +65,7 @@ class Layer(NamedTuple):
 
 
 def plan_layers(root: RootPlan) -> list[Layer]:
-    toolkit = root.resolution.problem.inventory.catalogue.recipes["toolkit"]
+    toolkit = root.resolution.catalogue.recipes["toolkit"]
     return split_layers(root.entries, str(root.prefix.prefix), {*toolkit.members, *toolkit.optional_members})
 
 
@@ -234,9 +234,8 @@ def runtime_settings(root: RootPlan) -> dict[str, object]:
 
 
 def image_environment(root: RootPlan) -> dict[str, str]:
-    file = dirs.DATA / "image.toml"
-    table, cuda = read_document(file).table("env"), VersionParts.of(root.resolution.cuda)
-    added = {name: Template(table.get(name, str), f"{file}: env.{name}").render(cuda=cuda) for name in table}
+    cuda = VersionParts.of(root.resolution.cuda)
+    added = {name: template.render(cuda=cuda) for name, template in image_facts().env.items()}
     return dict(
         sorted(({name: value for name, value in added.items() if value} | {**root.environment}).items())
     )
@@ -244,7 +243,7 @@ def image_environment(root: RootPlan) -> dict[str, str]:
 
 def _default_command(root: RootPlan) -> str:
     """Return the first program of a minimal image, else a shell, else ""."""
-    names = [program.name for program in root.resolution.problem.profile.chroot.programs]
+    names = [program.name for program in root.resolution.profile.chroot.programs]
     programs = [f"usr/local/bin/{name}" for name in names] if root.base == RootBase.MINIMAL else []
     shells = [f"{directory}/{name}" for name in ("bash", "sh") for directory in ("usr/bin", "bin")]
     return next((f"/{path}" for path in (*programs, *shells) if path in root.entries), "")

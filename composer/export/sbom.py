@@ -14,10 +14,17 @@ from urllib.parse import quote
 
 from composer import progress
 from composer.export.tar import entry_chunks, iso_time
-from composer.fs.sysroot import MAX_LINKS
 from composer.fs.tracked import optional_text
 from composer.rootfs.licences import LICENCE_DIRECTORY, owning_package
-from composer.rootfs.model import SKELETON, BasePackage, Owner, OwnerKind, RootEntryKind, RootPlan
+from composer.rootfs.model import (
+    SKELETON,
+    BasePackage,
+    Owner,
+    OwnerKind,
+    RootEntryKind,
+    RootPlan,
+    resolve_entry,
+)
 from composer.rootfs.system import os_release
 from composer.sources.archives.source import ArchiveRoot
 from composer.sources.metadata import PackageMetadata, debian_licences, distro_metadata, package_metadata
@@ -217,16 +224,8 @@ def base_origin(root: RootPlan, package: BasePackage) -> PackageOrigin:
 
 
 def _read_root_text(root: RootPlan, directory: str, name: str) -> str:
-    entry = root.entries.get(_follow_links(root, f"{_follow_links(root, directory)}/{name}"))
+    entry = root.entries.get(resolve_entry(root.entries, f"{directory}/{name}") or "")
     return optional_text(Path(entry.source)) if entry and entry.source else ""
-
-
-def _follow_links(root: RootPlan, path: str) -> str:
-    for _ in range(MAX_LINKS):
-        if path not in root.entries or root.entries[path].kind != RootEntryKind.LINK:
-            break
-        path = os.path.normpath(os.path.join(os.path.dirname(path), root.entries[path].target))
-    return path
 
 
 def package_url(

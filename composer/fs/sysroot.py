@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from composer.fs import tracked
 
-MAX_LINKS = 40  # the kernel's own limit
+_MAX_LINKS = 40  # the kernel's own limit
 
 
 class Sysroot:
@@ -27,9 +27,8 @@ class Sysroot:
 
     def view(self) -> Sysroot:
         """Return a copy with its own redirects, so that one package's do not affect the others."""
-        view = object.__new__(
-            Sysroot
-        )  # copy.copy takes five times as long, and there is one for each package
+        # copy.copy takes five times as long, and there is one view for each package.
+        view = object.__new__(Sysroot)
         vars(view).update(vars(self), _redirects={})
         return view
 
@@ -50,7 +49,7 @@ class Sysroot:
         """Return the host path of `relative` with all links followed, or None if it does not exist."""
         directory, _, name = relative.rpartition("/")
         start = self._resolve_directory(directory)
-        end = None if start is None else self._follow(start, name)
+        end = None if start is None else follow_links(name, self._read_link, start, self._top)
         return "/" if end == "" else end
 
     def locate(self, relative: str) -> str | None:
@@ -70,32 +69,51 @@ class Sysroot:
 
     def _resolve_directory(self, relative: str) -> str | None:
         if relative not in self._directories:
-            self._directories[relative] = self._follow(self.path.rstrip("/"), relative)
+            self._directories[relative] = follow_links(
+                relative, self._read_link, self.path.rstrip("/"), self._top
+            )
         return self._directories[relative]
 
-    def _follow(self, current: str, relative: str) -> str | None:
-        pending = relative.split("/")[::-1]
-        links = 0
-        while pending:
-            name = pending.pop()
-            if name == ".." and current != self._top:
-                current = current.rpartition("/")[0]
-            if name in ("", ".", ".."):
-                continue
-            step = f"{current}/{name}"
-            step = self._redirects.get(step, step)
-            if (status := tracked.lstat(step)) is None:
-                return None
-            try:
-                target = os.readlink(step) if stat.S_ISLNK(status.st_mode) else None
-            except OSError:
-                return None
-            if target is None:
-                current = step
-                continue
-            links += 1
-            if links > MAX_LINKS:
-                return None
-            current = self._top if target.startswith("/") else step.rpartition("/")[0]
-            pending += target.split("/")[::-1]
-        return current
+    def _read_link(self, path: str) -> str | None:
+        if path in self._redirects:
+            return self._redirects[path].removeprefix(self._top)
+        if (status := tracked.lstat(path)) is None:
+            return None
+        try:
+            return os.readlink(path) if stat.S_ISLNK(status.st_mode) else ""
+        except OSError:
+            return None
+
+
+def follow_links(
+    path: str, read_link: Callable[[str], str | None], start: str = "", top: str = ""
+) -> str | None:
+    """Resolve `path` from the directory `start`, as the kernel would if `top` were the root.
+
+    `read_link` takes an absolute path, and returns a link's target, "" for any other file, or None for a
+    missing one. The result is absolute, with "" for /. It is None if a part is missing or the links loop.
+    """
+    current, pending, links = start, path.split("/")[::-1], 0
+    while pending:
+        name = pending.pop()
+        if name == ".." and current != top:
+            current = current.rpartition("/")[0]
+        if name in ("", ".", ".."):
+            continue
+        step = f"{current}/{name}"
+        target = read_link(step)
+        if target == "":
+            current = step
+            continue
+        links += 1
+        if target is None or links > _MAX_LINKS:
+            return None
+        current = top if target.startswith("/") else current
+        pending += target.split("/")[::-1]
+    return current
+
+
+def follow_listed_links(path: str, read_link: Callable[[str], str | None]) -> str | None:
+    """Resolve `path` in a tree that is only a list of paths, which have no leading slash."""
+    end = follow_links(path, lambda step: read_link(step[1:]))
+    return end and end[1:]

@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from operator import attrgetter, eq
+from itertools import compress
+from operator import attrgetter, ne
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 
@@ -113,10 +114,10 @@ def command_output(*command: str) -> str:
     return stdout
 
 
-def mark_uncacheable() -> None:
+def mark_uncacheable(reason: str) -> None:
     """Mark the current result as uncacheable because its cause is untracked, such as a linker failure."""
     if record := current_record.get():
-        record.is_cacheable = False
+        record.obstacle = reason
 
 
 def _run_query(kind: str, argument: str) -> str:
@@ -141,7 +142,7 @@ def _record_status(kind: str, path: AnyPath, status: Status) -> Status:
 def _tracked_mode(path: AnyPath) -> int:
     status = try_stat(path)
     if record := current_record.get():
-        record.add("nature", os.fspath(path), type_and_owner(status))
+        record.add("type", os.fspath(path), type_and_owner(status))
     return status.st_mode if status else 0
 
 
@@ -219,7 +220,7 @@ QUERIES: dict[str, Callable[[str], str]] = {
     "glob": _query_glob,
     "programs": _query_programs,
     "on path": _query_on_path,
-    "nature": lambda path: type_and_owner(try_stat(path)),
+    "type": lambda path: type_and_owner(try_stat(path)),
     "listing": lambda path: stamp(try_stat(path)),
     "file": lambda path: path_state(try_stat(path)),
     "entry": _query_entry,
@@ -231,8 +232,8 @@ QUERIES: dict[str, Callable[[str], str]] = {
 class InputRecord:
     def __init__(self) -> None:
         self.results: QueryResults = {kind: {} for kind in QUERIES}
-        self.is_cacheable = True
-        """False once something has happened that repeating the queries would not detect."""
+        self.obstacle = ""
+        """Why the result cannot be cached: something happened that repeating the queries would not detect."""
         self._start = time.time_ns()
 
     def add(self, kind: str, argument: str, result: str, status: Status = None) -> None:
@@ -241,7 +242,8 @@ class InputRecord:
         # A file changed this recently could change again within the same tick, undetected.
         if status and status.st_ctime_ns > self._start - _COARSE_TICK:
             is_coarse = status.st_ctime_ns % _SECOND == 0
-            self.is_cacheable &= not is_coarse and status.st_ctime_ns < self._start - _TICK
+            if is_coarse or status.st_ctime_ns >= self._start - _TICK:
+                self.obstacle = f"{argument} changed a moment ago"
 
     def changed_files(self) -> Iterator[str]:
         """Yield the files that changed after they were read. A new hard link does not count."""
@@ -263,8 +265,11 @@ def recording() -> Iterator[InputRecord]:
         current_record.reset(token)
 
 
-def is_fresh(answers: QueryResults) -> bool:
-    """Return True if every query still gives its recorded result, and this version has the same queries."""
-    return answers.keys() == QUERIES.keys() and all(
-        all(map(eq, map(QUERIES[kind], results), results.values())) for kind, results in answers.items()
-    )
+def first_change(recorded: QueryResults) -> str:
+    """Repeat the queries, and return the first argument whose result differs, or "" if none does."""
+    if recorded.keys() != QUERIES.keys():
+        return "composer"
+    for kind, results in recorded.items():
+        for argument in compress(results, map(ne, map(QUERIES[kind], results), results.values())):
+            return argument.replace("\0", " ") or "."
+    return ""

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from composer.host.driver import DriverSearch
-from composer.spec.data import driver_facts
+from composer.spec.facts import driver_facts
 from composer.versions import Numbers
 
 DRIVER_TIMEOUT = 30

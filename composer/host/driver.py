@@ -3,7 +3,6 @@
 Paths are as a process inside the root sees them, except those named `real`, which are host paths.
 """
 
-import fnmatch
 import mmap
 import os
 import posixpath
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer.elf.ldcache import read_cache
-from composer.elf.loader import Loader
+from composer.elf.loader import Loader, split_library_path
 from composer.elf.reader import CORRUPT_ELF_ERRORS, open_elf, read_elf
 from composer.elf.symbols import read_symbols
 from composer.enums import StrEnum
@@ -23,7 +22,8 @@ from composer.findings import Finding, abbreviate_list
 from composer.fs.sysroot import Sysroot
 from composer.fs.tracked import optional_text
 from composer.machine import library_directories
-from composer.spec.data import driver_facts
+from composer.spec.facts import driver_facts, is_driver_library
+from composer.spec.globs import glob_filter
 
 # Stubs are far smaller, and the largest real libraries take seconds to read.
 _MAX_STUB_BYTES = 4 << 20
@@ -104,7 +104,7 @@ def find_driver(root: Path | str = "/", library_path: str = "", cwd: str = "/") 
             results[real or path] = _classify_candidate(sysroot, path, real)
     loaded = next(iter(results.values())) if reached else None
     module = sysroot.resolve(facts.module)
-    module_version = facts.version.search(optional_text(Path(module))) if module else None
+    module_version = re.search(facts.version, optional_text(Path(module))) if module else None
     nodes = (path for pattern in facts.devices for path in _glob_in_root(sysroot, pattern))
     return DriverSearch(
         drivers=tuple(result for result in results.values() if isinstance(result, Driver)),
@@ -120,11 +120,6 @@ def find_driver(root: Path | str = "/", library_path: str = "", cwd: str = "/") 
 def find_driver_for(environ: Mapping[str, str]) -> DriverSearch:
     """Find the driver as a program started here with `environ` would."""
     return find_driver("/", environ.get("LD_LIBRARY_PATH", ""), os.getcwd())
-
-
-def split_library_path(library_path: str) -> list[str]:
-    """Split LD_LIBRARY_PATH as the loader does. An empty entry means the current directory."""
-    return re.split("[:;]", library_path) if library_path else []
 
 
 def _driver_candidates(sysroot: Sysroot, library_path: str, cwd: str) -> Iterator[str]:
@@ -161,12 +156,8 @@ def _driver_libraries(sysroot: Sysroot, directories: tuple[str, ...], version: s
     libraries: dict[str, str] = {}
     for directory in dict.fromkeys(directories):
         for name in _listdir(sysroot, directory):
-            is_named = name in facts.libraries or (version and version_from_name(name) == version)
-            real = (
-                sysroot.resolve(f"{directory}/{name}")
-                if is_named and name not in facts.not_libraries
-                else None
-            )
+            has_version = version and version_from_name(name) == version and name not in facts.not_libraries
+            real = sysroot.resolve(f"{directory}/{name}") if has_version or is_driver_library(name) else None
             # An upgrade can leave the old version's files behind.
             is_stale = real and version and version_from_name(real) not in ("", version)
             if real and not is_stale and not unusable_reason(real) and (elf := read_elf(real)):
@@ -188,7 +179,7 @@ def _glob_in_root(sysroot: Sysroot, pattern: str) -> list[str]:
     """Expand a glob inside the root. The glob module would follow an absolute link out of it."""
     paths = [""]
     for part in pattern.split("/"):
-        paths = [f"{path}/{name}" for path in paths for name in fnmatch.filter(_listdir(sysroot, path), part)]
+        paths = [f"{path}/{name}" for path in paths for name in glob_filter(_listdir(sysroot, path), part)]
     return paths
 
 
@@ -231,7 +222,7 @@ def is_stub(real: str) -> bool:
 
 def version_from_name(name: str) -> str:
     """Return the driver version at the end of a library's file name, or ""."""
-    match = driver_facts().version.fullmatch(name.rpartition(".so.")[2])
+    match = re.fullmatch(driver_facts().version, name.rpartition(".so.")[2])
     return match[1] if match else ""
 
 
@@ -257,11 +248,6 @@ def search_file(real: str, pattern: str) -> str:
             return os.fsdecode(match[1]) if match else ""
     except (OSError, ValueError):
         return ""
-
-
-def is_driver_library(name: str) -> bool:
-    facts = driver_facts()
-    return name in facts.libraries and name not in facts.not_libraries
 
 
 def is_driver_file(path: str) -> bool:

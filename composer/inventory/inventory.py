@@ -3,14 +3,15 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from composer import log
 from composer.errors import ComposerError, InvalidInput
-from composer.findings import Finding
+from composer.findings import Finding, Severity, abbreviate_list
 from composer.fs import tracked
 from composer.inventory.candidate import Candidate, Variant
 from composer.inventory.files import (
@@ -42,7 +43,10 @@ class Inventory:
     def __init__(self, sources: Sequence[Source], catalogue: Catalogue) -> None:
         self.sources = tuple(sources)
         self.catalogue = catalogue
-        self.findings: list[Finding] = [finding for source in sources for finding in source.contents.findings]
+        self.findings = [
+            *catalogue.findings,
+            *(item for source in sources for item in source.contents.findings),
+        ]
         self.all_matches = {
             source: list(find_matches(source.contents.packages, catalogue)) for source in sources
         }
@@ -82,7 +86,23 @@ class Inventory:
                 for source in self.sources
                 for candidate in self._candidates_in(source, recipe)
             ]
+            for candidate in self._candidates[component]:
+                reasons = (
+                    f"; no {key.name} output: {why.reason}" for key, why in candidate.missing_outputs.items()
+                )
+                log.debug("found %s%s", candidate, "".join(reasons))
         return self._candidates[component]
+
+    def overlap_findings(self, matters: Callable[[Package, str], bool]) -> Iterator[Finding]:
+        """Report whose file is on disk where two packages list one path, if that `matters` for either."""
+        for loser, paths in self.overwritten.items():
+            by_winner: dict[Package, list[str]] = defaultdict(list)
+            for path, winner in paths.items():
+                if matters(loser, path) or matters(winner, path):
+                    by_winner[winner].append(os.path.basename(path))
+            for winner, names in by_winner.items():
+                message = f"{winner} and {loser} both list {abbreviate_list(names, 2)}"
+                yield Finding("packages-overlap", "note", f"{message}; on disk is {winner.name}'s")
 
     def is_readable(self, match: PackageMatch, source: Source) -> bool:
         if match not in self._readable:
@@ -186,7 +206,13 @@ def _is_stray_variant(variant: Variant, matches: Sequence[PackageMatch], recipe:
 def load_inventory(profile: Profile) -> Inventory:
     catalogue = load_catalogue(profile.recipe_directories)
     sources = open_default_sources() if profile.sources is None else map(open_source, profile.sources)
-    return Inventory([_without_duplicate_builds(source, catalogue) for source in sources], catalogue)
+    inventory = Inventory([_without_duplicate_builds(source, catalogue) for source in sources], catalogue)
+    for source, matches in inventory.all_matches.items():
+        counts = len(source.contents.packages), len(matches)
+        log.debug("read the source %s (%s): %d packages, %d with a recipe", source.path, source.kind, *counts)
+        for package, reason in source.contents.passed_over:
+            log.debug("skipped %s in %s: %s", package, source.name, reason)
+    return inventory
 
 
 def open_default_sources() -> Iterator[Source]:
@@ -196,8 +222,10 @@ def open_default_sources() -> Iterator[Source]:
             continue
         try:
             yield open_source(spec)
-        except InvalidInput:
-            continue  # the user did not name this location, so it may hold no packages
+        except InvalidInput as error:
+            # The user did not name this location, so it may hold no packages.
+            log.debug("skipped a default source: %s", error)
+            continue
         except ComposerError as error:
             finding = Finding("source-unreadable", "warning", error.message, error.hint)
             yield Source(spec.name, None, spec.path, SourceContents((), findings=(finding,)))
@@ -249,6 +277,18 @@ def find_unclaimed(inventory: Inventory, components: Collection[str] | None = No
         if inventory.is_readable(match, source)
         for path, reason in _unclaimed_paths(match)
     ]
+
+
+def unclaimed_findings(files: Iterable[UnclaimedFile], severity: Severity, hint: str) -> Iterator[Finding]:
+    """Yield a finding for each package with files that no output claims and no [ignore] entry explains."""
+    by_package: dict[str, list[str]] = defaultdict(list)
+    for file in files:
+        if not file.reason:
+            by_package[f"{file.package} in {file.source.name}"].append(file.path)
+    for package, paths in by_package.items():
+        yield Finding(
+            "file-unclaimed", severity, f"no output claims {abbreviate_list(paths)} of {package}", hint
+        )
 
 
 def _unclaimed_paths(match: PackageMatch) -> Iterator[tuple[str, str]]:

@@ -12,8 +12,10 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from composer import machine
+from composer.layout import is_plain_path
 from composer.sources.model import ListedFile, Package
 from composer.spec.catalogue import Catalogue
+from composer.spec.facts import is_driver_library
 from composer.spec.fields import Output, PackageFormat
 from composer.spec.globs import Globs, Rename
 from composer.spec.recipe import Packaging, Recipe
@@ -82,7 +84,7 @@ class PackageMatch:
         return file_matches
 
     def reason_to_ignore(self, place: str, recipe: Recipe) -> str:
-        if place.startswith("lib/") and place.removeprefix("lib/") in self.catalogue.driver:
+        if place.startswith("lib/") and is_driver_library(place.removeprefix("lib/")):
             return "the driver is the host's, and a stub must never be on a run-time path"
         return next(
             (reason for globs, reason in recipe.ignored + self.catalogue.ignored if place in globs), ""
@@ -191,7 +193,7 @@ def library_stem(place: str) -> str:
 def apply_renames(path: str, renames: Iterable[Rename]) -> str | None:
     """Apply the first matching rename to `path`. Return None if none matches or it would leave the prefix."""
     place = next(filter(None, (rename.apply(path) for rename in renames)), None)
-    return None if place is None or {"", ".", ".."} & set(place.split("/")) else place
+    return place if place and is_plain_path(place) else None
 
 
 def apply_moves(place: str, recipe: Recipe) -> str:

@@ -3,10 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from os.path import basename
 from typing import NamedTuple
 
-from composer.findings import Finding, abbreviate_list
+from composer.findings import Finding
 from composer.inventory.candidate import Candidate, ComponentFile, as_component
 from composer.inventory.files import describe_fault
 from composer.inventory.inventory import Inventory
@@ -51,10 +50,11 @@ def scan_inventory(inventory: Inventory, names: Iterable[str] | None = None) -> 
         passed_over += (
             entry for entry in _unusable_packages(inventory, source, selected) if entry.name in selected
         )
+    shown = {package for candidate in candidates for package in candidate.packages}
     return ScanResult(
         [_describe_candidate(candidate) for candidate in candidates if usable_outputs(candidate)],
         sorted(passed_over, key=lambda entry: entry.name),
-        [*inventory.findings, *_overlap_findings(inventory, candidates)],
+        [*inventory.findings, *inventory.overlap_findings(lambda package, _: package in shown)],
     )
 
 
@@ -136,15 +136,3 @@ def _unusable_packages(
             candidate.source is source for candidate in inventory.candidates(name)
         ):
             yield skipped(name, match.package, f"it has none of {name}'s files")
-
-
-def _overlap_findings(inventory: Inventory, candidates: Sequence[Candidate]) -> Iterator[Finding]:
-    shown = {package for candidate in candidates for package in candidate.packages}
-    for loser, paths in inventory.overwritten.items():
-        for winner in dict.fromkeys(paths.values()):
-            if shown & {loser, winner}:
-                names = abbreviate_list(
-                    [basename(path) for path, owner in paths.items() if owner is winner], 2
-                )
-                message = f"{winner} and {loser} both list {names}; on disk is {winner.name}'s"
-                yield Finding("packages-overlap", "note", message)

@@ -15,7 +15,7 @@ from composer.pipeline.lockfile import (
     update_lock,
 )
 from composer.prefix.destination import check_destination, check_no_overlap, path_findings, prefix_path
-from composer.prefix.install import InstallResult, install
+from composer.prefix.install import InstallResult, install, previous_plan
 from composer.prefix.manifest import default_mode
 from composer.prefix.model import LinkMode, Plan
 from composer.prefix.relocate import RelocatablePlan
@@ -79,7 +79,6 @@ def _load_or_compute_draft(
 
 def roll_back_prefix(prefix: Path) -> BuildResult:
     """Reinstall the prefix's previous plan."""
-    from composer.prefix.install import previous_plan
 
     with open_store() as store:
         plan = previous_plan(prefix)

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from composer import _imported_at, dirs
+from composer import _imported_at, dirs, log
 from composer.dirs import store_directory
 from composer.findings import Finding
 from composer.fs import cache, tracked
-from composer.fs.tracked import InputRecord, is_fresh
+from composer.fs.tracked import InputRecord, first_change
 from composer.prefix import manifest
 from composer.prefix.manifest import ENTRY_KINDS
 from composer.prefix.model import Entry, LinkMode
@@ -42,24 +42,38 @@ class BuildRequest(NamedTuple):
         return repr((request, user, software, store_directory()))
 
 
+class _Miss(Exception):
+    """The reason why the cache has no usable plan."""
+
+
 def load_plan(request: BuildRequest, lock: Lock | None) -> RelocatablePlan | None:
     """Return the cached plan, or None unless planning again would give the same result."""
+    try:
+        cached = _read_plan(request, lock)
+    except _Miss as reason:
+        log.debug("plan cache miss: %s", reason)
+        return None
+    log.debug("plan cache hit: no change in %s", ", ".join(source.name for source in cached.sources))
+    return cached
+
+
+def _read_plan(request: BuildRequest, lock: Lock | None) -> RelocatablePlan:
     content = cache.load(_TOPIC, request.key)
     if content is None:
-        return None
-    answers, _, rest = content.partition(b"\n")
+        raise _Miss("there is no plan for this profile, these sources and this mode")
+    inputs, _, rest = content.partition(b"\n")
     # Check the inputs first: they include the code that wrote the rest, whose format may differ.
-    if not is_fresh(json.loads(answers)):
-        return None
+    if changed := first_change(json.loads(inputs)):
+        raise _Miss(f"{changed} has changed")
     details, _, text = rest.partition(b"\n")
     old, new, sources, longest, advice, entries = json.loads(details)
     # A set that was resolved and locked resolves to itself under that lock.
     if lock not in (_parse_lock(*old) if old else None, _parse_lock(*new)):
-        return None
+        raise _Miss("the lock has changed")
     entries = {path: Entry(ENTRY_KINDS[kind], *fields) for path, (kind, *fields) in entries.items()}
     plan = replace(manifest.parse(json.loads(text)), entries=entries)
     if plan.prefix not in (PLACEHOLDER_PREFIX, request.prefix):
-        return None
+        raise _Miss(f"the plan can only be used at {plan.prefix}")
     return RelocatablePlan(
         plan,
         _parse_lock(*new),
@@ -71,7 +85,8 @@ def load_plan(request: BuildRequest, lock: Lock | None) -> RelocatablePlan | Non
 
 def save_plan(request: BuildRequest, lock: Lock | None, draft: RelocatablePlan, record: InputRecord) -> None:
     """Cache a plan together with the inputs that it was computed from."""
-    if not record.is_cacheable:
+    if record.obstacle:
+        log.debug("not caching the plan: %s", record.obstacle)
         return
     locks = [version and (version.requested, version.components) for version in (lock, draft.lock)]
     sources = [(str(source.path), source.name, source.kind) for source in draft.sources]
@@ -96,7 +111,7 @@ def track_own_files() -> None:
             if item.is_dir():
                 pending.append(item.path)
             elif status and status.st_ctime_ns > _imported_at:
-                tracked.mark_uncacheable()  # composer was upgraded while this process runs the old code
+                tracked.mark_uncacheable("composer was upgraded while this process ran")
     for module in filter(None, map(sys.modules.get, _TRACKED_LIBRARIES)):
         tracked.stat(module.__file__ or "")
 

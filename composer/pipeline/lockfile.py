@@ -6,14 +6,13 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from composer.errors import ComposerError, InvalidInput
+from composer.errors import ComposerError, InvalidInput, NewerFormat
 from composer.findings import Finding
 from composer.fs.atomic import remove_partial_file, replacing_file
 from composer.layout import LOCK
 from composer.prefix.model import Plan
 from composer.spec.lock import Lock, compare_locks, dump_lock, is_composer_lock, read_lock
 from composer.spec.profile import Profile
-from composer.spec.table import UPGRADE_HINT
 
 
 def current_lock(profile: Profile) -> Lock | None:
@@ -40,7 +39,7 @@ def replaceable_lock(profile: Profile) -> Lock | None:
     try:
         return current_lock(profile)
     except InvalidInput as error:
-        if is_composer_lock(require_lock_path(profile)) and error.hint != UPGRADE_HINT:
+        if is_composer_lock(require_lock_path(profile)) and not isinstance(error, NewerFormat):
             return None
         raise
 

@@ -15,7 +15,8 @@ from composer.plan.planner import make_plan
 from composer.prefix.relocate import PLACEHOLDER_PREFIX, RelocatablePlan, needs_no_quoting
 from composer.resolve.locking import file_digests, make_lock
 from composer.resolve.problem import Resolution
-from composer.resolve.resolver import resolve
+from composer.resolve.resolver import resolve, resolve_with_archives
+from composer.spec.data import using_data
 from composer.spec.fields import SourceKind
 from composer.spec.lock import Lock
 from composer.spec.profile import Profile
@@ -27,7 +28,8 @@ def compute_plan(
     request: BuildRequest, lock: Lock | None, unpacker: Unpacker, *, remember: bool
 ) -> RelocatablePlan:
     """Resolve and plan from scratch, recording the inputs. Cache the result only if `remember` is set."""
-    with recording() as record:
+    # Read the user's data again, now that reads are recorded.
+    with recording() as record, using_data(request.profile.recipe_directories):
         track_own_files()
         resolution = resolve_with_lock(request.profile, lock, unpacker)
         digests = file_digests(resolution, remember=remember)
@@ -55,7 +57,6 @@ def resolve_with_lock(
     inventory = load_inventory(profile)
     if not any(source.kind == SourceKind.ARCHIVES for source in inventory.sources):
         return resolve(profile, inventory, lock)
-    from composer.resolve.resolver import resolve_with_archives
 
     return resolve_with_archives(inventory, partial(resolve, profile, lock=lock), unpacker, files=files)
 

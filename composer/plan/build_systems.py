@@ -12,6 +12,7 @@ from composer.plan.host_compiler import HostCompiler
 from composer.prefix.model import Entry, EntryKind, EnvChange
 from composer.quoting import quote_cmake
 from composer.resolve.problem import Choice, Resolution
+from composer.spec.facts import toolkit_facts
 from composer.spec.fields import Output
 from composer.versions import dotted
 
@@ -37,9 +38,9 @@ def add_toolchain_files(entries: Entries, resolution: Resolution, prefix: Path) 
     values = {
         "quote": quote_cmake,
         "prefix": prefix,
-        "has_nvcc": "bin/nvcc" in entries,
+        "has_nvcc": toolkit_facts().compiler.program in entries,
         "is_cuda_root": _is_cuda_root(resolution),
-        "architectures": [f"{gpu.number}{gpu.suffix}" for gpu in resolution.problem.profile.architectures],
+        "architectures": [f"{gpu.number}{gpu.suffix}" for gpu in resolution.profile.architectures],
     }
     entries.add(CMAKE_TOOLCHAIN, Entry(EntryKind.TEXT, render("toolchain.cmake", rpath=True, **values)))
     if _lacks_only_nvcc(resolution):
@@ -53,7 +54,7 @@ def cmake_changes(resolution: Resolution, prefix: Path) -> tuple[EnvChange, ...]
     a CMake variable stops that, and only a toolchain file can set one from outside.
     """
     name = "CMAKE_TOOLCHAIN_FILE"
-    set_by_profile = any(setting.name == name for setting in resolution.problem.profile.settings)
+    set_by_profile = any(setting.name == name for setting in resolution.profile.settings)
     if set_by_profile or not _lacks_only_nvcc(resolution):
         return ()
     return (EnvChange(name, str(prefix / _ENV_TOOLCHAIN)),)
@@ -61,19 +62,19 @@ def cmake_changes(resolution: Resolution, prefix: Path) -> tuple[EnvChange, ...]
 
 def _is_cuda_root(resolution: Resolution) -> bool:
     """Return True if cudart's dev output is chosen. With only add-ons (mlx5), the project picks a toolkit."""
-    return "cudart" in resolution.choices and resolution.choices["cudart"].level >= Output.dev
+    return resolution.runtime is not None and resolution.runtime.level >= Output.dev
 
 
 def _lacks_only_nvcc(resolution: Resolution) -> bool:
-    nvcc = resolution.choices.get("nvcc")
-    return _is_cuda_root(resolution) and not (nvcc and nvcc.files)
+    return _is_cuda_root(resolution) and resolution.compiler is None
 
 
 def add_meson_native_file(entries: Entries, prefix: Path) -> list[Finding]:
     if re.search(r"'''|'\\", str(prefix)) or not str(prefix).isprintable():
         message = f"there is no {MESON_NATIVE_FILE}: Meson's machine files cannot express {str(prefix)!r}"
         return [Finding("meson-file-not-made", "note", message, "source env.sh before running Meson")]
-    text = render("meson.ini", quote=quote_meson, prefix=prefix, has_nvcc="bin/nvcc" in entries)
+    has_nvcc = toolkit_facts().compiler.program in entries
+    text = render("meson.ini", quote=quote_meson, prefix=prefix, has_nvcc=has_nvcc)
     entries.add(MESON_NATIVE_FILE, Entry(EntryKind.TEXT, text))
     return []
 
@@ -85,7 +86,7 @@ def quote_meson(text: object) -> str:
 
 
 def add_pc_files(entries: Entries, resolution: Resolution, prefix: Path) -> None:
-    includes = [path for path in ("include", "include/cccl") if entries.has_directory(path)]
+    includes = list(filter(entries.has_directory, toolkit_facts().include_directories))
     release = dotted(resolution.cuda[:2]) if len(resolution.cuda) > 1 else ""
     linkable = [
         (found, entry) for path, entry in entries.by_path.items() if (found := _LINKABLE.fullmatch(path))
@@ -102,7 +103,7 @@ def add_pc_files(entries: Entries, resolution: Resolution, prefix: Path) -> None
                     version=version,
                     library=library,
                     is_stub=is_stub,
-                    includes=includes if candidate.recipe.cuda else includes[:1],
+                    includes=[path for path in includes if candidate.recipe.cuda or path == "include"],
                 )
                 entries.add_if_absent(f"lib/pkgconfig/{name}.pc", Entry(EntryKind.TEXT, text, candidate.name))
 

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from composer import dirs, machine
+from composer import machine
 from composer.errors import ComposerError
 from composer.findings import Finding
 from composer.fs import tracked
@@ -16,8 +16,8 @@ from composer.plan.entries import Entries
 from composer.plan.host_compiler import HostCompiler
 from composer.prefix.model import Entry, EntryKind
 from composer.resolve.problem import Resolution
+from composer.spec.facts import Stub, stub_facts
 from composer.spec.fields import Output
-from composer.spec.table import Table, read_document
 from composer.versions import Numbers, dotted
 
 # Like NVIDIA's stub, the result depends on no library. It is also reproducible.
@@ -55,38 +55,35 @@ def _pad_version(version: Numbers) -> str:
 
 def add_stubs(entries: Entries, resolution: Resolution, host: HostCompiler) -> list[Finding]:
     findings = []
-    stubs = read_document(dirs.DATA / "stubs.toml")
-    for path in stubs:
-        stub = stubs.table(path)
-        component = stub.get("component", str)
-        choice = resolution.choices.get(component)
+    for path, stub in stub_facts().items():
+        choice = resolution.choices.get(stub.component)
         if path in entries or choice is None or choice.level < Output.dev:
             continue
         if not (names := _stub_functions(stub, entries)):
             continue
         try:
-            source = stub_assembly(names, stub.get("returns", int), machine.host().name)
-            library = _link_stub(source, (*_STUB_FLAGS, f"-Wl,-soname,{stub.get('soname', str)}"), host)
+            source = stub_assembly(names, stub.returns, machine.host().name)
+            library = _link_stub(source, (*_STUB_FLAGS, f"-Wl,-soname,{stub.soname}"), host)
         except ComposerError as error:
             flag = "-l" + posixpath.basename(path).removeprefix("lib").removesuffix(".so")
             message = f"{flag} will not link: no package has {path}, and {error}"
             hint = "with a working C compiler (gcc or clang) on PATH, the next build makes one"
             findings.append(Finding("stub-not-made", "note", message, hint))
         else:
-            entries.add(path, Entry(EntryKind.DATA, base64.b64encode(library).decode(), component))
+            entries.add(path, Entry(EntryKind.DATA, base64.b64encode(library).decode(), stub.component))
     return findings
 
 
-def _stub_functions(stub: Table, entries: Entries) -> list[str]:
-    headers = [entries.by_path.get(f"include/{name}") for name in stub.strings("headers")]
+def _stub_functions(stub: Stub, entries: Entries) -> list[str]:
+    headers = [entries.by_path.get(f"include/{name}") for name in stub.headers]
     text = "\n".join(
         Path(header.value).read_text("latin-1") for header in headers if header and header.is_sourced
     )
     return sorted(
         {
-            name + rule.get("suffix", str, "")
-            for rule in stub.tables("functions")
-            for name in re.findall(rule.regex("pattern"), text, re.ASCII)
+            f"{match[1]}{rule.suffix}"
+            for rule in stub.functions
+            for match in re.finditer(rule.pattern, text, re.ASCII)
         }
     )
 
@@ -117,5 +114,5 @@ def _link_stub(source: str, flags: tuple[str, ...], host: HostCompiler) -> bytes
         except (OSError, subprocess.SubprocessError) as error:
             reasons.append(f"{compiler} could not make one: {error}")
     if reasons:
-        tracked.mark_uncacheable()
+        tracked.mark_uncacheable(reasons[0])
     raise ComposerError(reasons[0] if reasons else "there is no C compiler to make one")

@@ -3,7 +3,7 @@
 import filecmp
 import posixpath
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from composer.quoting import FILTERS
 class Entries:
     def __init__(self) -> None:
         self.by_path: dict[str, Entry] = {}
+        self.wrappers: dict[str, Callable[[str], str]] = {}
+        """For each wrapper, a function that renders it, given its program's path as a shell word."""
         self._conflicts: list[tuple[str, Entry, Entry]] = []
 
     def __contains__(self, path: str) -> bool:

@@ -10,6 +10,7 @@ from composer.plan.entries import Entries, render
 from composer.prefix.model import Entry, EntryKind, EnvChange
 from composer.quoting import quote_in_flags
 from composer.resolve.problem import Resolution
+from composer.spec.facts import toolkit_facts
 from composer.spec.fields import Action, Setting
 
 
@@ -31,7 +32,7 @@ def add_activation_scripts(entries: Entries, changes: Sequence[EnvChange]) -> No
 
 def _all_settings(resolution: Resolution) -> Iterator[Setting]:
     """Yield every setting in order. LIBRARY_PATH is never set: CMake would then omit programs' RUNPATH."""
-    profile = resolution.problem.profile
+    profile = resolution.profile
     yield Setting("COMPOSER_PREFIX", Action.SET, ("${prefix}",))
     yield Setting("PATH", Action.PREPEND, ("${prefix}/bin",), ":")
     if profile.library_path:
@@ -41,11 +42,10 @@ def _all_settings(resolution: Resolution) -> Iterator[Setting]:
     for choice in resolution.choices.values():
         for output in choice.outputs:
             yield from output.settings
-    if profile.architectures:
-        gpus = profile.architectures
-        yield Setting("CUDAARCHS", Action.SET, (";".join(f"{gpu.number}{gpu.suffix}" for gpu in gpus),))
-        dotted = (f"{gpu.number // 10}.{gpu.number % 10}{gpu.suffix}" for gpu in gpus)
-        yield Setting("TORCH_CUDA_ARCH_LIST", Action.SET, (";".join(dotted),))
+    for name, template in toolkit_facts().architecture_variables.items() if profile.architectures else ():
+        yield Setting(
+            name, Action.SET, (";".join(template.render(gpu=gpu) for gpu in profile.architectures),)
+        )
     yield from profile.settings
 
 

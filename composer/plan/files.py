@@ -22,9 +22,11 @@ from composer.elf.reader import dlopen_names, read_elf
 from composer.errors import InvalidInput
 from composer.fs import tracked
 from composer.inventory.matching import SHARED_LIBRARY
+from composer.layout import is_plain_path
 from composer.plan.entries import Entries, is_header
 from composer.prefix.model import Entry, EntryKind
 from composer.resolve.problem import Choice, Resolution
+from composer.spec.facts import is_driver_library
 from composer.spec.fields import Output
 from composer.spec.globs import Rename
 from composer.spec.templates import VersionParts
@@ -41,7 +43,6 @@ def add_component_files(entries: Entries, resolution: Resolution) -> None:
         ]
         for name, choice in resolution.choices.items()
     }
-    driver = resolution.problem.inventory.catalogue.driver
     for files in files_by_component.values():
         for place, entry in files:
             entries.add(place, entry)
@@ -51,7 +52,7 @@ def add_component_files(entries: Entries, resolution: Resolution) -> None:
             for other_name in _library_names(place, entry, choice):
                 names.setdefault(other_name, entry)
         for place, entry in [*names.items(), *_recipe_aliases(names, choice)]:
-            if place not in entries and place.removeprefix("lib/") not in driver:
+            if place not in entries and not is_driver_library(place.removeprefix("lib/")):
                 entries.add_if_absent(place, entry)
     _annotate_libraries(entries, resolution)
 
@@ -110,7 +111,7 @@ def _recipe_aliases(names: dict[str, Entry], choice: Choice) -> list[tuple[str, 
         rename = Rename(glob, template.render(version=VersionParts.of(candidate.version)))
         for place, entry in names.items():
             alias = rename.apply(place) if rename.target else None
-            if alias and {"", ".", ".."} & set(alias.split("/")):
+            if alias and not is_plain_path(alias):
                 raise InvalidInput(
                     f"{template.origin} gives '{alias}'", "give a plain path inside the prefix"
                 )

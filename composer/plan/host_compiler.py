@@ -2,8 +2,10 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from composer import machine
 from composer.errors import ComposerError
@@ -11,15 +13,11 @@ from composer.findings import Finding
 from composer.fs import tracked
 from composer.host.compilers import Compiler, identify_compiler, installed_compilers
 from composer.resolve.problem import Resolution
+from composer.spec.facts import toolkit_facts
+from composer.spec.profile import Profile
 from composer.spec.rules import Rules
-from composer.versions import Constraint, Numbers, dotted
+from composer.versions import Constraint, Numbers, dotted, parse_version
 
-_HOST_CONFIG = "include/crt/host_config.h"
-# A check counts only with its #error, which Arch deletes. The general Clang check is the last of several.
-_VERSION_CHECKS = {
-    "gcc": (re.compile(r"#if __GNUC__ > (\d+)\b.*\s+#error"), 0),
-    "clang": (re.compile(r"#if \(__clang_major__ >= (\d+)\).*\s+#error"), 1),
-}
 _FORCE_FLAG = "-allow-unsupported-compiler"
 
 
@@ -30,6 +28,8 @@ class HostCompiler:
     as_option: bool = False
     """Whether to pass it as an option, because this nvcc is too old to read NVCC_CCBIN."""
     findings: tuple[Finding, ...] = ()
+    chosen: Compiler | None = None
+    """The compiler that nvcc will use, even if it is the default."""
 
 
 @dataclass(frozen=True)
@@ -61,34 +61,68 @@ class CompilerLimits:
         return f"nvcc {dotted(self.nvcc)} takes {' or '.join(ranges) or 'gcc or clang'}"
 
 
-def choose_host_compiler(resolution: Resolution) -> HostCompiler:
-    """Return the profile's compiler, else nvcc's default if it is supported, else the best installed one."""
-    requested = _profile_compiler(resolution)
-    if "nvcc" not in resolution.choices or not resolution.choices["nvcc"].files:
+class CompilerSet(Protocol):
+    """The C++ compilers to choose from: this machine's, or those in a system's packages."""
+
+    @property
+    def description(self) -> str:
+        """Return the start of a sentence that lists them."""
+
+    def requested(self, profile: Profile) -> str:
+        """Return the path of the profile's host-compiler. Raise if it is not among them."""
+
+    def identify(self, path: str) -> Compiler | None: ...
+
+    def default(self) -> Compiler | None:
+        """Return the one that nvcc uses unless it is told otherwise."""
+
+    def installed(self) -> Iterable[Compiler]: ...
+
+
+class MachineCompilers:
+    description = "this machine has"
+    identify = staticmethod(identify_compiler)
+    installed = staticmethod(installed_compilers)
+
+    def requested(self, profile: Profile) -> str:
+        if path := tracked.which(profile.host_compiler):
+            return os.path.abspath(path)
+        others = ", ".join(_short_name(compiler.path) for compiler in installed_compilers())
+        message = f"{profile.label} names the host compiler {profile.host_compiler}, which was not found"
+        raise ComposerError(
+            message, f"install it, or name one that is here: {others}" if others else "install it"
+        )
+
+    def default(self) -> Compiler | None:
+        # nvcc compiles with `gcc` and links with `g++`. g++ exists only if gcc supports C++.
+        return identify_compiler(gcc) if (gcc := tracked.which("gcc")) and tracked.which("g++") else None
+
+
+def choose_host_compiler(
+    resolution: Resolution, compilers: CompilerSet, preferred: Iterable[Compiler] = ()
+) -> HostCompiler:
+    """Return the profile's compiler, else the best that nvcc supports: a preferred one, the default, any."""
+    requested = compilers.requested(resolution.profile) if resolution.profile.host_compiler else ""
+    if resolution.compiler is None:
         return HostCompiler(requested)
-    limits = nvcc_limits(resolution)
+    limits = _nvcc_limits(resolution, resolution.compiler.candidate.version)
     as_option = Constraint(high=limits.rules.reads_ccbin_since).admits(limits.nvcc)
     if requested:
-        compiler = identify_compiler(requested)
+        compiler = compilers.identify(requested)
         if compiler is None or limits.supports(compiler):
-            return HostCompiler(requested, as_option)
-        return HostCompiler(
-            requested,
-            as_option,
-            (unsupported_compiler_finding(limits, [compiler], "the profile's host-compiler is"),),
-        )
-    # nvcc compiles with `gcc` and links with `g++`. g++ exists only if gcc supports C++.
-    default = identify_compiler(gcc) if (gcc := tracked.which("gcc")) and tracked.which("g++") else None
-    if default and limits.supports(default):
-        return HostCompiler("", as_option)
-    found = list(installed_compilers())
-    best = max(
-        filter(limits.supports, found), key=lambda other: (other.family == "gcc", other.version), default=None
-    )
-    if best is None:
-        return HostCompiler("", as_option, (unsupported_compiler_finding(limits, found, "this machine has"),))
+            return HostCompiler(requested, as_option, (), compiler)
+        finding = _unsupported_finding(limits, [compiler], "the profile's host-compiler is")
+        return HostCompiler(requested, as_option, (finding,), compiler)
+    default, supported = compilers.default(), list(filter(limits.supports, preferred))
+    if default and limits.supports(default) and (default in supported or not supported):
+        return HostCompiler("", as_option, (), default)
+    installed = list(compilers.installed())
+    supported = supported or list(filter(limits.supports, installed))
+    if not supported:
+        return HostCompiler("", as_option, (_unsupported_finding(limits, installed, compilers.description),))
+    best = max(supported, key=lambda compiler: (compiler.family == "gcc", compiler.version))
     message = f"nvcc will use {best}" + (f", not {default}" if default else "") + f": {limits}"
-    return HostCompiler(best.path, as_option, (Finding("host-compiler-chosen", "note", message),))
+    return HostCompiler(best.path, as_option, (Finding("host-compiler-chosen", "note", message),), best)
 
 
 def _short_name(path: str) -> str:
@@ -96,24 +130,9 @@ def _short_name(path: str) -> str:
     return name if tracked.which(name) == path else path
 
 
-def _profile_compiler(resolution: Resolution) -> str:
-    profile = resolution.problem.profile
-    if not profile.host_compiler:
-        return ""
-    path = tracked.which(profile.host_compiler)
-    if path is None:
-        others = ", ".join(_short_name(compiler.path) for compiler in installed_compilers())
-        hint = f"install it, or name one that is here: {others}" if others else "install it"
-        raise ComposerError(
-            f"{profile.label} names the host compiler {profile.host_compiler}, which was not found", hint
-        )
-    return os.path.abspath(path)
-
-
-def nvcc_limits(resolution: Resolution) -> CompilerLimits:
+def _nvcc_limits(resolution: Resolution, version: Numbers) -> CompilerLimits:
     """Return the compiler versions that the chosen nvcc supports. Its host_config.h overrides the table."""
-    catalogue = resolution.problem.inventory.catalogue
-    version = resolution.choices["nvcc"].candidate.version
+    catalogue, facts = resolution.catalogue, toolkit_facts().compiler
     table = catalogue.rules.newest_compilers
     is_known = version[:2] <= max(catalogue.newest_releases.values())
     releases = [release for release in table if is_known and release <= version[:2]]
@@ -122,16 +141,16 @@ def nvcc_limits(resolution: Resolution) -> CompilerLimits:
         file.real
         for choice in resolution.choices.values()
         for file in choice.files
-        if file.place == _HOST_CONFIG
+        if file.place == facts.host_config
     ]
     text = Path(headers[0]).read_text(encoding="latin-1") if headers else ""
-    for family, (pattern, offset) in _VERSION_CHECKS.items():
-        if bounds := pattern.findall(text):
-            newest[family] = int(bounds[-1]) - offset
+    for family, check in facts.version_checks.items():
+        if bounds := [parse_version(match[1] or "") for match in re.finditer(check.pattern, text)]:
+            newest[family] = (*bounds[-1], 0)[0] - check.excess
     return CompilerLimits(version, newest, catalogue.rules)
 
 
-def unsupported_compiler_finding(limits: CompilerLimits, compilers: list[Compiler], subject: str) -> Finding:
+def _unsupported_finding(limits: CompilerLimits, compilers: list[Compiler], subject: str) -> Finding:
     """Return a warning that none of `compilers` is supported.
 
     It is not an error: the caller may pass a supported one with -ccbin, or use the prefix elsewhere.

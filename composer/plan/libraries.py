@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, product
+from pathlib import Path
 from typing import NamedTuple
 
-from composer.elf.ldcache import HostLibraries
-from composer.elf.loader import symbol_version_key
+from composer.elf.ldcache import CACHE, cache_problem
+from composer.elf.loader import Loader, expand_tokens, symbol_version_key
 from composer.elf.reader import ElfFacts, read_elf
 from composer.errors import ComposerError
 from composer.findings import Finding, abbreviate_list
@@ -22,10 +23,29 @@ from composer.prefix.model import Entry, EntryKind
 from composer.resolve.problem import Choice, Resolution
 from composer.sources.model import Source
 from composer.spec.catalogue import Catalogue
+from composer.spec.facts import is_driver_library
 from composer.spec.fields import Output, SourceKind
 
-_ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
 _EXECUTABLE = re.compile(r"(?:[^/]+/)?bin/[^/]+(?<!\.so)")
+
+
+class HostLibraries:
+    """The libraries that the host's loader finds with no search path set.
+
+    LD_LIBRARY_PATH is ignored on purpose: a prefix must not depend on the shell that built it.
+    """
+
+    findings: tuple[Finding, ...] = ()
+
+    def __init__(self) -> None:
+        self._loader = Loader()
+        if not self._loader.cache and (problem := cache_problem(Path(CACHE))):
+            message = f"skipped {CACHE}: {problem}; only the host's default directories were searched"
+            self.findings = (Finding("loader-cache-unreadable", "warning", message, "run ldconfig as root"),)
+
+    def find(self, soname: str) -> str | None:
+        found = self._loader.find(soname).found
+        return found.real if found else None
 
 
 class Binary(NamedTuple):
@@ -101,7 +121,7 @@ class LibraryResolver:
         in_prefix: Mapping[str, str],
         result: LibraryResolution,
     ) -> UnmetNeed | None:
-        if soname in self.catalogue.driver:
+        if is_driver_library(soname):
             return None  # a build machine need not have a driver
         location = "the prefix"
         real = result.bundled[soname][0].real if soname in result.bundled else in_prefix.get(soname)
@@ -149,8 +169,8 @@ def _package_search_path(binary: Binary) -> Iterator[str]:
     """
     origin = os.path.dirname(binary.root.relative(binary.real)) or "."
     for entry in binary.facts.search_path:
-        if found := _ORIGIN.match(entry):
-            yield origin + entry[found.end() :]
+        if entry.startswith("$") and (directory := expand_tokens(entry, {"ORIGIN": origin})) != entry:
+            yield directory
     yield origin
     yield from binary.choice.candidate.source.contents.library_directories
 
@@ -162,7 +182,7 @@ def private_library_directory(program: str) -> str:
 
 def add_bundled_libraries(entries: Entries, resolution: Resolution, host: HostLibraries) -> list[Finding]:
     """Bundle the libraries that the host lacks. Fail if a library or a required program still cannot load."""
-    catalogue = resolution.problem.inventory.catalogue
+    catalogue = resolution.catalogue
     resolver = LibraryResolver(catalogue, host)
     binaries = _binaries_by_role(resolution)
     linkable = any(choice.level >= Output.dev for choice in resolution.choices.values())
@@ -179,7 +199,7 @@ def add_bundled_libraries(entries: Entries, resolution: Resolution, host: HostLi
         unloadable += [need._replace(binary=plugin) for need in result.unmet[:1]]
 
     # A library that is private to one wrapper affects nothing else, so it may come from any source.
-    resolver = LibraryResolver(catalogue, host, resolution.problem.inventory.sources)
+    resolver = LibraryResolver(catalogue, host, resolution.sources)
     libraries = _prefix_libraries(entries)
     for program in binaries["program"] + binaries["vital program"]:
         result = resolver.resolve([program], libraries)

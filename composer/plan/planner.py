@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from composer.elf.ldcache import HostLibraries
 from composer.findings import Finding
 from composer.inventory.candidate import as_component
 from composer.layout import LOCK
@@ -12,8 +11,8 @@ from composer.plan.cuda import add_cuda_root
 from composer.plan.entries import Entries
 from composer.plan.environment import add_activation_scripts, environment_changes
 from composer.plan.files import add_component_files, add_generated_files, copy_leaking_headers
-from composer.plan.host_compiler import HostCompiler, choose_host_compiler
-from composer.plan.libraries import add_bundled_libraries
+from composer.plan.host_compiler import HostCompiler, MachineCompilers, choose_host_compiler
+from composer.plan.libraries import HostLibraries, add_bundled_libraries
 from composer.plan.wrappers import add_wrappers
 from composer.prefix.model import ChosenSet, Entry, EntryKind, LinkMode, Plan
 from composer.prefix.relocate import RelocatablePlan
@@ -34,10 +33,10 @@ def make_plan(
     compiler: HostCompiler | None = None,
 ) -> RelocatablePlan:
     """Plan the prefix for a resolution. A root passes its own `libraries` and `compiler`, not the host's."""
-    profile = resolution.problem.profile
+    profile = resolution.profile
     entries = Entries()
     changes = environment_changes(resolution, prefix) + cmake_changes(resolution, prefix)
-    compiler = compiler or choose_host_compiler(resolution)
+    compiler = compiler or choose_host_compiler(resolution, MachineCompilers())
     add_component_files(entries, resolution)
     libraries = libraries or HostLibraries()
     findings = [*libraries.findings, *add_bundled_libraries(entries, resolution, libraries)]
@@ -63,13 +62,13 @@ def make_plan(
         entries=entries.finish(digests),
         findings=(*resolution.findings, *compiler.findings, *findings),
     )
-    return RelocatablePlan(plan, lock, resolution.problem.inventory.sources, longest_prefixes)
+    return RelocatablePlan(plan, lock, resolution.sources, longest_prefixes)
 
 
 def describe_resolution(resolution: Resolution) -> ChosenSet:
     """Return the chosen components and the explanation for each."""
     return ChosenSet(
-        name=resolution.problem.profile.name,
+        name=resolution.profile.name,
         components=tuple(
             as_component(choice.candidate, choice.packages, choice.level.implied)
             for choice in resolution.choices.values()
@@ -82,7 +81,7 @@ def add_views(
     entries: Entries, resolution: Resolution, prefix: Path, compiler: HostCompiler, digests: Mapping[str, str]
 ) -> list[Finding]:
     """Add the views that the profile requests. `entries` must be complete; `digests` is by real path."""
-    if "bazel" not in resolution.problem.profile.views:
+    if "bazel" not in resolution.profile.views:
         return []
     from composer.plan.bazel.view import add_bazel_view
 

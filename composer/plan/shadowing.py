@@ -113,13 +113,7 @@ def prefix_override_findings(plan: Plan, environ: Mapping[str, str]) -> tuple[Fi
 
     ELF files are read only where names clash.
     """
-    listed = [
-        entry
-        for change in plan.environment
-        if change.name == "LD_LIBRARY_PATH"
-        for entry in (*change.prepend, *change.append, *(change.value or "").split(":"))
-    ]
-    wheels = wheel_libraries(environ) if str(plan.prefix / "lib") in listed else []
+    wheels = wheel_libraries(environ) if str(plan.prefix / "lib") in plan.library_path else []
     on_library_path = {library.name: library for library in prefix_libraries(plan)} if wheels else {}
     # The prefix itself is fine, so the build does not fail.
     return tuple(wheel_override_findings(wheels, on_library_path, str(plan.prefix), worst="warning"))
@@ -162,7 +156,7 @@ def _dependents(original: Library, wheels: Sequence[Library]) -> Iterator[tuple[
     """Yield each library that links `original`, and whether it has an RPATH, which beats LD_LIBRARY_PATH."""
     for library in wheels:
         if (facts := read_elf(library.real)) and original.name in facts.needed:
-            yield library, bool(facts.search_path) and not facts.has_runpath
+            yield library, bool(facts.rpath)
 
 
 def _can_be_overridden(original: Library, wheels: Sequence[Library]) -> bool:

@@ -4,6 +4,7 @@ import os
 import posixpath
 import sys
 from collections.abc import Iterator, Sequence, Set
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,9 @@ from composer.plan.entries import Entries, render
 from composer.plan.host_compiler import HostCompiler
 from composer.plan.libraries import is_executable_path, is_program_path, private_library_directory
 from composer.prefix.model import Entry, EntryKind
+from composer.quoting import quote_sh
 from composer.resolve.problem import Resolution
+from composer.spec.facts import toolkit_facts
 
 
 def add_wrappers(
@@ -42,14 +45,14 @@ def add_wrappers(
             name,
             *(posixpath.basename(alias) for alias, other in programs if other.value == program.value),
         ]
-        script = render(
-            "wrapper.sh",
+        entries.wrappers[path] = partial(
+            _render_wrapper,
             programs=[prefix / directory for directory in ("bin", *sorted(used - {"bin", "lib"}))],
             libraries=[prefix / directory for directory in _library_path(names, program, used, entries)],
-            real=prefix / real,
             interpreter=interpreter,
-            compiler=compiler if name == "nvcc" else None,
+            compiler=compiler if path == toolkit_facts().compiler.program else None,
         )
+        script = entries.wrappers[path](quote_sh(prefix / real))
         entries.by_path[path] = Entry(
             EntryKind.TEXT, script, program.component, program.package, executable=True, wraps=real
         )
@@ -59,6 +62,10 @@ def add_wrappers(
         f"the dynamic loader of {abbreviate_list(replaced)} is missing, so the wrapper uses this machine's"
     )
     return [Finding("interpreter-replaced", "note", message)] if replaced else []
+
+
+def _render_wrapper(real: str, **values: object) -> str:
+    return render("wrapper.sh", real=real, **values)
 
 
 def _runnable_programs(entries: Entries) -> Iterator[tuple[str, Entry]]:

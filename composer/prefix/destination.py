@@ -4,7 +4,6 @@ import os
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from composer.dirs import store_directory
@@ -15,7 +14,10 @@ from composer.layout import MANIFEST, is_prefix
 from composer.prefix import manifest
 from composer.prefix.model import OVERRIDE, Plan
 from composer.sources.defaults import SITE_GLOBS
+from composer.spec.facts import toolkit_facts
 from composer.spec.fields import PACKAGE_DATABASES, SourceKind, SourceLocation
+from composer.spec.globs import Globs
+from composer.spec.table import absolute_path
 
 # The loader splits paths at the first two, and nvcc hands paths to a shell.
 _FORBIDDEN_CHARACTERS = {":": "':'", ";": "';'", "$": "'$'", "\n": "a newline"}
@@ -23,13 +25,12 @@ _FORBIDDEN_CHARACTERS = {":": "':'", ";": "';'", "$": "'$'", "\n": "a newline"}
 _BAD_FOR_NVCC = {'"': "a double quote", "`": "a backtick", "\\\\": "two backslashes in a row"}
 _UNREADABLE_HINT = "make it and the directories above it readable, or choose another directory with -o"
 _OVERLAP_HINT = "choose a directory outside the sources with -o"
-_CONDA_DIRECTORIES = ("bin", "conda-meta", "include", "lib", "lib64", "libexec", "nvvm", "targets")
 _SYSTEM_DIRECTORIES = ("bin", "lib", "lib32", "lib64", "opt", "sbin", "usr")
 
 
 def prefix_path(given: Path) -> Path:
     """Return the absolute path that the prefix's scripts will use."""
-    path = _absolute_path(given)
+    path = absolute_path(given)
     # A link to a directory is followed, or the swap would replace the link.
     path = Path(os.path.realpath(path)) if os.path.islink(path) else path
     # Where /home is a link, ~/x and ./x are one prefix, and build directories know its original path.
@@ -50,18 +51,10 @@ def _recorded_prefix(path: Path) -> Path | None:
     return manifest.load(path, entries=False).prefix if is_prefix(path) else None
 
 
-def _absolute_path(given: Path) -> Path:
-    if ".." not in given.parts:
-        return Path(os.path.abspath(given))
-    from composer.spec.table import absolute_path
-
-    return absolute_path(given)
-
-
 def path_findings(plan: Plan) -> tuple[Finding, ...]:
     """Warn if nvcc cannot compile from the prefix's path. Libraries and other programs still work there."""
     found = [name for text, name in _BAD_FOR_NVCC.items() if text in str(plan.prefix)]
-    if not found or "bin/nvcc" not in plan.entries:
+    if not found or toolkit_facts().compiler.program not in plan.entries:
         return ()
     message = f"nvcc will not compile from {plan.prefix}: it hands the path, with {found[0]}, to a shell"
     return (Finding("path-breaks-nvcc", "warning", message, "choose another directory with -o"),)
@@ -155,9 +148,11 @@ def _is_package_directory(kind: SourceKind | None, top: Path, inside: Path) -> b
     """Return True if only the package manager writes to that part of a source (not an environment's top)."""
     if kind not in (SourceKind.WHEELS, SourceKind.CONDA):
         return kind == SourceKind.TREE
-    if any(fnmatchcase(str(inside), f"{site}/*") for site in SITE_GLOBS):
+    if str(inside) in Globs(tuple(f"{site}/**" for site in SITE_GLOBS)):
         return True
-    return inside.parts[0] in _CONDA_DIRECTORIES if kind == SourceKind.CONDA else any(top.glob("*.dist-info"))
+    if kind == SourceKind.CONDA:
+        return inside.parts[0] in ("conda-meta", "libexec", *toolkit_facts().tree.markers)
+    return any(top.glob("*.dist-info"))
 
 
 def _check_listed_files(source: SourceLocation, prefix: Path, inside: Path) -> None:

@@ -7,7 +7,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from composer.errors import ComposerError, InvalidInput
+from composer import log
+from composer.errors import ComposerError, InvalidInput, NewerFormat
 from composer.findings import Finding
 from composer.layout import MANIFEST, is_prefix
 from composer.prefix.model import (
@@ -77,6 +78,7 @@ def dump(plan: Plan) -> str:
 def load(prefix: Path, name: str = MANIFEST, *, entries: bool = True) -> Plan:
     """Read and validate a manifest. With `entries` false it may skip them, which is twenty times faster."""
     path = prefix / name
+    log.debug("reading %s", path)
     try:
         # Without an atomic exchange, another build may just have renamed the prefix.
         is_prefix_after_restore(prefix)
@@ -85,7 +87,7 @@ def load(prefix: Path, name: str = MANIFEST, *, entries: bool = True) -> Plan:
             is_enough = not entries and text.endswith(b"],\n")
             document = json.loads(text + (b'"entries": {}}' if is_enough else stream.read()))
         if document["format"] > FORMAT:
-            raise InvalidInput(f"{prefix} was made by a newer composer", "upgrade composer")
+            raise NewerFormat(f"{prefix} was made by a newer composer")
         plan = parse(document)
         check_shape(document, plan)
         return plan
@@ -120,8 +122,7 @@ def open_prefix(path: str | Path, *, in_place: bool = False, entries: bool = Tru
         raise InvalidInput(f"{path} is not a composed prefix", "give a directory that `composer build` made")
     plan = load(Path(path), entries=entries)
     if in_place and Path(path).resolve() != plan.prefix.resolve():
-        # A root's manifest names no path of the host.
-        if not all(component.source_path for component in plan.components):
+        if plan.is_for_root:
             hint = "enter the root that holds it: composer run ROOT --sandbox"
             raise ComposerError(f"{path} belongs to a root, and works only at {plan.prefix} inside it", hint)
         message = f"{path} was built at {plan.prefix}, and its scripts still name that path"

@@ -2,7 +2,6 @@
 
 import binascii
 import os
-import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from composer.enums import StrEnum
 from composer.findings import Finding
+from composer.fs.sysroot import follow_listed_links
 
 OVERRIDE = "(override)"
 """The package name recorded for a file that comes from the profile's [overrides]."""
@@ -133,12 +133,26 @@ class Plan(ChosenSet):
     entries: Mapping[str, Entry]
     findings: tuple[Finding, ...] = field(default=(), compare=False)
 
+    @property
+    def is_for_root(self) -> bool:
+        """Return True if `chroot` or `export` made it. Format 1 marks that by naming no path of the host."""
+        return any(not component.source_path for component in self.components)
+
+    @property
+    def library_path(self) -> list[str]:
+        """Return the directories that the prefix puts on LD_LIBRARY_PATH."""
+        changes = (change for change in self.environment if change.name == "LD_LIBRARY_PATH")
+        lists = ((*(change.value or "").split(":"), *change.prepend, *change.append) for change in changes)
+        return [directory for directories in lists for directory in directories if directory]
+
     def real_path(self, path: str) -> str | None:
         """Return the source file behind an entry, following the prefix's own links and wrappers."""
-        for _ in range(40):  # a manifest that was edited may have a loop
-            entry = self.entries.get(path)
-            if entry is None or not (entry.kind == EntryKind.LINK or entry.wraps):
-                return entry.value if entry and entry.is_sourced else None
-            link = posixpath.normpath(posixpath.join(posixpath.dirname(path), entry.value))
-            path = link if entry.kind == EntryKind.LINK else entry.wraps
-        return None
+
+        def read_link(step: str) -> str:
+            entry = self.entries.get(step)
+            if entry and entry.wraps:
+                return f"/{entry.wraps}"
+            return entry.value if entry and entry.kind == EntryKind.LINK else ""
+
+        entry = self.entries.get(follow_listed_links(path, read_link) or "")
+        return entry.value if entry and entry.is_sourced else None

@@ -7,7 +7,7 @@ from operator import and_
 
 from composer.inventory.candidate import Candidate
 from composer.resolve.constraints import Requirement, release_groups, require_version
-from composer.resolve.problem import Problem, precedence
+from composer.resolve.problem import Precedence, Problem, precedence
 from composer.resolve.search import search
 from composer.spec.fields import Output
 from composer.spec.recipe import Recipe
@@ -125,7 +125,7 @@ def _keep_order(problem: Problem) -> list[str]:
         request = problem.requests.get(name)
         is_pinned = request is not None and (request.version != ANY or bool(request.source))
         rank = precedence(problem.recipes[name])
-        return not is_pinned, request is None or rank[0] == 3, rank
+        return not is_pinned, request is None or rank[0] == Precedence.ANY_MINOR, rank
 
     return sorted(problem.closure.levels, key=key)
 

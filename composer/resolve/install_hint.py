@@ -11,7 +11,7 @@ from composer.inventory.inventory import Inventory
 from composer.resolve.conflicts import Conflict, Diagnosis, diagnose
 from composer.resolve.problem import Problem, Resolution
 from composer.sources.model import Package, Source
-from composer.spec.catalogue import Repository
+from composer.spec.facts import Repository
 from composer.spec.fields import Output
 from composer.spec.recipe import Packaging
 from composer.spec.requests import Request
@@ -22,6 +22,7 @@ from composer.versions import ANY, Constraint, Numbers, dotted, parse_version
 class Channel(NamedTuple):
     """A repository, and the source that installing from it changes."""
 
+    name: str
     repository: Repository
     source: Source | None
     """The source to install into. None if the user has no source of that kind yet."""
@@ -90,13 +91,15 @@ def reinstall_command(packages: Sequence[Package], source: Source, inventory: In
 
 
 def _install_channels(inventory: Inventory) -> Iterator[Channel]:
-    repositories = list(inventory.catalogue.repositories.values())
+    repositories = inventory.catalogue.repositories
     for source in inventory.sources:
         in_use = [match.repository for match in inventory.all_matches[source]]
-        fitting = [repository for repository in repositories if repository.format == source.contents.format]
-        fitting.sort(key=lambda repository: -in_use.count(repository.name))
-        yield from (Channel(repository, source) for repository in fitting)
-    yield from (Channel(repository, None) for repository in repositories if repository.installer)
+        fitting = [name for name in repositories if repositories[name].format == source.contents.format]
+        for name in sorted(fitting, key=lambda name: -in_use.count(name)):
+            yield Channel(name, repositories[name], source)
+    yield from (
+        Channel(name, repositories[name], None) for name in repositories if repositories[name].installer
+    )
 
 
 def _channel_of(package: Package, source: Source, channels: Sequence[Channel]) -> Channel | None:
@@ -129,7 +132,7 @@ def _exact_pins(packages: Sequence[Package], repository: Repository) -> list[str
 def _install_arguments(conflict: Conflict, channel: Channel, diagnosis: Diagnosis) -> list[str]:
     """Return the arguments that install a component through a channel, or [] if it cannot supply it."""
     repository = channel.repository
-    packaging = conflict.recipe.packages.get(repository.name)
+    packaging = conflict.recipe.packages.get(channel.name)
     request = diagnosis.problem.requests.get(conflict.recipe.name)
     if (
         not packaging

@@ -18,7 +18,7 @@ from composer.versions import dotted
 
 
 def make_lock(resolution: Resolution, digests: Mapping[str, str]) -> Lock:
-    profile = resolution.problem.profile
+    profile = resolution.profile
     return Lock(
         requested={request.component: (request.level or profile.level).name for request in profile.requests},
         components={

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
 
 from composer.errors import InvalidInput, suggest
@@ -26,6 +27,8 @@ from composer.resolve.rules import (
 )
 from composer.resolve.search import search
 from composer.sources.model import Package, Source
+from composer.spec.catalogue import Catalogue
+from composer.spec.facts import toolkit_facts
 from composer.spec.fields import Output
 from composer.spec.lock import Lock, LockedComponent
 from composer.spec.profile import Profile
@@ -183,14 +186,20 @@ def expand_requests(profile: Profile, inventory: Inventory) -> list[Request]:
     return sorted((implied | named).values(), key=lambda request: precedence(recipes[request.component]))
 
 
-def precedence(recipe: Recipe) -> tuple[int, str]:
-    """Return a sort key: the compiler first, then what else sets the release, and last what suits any minor.
+class Precedence(IntEnum):
+    COMPILER = 0
+    SETS_RELEASE = 1
+    OWN_VERSION = 2
+    ANY_MINOR = 3
 
-    The order of a profile's lines does not matter.
-    """
+
+def precedence(recipe: Recipe) -> tuple[Precedence, str]:
+    """Return the key that orders the search, so that the order of a profile's lines does not matter."""
     if any(need.match == Relation.SAME_RELEASE for need in recipe.needs(Output.static)):
-        return 0, recipe.name
-    return (1 if recipe.sets_release else 3 if recipe.is_release else 2), recipe.name
+        return Precedence.COMPILER, recipe.name
+    if not recipe.is_release:
+        return Precedence.OWN_VERSION, recipe.name
+    return Precedence.SETS_RELEASE if recipe.sets_release else Precedence.ANY_MINOR, recipe.name
 
 
 def _check_source_exists(request: Request, profile: Profile, inventory: Inventory) -> None:
@@ -268,10 +277,31 @@ class Resolution:
     findings: tuple[Finding, ...]
 
     @property
+    def profile(self) -> Profile:
+        return self.problem.profile
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.problem.inventory.catalogue
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return self.problem.inventory.sources
+
+    @property
+    def compiler(self) -> Choice | None:
+        """Return the CUDA compiler, if it adds any file."""
+        choice = self.choices.get(toolkit_facts().compiler.component)
+        return choice if choice and choice.files else None
+
+    @property
+    def runtime(self) -> Choice | None:
+        return self.choices.get(toolkit_facts().runtime)
+
+    @property
     def cuda(self) -> Numbers:
-        """Return the version of nvcc, else of cudart, else the CUDA major, or () if nothing uses CUDA."""
-        candidates = [choice.candidate for choice in self.choices.values()]
-        for name in ("nvcc", "cudart"):
-            if name in self.choices and self.choices[name].candidate.version:
-                return self.choices[name].candidate.version
-        return (self.problem.major,) if any(candidate.cuda for candidate in candidates) else ()
+        """Return the compiler's version, else the runtime's, else the CUDA major, or () without CUDA."""
+        for choice in (self.choices.get(toolkit_facts().compiler.component), self.runtime):
+            if choice and choice.candidate.version:
+                return choice.candidate.version
+        return (self.problem.major,) if any(choice.candidate.cuda for choice in self.choices.values()) else ()

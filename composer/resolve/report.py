@@ -1,6 +1,5 @@
 """Explain a resolution: why it failed, what to warn about, and why each candidate was chosen."""
 
-import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +8,7 @@ from composer.errors import ComposerError
 from composer.findings import Finding, abbreviate_list
 from composer.inventory.candidate import Candidate, ComponentFile
 from composer.inventory.files import describe_fault, validate_overrides
-from composer.inventory.inventory import find_unclaimed
+from composer.inventory.inventory import find_unclaimed, unclaimed_findings
 from composer.prefix.model import Alternative, Dependency, Explanation
 from composer.resolve.conflicts import Conflict, Diagnosis
 from composer.resolve.install_hint import InstallHint, build_install_hint, reinstall_command
@@ -208,13 +207,8 @@ def _held_back_by_lock(
 
 def _unclaimed_file_findings(problem: Problem, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
     used = {package for candidate in chosen.values() for package in candidate.packages}
-    by_package: dict[Package, list[str]] = defaultdict(list)
-    for file in find_unclaimed(problem.inventory, chosen):
-        if not file.reason and file.package in used:
-            by_package[file.package].append(file.path)
-    for package, paths in by_package.items():
-        message = f"no output claims {abbreviate_list(paths, 2)} of {package}, so the prefix omits it"
-        yield Finding("file-unclaimed", "note", message, "list it in a recipe of your own, if you need it")
+    files = (file for file in find_unclaimed(problem.inventory, chosen) if file.package in used)
+    return unclaimed_findings(files, "note", "list it in a recipe of your own, if the prefix needs it")
 
 
 def _newer_cuda_findings(problem: Problem, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
@@ -243,18 +237,8 @@ def _unusable_file_findings(problem: Problem, choice: Choice) -> Iterator[Findin
 
 
 def _overlap_findings(problem: Problem, choice: Choice) -> Iterator[Finding]:
-    """Report which package's file is on disk where two packages list the same path."""
     used = {(file.package, file.listed.path) for file in choice.files}
-    for loser, paths in problem.inventory.overwritten.items():
-        by_winner: dict[Package, list[str]] = defaultdict(list)
-        for path, winner in paths.items():
-            if (loser, path) in used or (winner, path) in used:
-                by_winner[winner].append(os.path.basename(path))
-        for winner, names in by_winner.items():
-            message = (
-                f"{winner} and {loser} both list {abbreviate_list(names, 2)}; on disk is {winner.name}'s"
-            )
-            yield Finding("packages-overlap", "note", message)
+    return problem.inventory.overlap_findings(lambda package, path: (package, path) in used)
 
 
 def _prefix_supplies(place: str, places: set[str]) -> bool:

@@ -31,7 +31,7 @@ from composer.rootfs.model import (
 )
 from composer.rootfs.system import BaseSystem
 from composer.sources.model import Package
-from composer.spec.data import root_facts
+from composer.spec.facts import root_facts
 
 _BASE_FINDINGS = {
     "dependency-missing": ("warning", "packages have missing dependencies", "install them if you need them"),

@@ -15,7 +15,6 @@ from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding, abbreviate_list
 from composer.fs.atomic import directory_lock
 from composer.fs.sysroot import Sysroot
-from composer.host.driver import is_driver_library
 from composer.layout import MANIFEST, ROOT_RECORD, is_root
 from composer.prefix.model import EntryKind, LinkMode, Plan
 from composer.resolve.problem import Resolution
@@ -28,6 +27,7 @@ from composer.rootfs.write import (
     check_root_destination,
     write_tree,
 )
+from composer.spec.facts import is_driver_library
 from composer.spec.fields import PACKAGE_DATABASES
 from composer.spec.profile import Profile, SourceSpec
 
@@ -47,7 +47,7 @@ def cached_root(root: RootPlan) -> tuple[Path, int, bool]:
 
     Each profile keeps one root: older ones are removed once no sandbox is using them.
     """
-    profile_path = os.fsencode(root.resolution.problem.profile.path)
+    profile_path = os.fsencode(root.resolution.profile.path)
     target = (
         roots_directory() / hashlib.sha256(profile_path).hexdigest()[:16] / entries_fingerprint(root.entries)
     )
@@ -146,9 +146,7 @@ def _symlink_targets(
     plan: Plan, resolution: Resolution, directory: Path, system: BaseSystem | None
 ) -> dict[str, str]:
     """Return each file's symlink target, as seen from inside the root."""
-    systems = [
-        source.path for source in resolution.problem.inventory.sources if source.kind in PACKAGE_DATABASES
-    ]
+    systems = [source.path for source in resolution.sources if source.kind in PACKAGE_DATABASES]
     links = {}
     for path, entry in plan.entries.items():
         if entry.kind != EntryKind.FILE:

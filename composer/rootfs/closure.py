@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer.dirs import cache_directory
-from composer.elf.loader import Loader, Need, Process, SearchRule
+from composer.elf.loader import Loader, Need, SearchRule
 from composer.elf.reader import read_elf
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding, abbreviate_list
 from composer.fs.sysroot import Sysroot
-from composer.host.driver import is_driver_file, is_driver_library
+from composer.host.driver import is_driver_file
 from composer.plan.libraries import private_library_directory
 from composer.prefix.model import Plan
 from composer.rootfs.base import BaseBuilder, ld_cache_libraries
 from composer.rootfs.model import Owner, OwnerKind, RootEntryKind, RootTree, copied_entry, entries_fingerprint
 from composer.spec.catalogue import Catalogue
+from composer.spec.facts import is_driver_library
 from composer.spec.profile import Profile
 
 
@@ -50,7 +51,8 @@ def add_root_dependencies(
     marker = cache_directory() / "closed" / entries_fingerprint(tree.entries)
     satisfied = set(tree.entries if os.path.exists(marker) else plugins)
     while True:
-        loader = PlannedLoader(tree)
+        cache = {name: [path] for name, path in ld_cache_libraries(tree).items()}
+        loader = Loader(_PlannedSysroot(tree), cache=cache)
         unchecked = [path for path in tree.entries if path not in satisfied]
         unmet = [
             need for path in unchecked for need in _unmet_needs(tree, loader, path, private.get(path, ""))
@@ -93,28 +95,14 @@ def _private_library_directories(plan: Plan) -> dict[str, str]:
     return {f"{plan.prefix}/{path}"[1:]: f"{plan.prefix}/{extra}" for path, extra in by_path.items()}
 
 
-class PlannedLoader(Loader):
-    def __init__(self, tree: RootTree) -> None:
-        super().__init__(os.devnull)
-        self._root = _PlannedSysroot(tree)
-        self._cache = {name: [path] for name, path in ld_cache_libraries(tree).items()}
-
-    def load_with(self, path: str, directory: str) -> Process:
-        """Load `path` with `directory`, unless it is empty, as LD_LIBRARY_PATH."""
-        self._library_path = [directory] if directory else []
-        return self.load(path)
-
-
-def _unmet_needs(
-    tree: RootTree, loader: PlannedLoader, path: str, library_path: str
-) -> Iterator[UnmetDependency]:
+def _unmet_needs(tree: RootTree, loader: Loader, path: str, library_path: str) -> Iterator[UnmetDependency]:
     entry = tree.entries[path]
     is_executable = entry.kind in (RootEntryKind.FILE, RootEntryKind.DATA) and entry.mode == 0o755
     if not (is_executable or (entry.kind == RootEntryKind.FILE and ".so" in posixpath.basename(path))):
         return
     elf = read_elf(entry.source)
     if elf and elf.is_native and elf.needed:
-        process = loader.load_with(f"/{path}", library_path)
+        process = loader.with_library_path(library_path).load(f"/{path}")
         yield from (UnmetDependency(path, name) for name in filter(None, [process.missing_interpreter]))
         yield from (
             UnmetDependency(path, need.name) for need in process.missing if not is_driver_library(need.name)

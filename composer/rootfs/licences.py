@@ -53,7 +53,7 @@ def bundled_licence_files(resolution: Resolution, plan: Plan) -> dict[str, str]:
 def owning_package(resolution: Resolution, component: str, real: str) -> Package | None:
     """Return the package that owns a library bundled because the host's is too old, such as libstdc++."""
     name = os.path.basename(real)
-    sources = (resolution.choices[component].candidate.source, *resolution.problem.inventory.sources)
+    sources = (resolution.choices[component].candidate.source, *resolution.sources)
     for package in (package for source in sources if ".so" in name for package in source.contents.packages):
         if package.format != PackageFormat.TREE and real.startswith(package.root.path):
             with suppress(OSError, ValueError):  # ignore an unrequested package's damaged file list

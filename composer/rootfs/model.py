@@ -14,12 +14,12 @@ from composer.dirs import cache_directory
 from composer.enums import StrEnum
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding
-from composer.fs.sysroot import MAX_LINKS
+from composer.fs.sysroot import follow_listed_links
 from composer.layout import ROOT_RECORD
 from composer.plan.entries import relative_link
 from composer.prefix.model import Component, Plan
 from composer.resolve.problem import Resolution
-from composer.spec.data import root_facts
+from composer.spec.facts import root_facts
 from composer.spec.fields import PackageFormat
 from composer.spec.profile import RootBase
 
@@ -154,22 +154,7 @@ class RootTree:
 
     def resolve(self, path: str) -> str | None:
         """Follow links as a process in the root would. Return the final path ("" for /), or None."""
-        current, pending, links = "", path.split("/")[::-1], 0
-        while pending:
-            name = pending.pop()
-            if name in ("", ".", ".."):
-                current = posixpath.dirname(current) if name == ".." else current
-                continue
-            step = posixpath.join(current, name)
-            entry = self.entries.get(step)
-            if entry is None or links > MAX_LINKS:
-                return None
-            if entry.kind == RootEntryKind.LINK:
-                links += 1
-                pending += entry.target.split("/")[::-1]
-            else:
-                current = step
-        return current
+        return resolve_entry(self.entries, path)
 
     def content(self, path: str) -> bytes:
         entry = self.entries.get(self.resolve(path) or "")
@@ -203,6 +188,10 @@ def entries_fingerprint(entries: Mapping[str, RootEntry]) -> str:
         digest.update(ascii((path, entry.kind, entry.mode, entry.target, entry.size, stamp)).encode())
         digest.update(entry.content)
     return digest.hexdigest()[:32]
+
+
+def resolve_entry(entries: Mapping[str, RootEntry], path: str) -> str | None:
+    return follow_listed_links(path, lambda step: entries[step].target if step in entries else None)
 
 
 def usr_merged(path: str) -> str:

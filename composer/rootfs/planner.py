@@ -50,7 +50,7 @@ from composer.rootfs.model import (
 )
 from composer.rootfs.system import BaseSystem, SystemLibraries, add_compiler_aliases, choose_packaged_compiler
 from composer.spec.catalogue import load_catalogue
-from composer.spec.data import root_facts
+from composer.spec.facts import root_facts
 from composer.spec.fields import Output, PackageFormat
 from composer.spec.profile import Profile, RootBase
 from composer.spec.requests import Request
@@ -72,7 +72,7 @@ def resolve_for_root(
 
 
 def _plan_from_resolution(resolution: Resolution, programs: list[Path]) -> RootPlan:
-    spec, inventory = resolution.problem.profile.chroot, resolution.problem.inventory
+    spec, inventory = resolution.profile.chroot, resolution.problem.inventory
     whole_packages = spec.base == RootBase.BUILD
     system, tree = BaseSystem.from_sources(inventory.sources), RootTree()
     base = BaseBuilder(system, tree)
@@ -100,7 +100,7 @@ def _plan_from_resolution(resolution: Resolution, programs: list[Path]) -> RootP
 
 
 def _add_base_packages(base: BaseBuilder, resolution: Resolution) -> HostCompiler:
-    profile, system, facts = resolution.problem.profile, base.system, root_facts()
+    profile, system, facts = resolution.profile, base.system, root_facts()
     named = require_packages(system, profile.chroot.packages, profile.label)
     if profile.chroot.base == RootBase.MINIMAL:
         base.add_packages(named)
@@ -169,7 +169,7 @@ def plan_root_prefix(
     resolution: Resolution, mode: LinkMode, libraries: SystemLibraries | None, compiler: HostCompiler | None
 ) -> Plan:
     """Plan the prefix, with licence files and without the driver. Entries still refer to host files."""
-    prefix = Path(resolution.problem.profile.chroot.prefix)
+    prefix = Path(resolution.profile.chroot.prefix)
     digests = file_digests(resolution, remember=True)
     draft = make_plan(resolution, prefix, mode, digests, libraries=libraries, compiler=compiler)
     plan = draft.relocate(prefix)
@@ -209,7 +209,7 @@ def prefix_root_entries(
 
 def _strip_host_details(plan: Plan, resolution: Resolution, links: Mapping[str, str]) -> Plan:
     """Return the plan without any trace of where or when it was made, or what else that machine had."""
-    profile = resolution.problem.profile
+    profile = resolution.profile
     # A tree is named after its directory on the host.
     trees = {
         str(package)

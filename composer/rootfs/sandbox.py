@@ -14,15 +14,14 @@ from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding, abbreviate_list
 from composer.fs.sysroot import Sysroot
 from composer.fs.tracked import optional_text
-from composer.host.driver import find_driver_for, is_driver_library
+from composer.host.driver import find_driver_for
 from composer.rootfs.model import load_root_record
-from composer.spec.data import driver_facts
+from composer.spec.facts import driver_facts, is_driver_library
 
 DRIVER_MOUNT_POINT = "/run/driver"
 _ISOLATION_OPTIONS = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
 _FRESH_MOUNTS = {"dev": "--dev", "proc": "--proc", "tmp": "--tmpfs", "run": "--tmpfs"}
 _INHERITED_VARIABLES = ("TERM", "TZ", "SOURCE_DATE_EPOCH")
-_INHERITED_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
 def find_bubblewrap() -> str:
@@ -67,7 +66,7 @@ class GpuFiles(NamedTuple):
 
 
 def sandbox_environment(root: Path, environ: Mapping[str, str], gpu: GpuFiles | None) -> dict[str, str]:
-    names = (*_INHERITED_VARIABLES, *(_INHERITED_GPU_VARIABLES if gpu else ()))
+    names = (*_INHERITED_VARIABLES, *(driver_facts().variables if gpu else ()))
     result = {"HOME": "/tmp"} | {name: environ[name] for name in names if name in environ}
     result |= load_root_record(root).environment
     for name, directory in {"PATH": "bin", "LD_LIBRARY_PATH": "lib"}.items() if gpu else ():

@@ -7,25 +7,25 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from composer.elf.ldcache import HostLibraries
 from composer.elf.loader import Loader
 from composer.errors import ComposerError
-from composer.findings import Finding
 from composer.fs.sysroot import Sysroot
 from composer.fs.tracked import optional_text
 from composer.host.compilers import Compiler
-from composer.plan.host_compiler import HostCompiler, nvcc_limits, unsupported_compiler_finding
+from composer.plan.host_compiler import HostCompiler, choose_host_compiler
+from composer.plan.libraries import HostLibraries
 from composer.resolve.problem import Resolution
 from composer.rootfs.model import RootTree, usr_merged
 from composer.sources.detect import load_reader, open_source
 from composer.sources.model import ListedFile, Package, Relations, Source
-from composer.spec.data import root_facts
+from composer.spec.facts import root_facts
 from composer.spec.fields import PACKAGE_DATABASES, PackageFormat
-from composer.spec.profile import SourceSpec
-from composer.versions import Constraint, parse_version
+from composer.spec.profile import Profile, SourceSpec
+from composer.versions import parse_version
 
 _DEFAULT_COMPILER = "/usr/bin/g++"
 
@@ -153,36 +153,44 @@ class PackagedCompiler(NamedTuple):
     package: Package
 
 
+class _PackagedCompilers:
+    """The compilers in a system's packages, known without running them."""
+
+    def __init__(self, system: BaseSystem) -> None:
+        self._system = system
+        self.description = f"the packages of {system.label} have"
+        self.packages = dict(sorted(_installed_compilers(system), key=itemgetter(0), reverse=True))
+
+    def requested(self, profile: Profile) -> str:
+        name, root = profile.host_compiler, self._system.root
+        real = root.resolve(name.removeprefix(root.path) if "/" in name else f"usr/bin/{name}")
+        paths = sorted(compiler.path for compiler in self.packages)
+        if matches := [path for path in paths if real and root.resolve(path) == real]:
+            return min(matches, key=lambda path: posixpath.basename(path) != posixpath.basename(name))
+        others = ", ".join(map(posixpath.basename, paths))
+        message = f"{profile.label} names the host compiler {name}, which no package on {self._system.label}"
+        hint = f"install it, or name one of: {others}" if others else "install it"
+        raise ComposerError(f"{message} provides", hint)
+
+    def identify(self, path: str) -> Compiler | None:
+        return next((compiler for compiler in self.packages if compiler.path == path), None)
+
+    def default(self) -> Compiler | None:
+        return self.identify(_DEFAULT_COMPILER)
+
+    def installed(self) -> Iterable[Compiler]:
+        return self.packages
+
+
 def choose_packaged_compiler(
     resolution: Resolution, system: BaseSystem, preferred: Sequence[Package] = ()
 ) -> tuple[HostCompiler, PackagedCompiler | None]:
     """Return nvcc's host compiler settings, and the compiler to add to the root, if any."""
-    installed = list(_installed_compilers(system))
-    requested = _requested_compiler(resolution, system, installed)
-    if "nvcc" not in resolution.choices or not resolution.choices["nvcc"].files:
-        return HostCompiler(requested.compiler.path if requested else ""), requested
-    limits = nvcc_limits(resolution)
-    as_option = Constraint(high=limits.rules.reads_ccbin_since).admits(limits.nvcc)
-
-    def rank(entry: PackagedCompiler) -> tuple[object, ...]:
-        path, family, version = entry.compiler
-        return entry.package in preferred, path == _DEFAULT_COMPILER, family == "gcc", version, path
-
-    best = requested or max(
-        (entry for entry in installed if limits.supports(entry.compiler)), key=rank, default=None
-    )
-    if best is None:
-        unfit = unsupported_compiler_finding(
-            limits, [entry.compiler for entry in installed], f"the packages of {system.label} have"
-        )
-        return HostCompiler("", as_option, (unfit,)), None
-    findings: tuple[Finding, ...] = ()
-    if not limits.supports(best.compiler):
-        findings = (unsupported_compiler_finding(limits, [best.compiler], "the profile's host-compiler is"),)
-    elif not requested and best.compiler.path != _DEFAULT_COMPILER:
-        findings = (Finding("host-compiler-chosen", "note", f"nvcc will use {best.compiler}: {limits}"),)
-    path = "" if best.compiler.path == _DEFAULT_COMPILER and not requested else best.compiler.path
-    return HostCompiler(path, as_option, findings), best
+    compilers = _PackagedCompilers(system)
+    favourites = (compiler for compiler, package in compilers.packages.items() if package in preferred)
+    host = choose_host_compiler(resolution, compilers, favourites)
+    chosen = host.chosen or compilers.identify(host.path)
+    return host, chosen and PackagedCompiler(chosen, compilers.packages[chosen])
 
 
 def add_compiler_aliases(tree: RootTree, compiler: Compiler) -> None:
@@ -203,22 +211,3 @@ def _installed_compilers(system: BaseSystem) -> Iterator[PackagedCompiler]:
                 if usr_merged(file.path) in globs:
                     version = parse_version(package.version.rpartition(":")[2].partition("-")[0]) or (0,)
                     yield PackagedCompiler(Compiler(f"/{usr_merged(file.path)}", family, version), package)
-
-
-def _requested_compiler(
-    resolution: Resolution, system: BaseSystem, installed: Sequence[PackagedCompiler]
-) -> PackagedCompiler | None:
-    """Return the profile's `host-compiler`, if it sets one. Raise if no package provides it."""
-    profile = resolution.problem.profile
-    name = profile.host_compiler
-    if not name:
-        return None
-    real = system.root.resolve(name.removeprefix(system.root.path) if "/" in name else f"usr/bin/{name}")
-    matches = [entry for entry in installed if real and system.root.resolve(entry.compiler.path) == real]
-    if matches:
-        return min(
-            matches, key=lambda entry: posixpath.basename(entry.compiler.path) != posixpath.basename(name)
-        )
-    others = ", ".join(posixpath.basename(entry.compiler.path) for entry in installed)
-    message = f"{profile.label} names the host compiler {name}, which no package on {system.label} provides"
-    raise ComposerError(message, f"install it, or name one of: {others}" if others else "install it")

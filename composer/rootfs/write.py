@@ -146,9 +146,9 @@ def check_outside_sources(
         if entry.source
         and (entry.owner.kind == OwnerKind.COMPONENT or Path(entry.source).is_relative_to(target))
     }
-    sources = resolution.problem.inventory.sources
+    sources = resolution.sources
     check_no_overlap(replace(plan, prefix=target, entries=files), sources, may_join_system=may_join_system)
-    explicit = {spec.path for spec in resolution.problem.profile.sources or () if spec.kind}
+    explicit = {spec.path for spec in resolution.profile.sources or () if spec.kind}
     for source in sources:
         if (
             source.kind == SourceKind.ARCHIVES

@@ -2,17 +2,18 @@
 
 import os
 import re
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from composer.elf.ldcache import HostLibraries
-from composer.elf.reader import ElfFacts, read_elf
+from composer.elf.loader import Loader
+from composer.elf.reader import read_elf
 from composer.errors import ComposerError, InvalidInput
 from composer.inventory.candidate import Candidate
 from composer.inventory.inventory import Inventory
 from composer.inventory.scan import usable_outputs
 from composer.spec.catalogue import Catalogue
+from composer.spec.facts import is_driver_library
 from composer.spec.fields import Output, ProbeKind
 from composer.spec.recipe import Recipe
 from composer.versions import ANY, Constraint, Numbers, parse_version
@@ -56,10 +57,10 @@ def program_dependencies(path: str, inventory: Inventory) -> list[NeededComponen
 
 
 def elf_dependencies(paths: Sequence[str], inventory: Inventory) -> list[NeededComponent]:
-    host = HostLibraries()
+    host = Loader()
     return [
         _library_dependency(recipe, library, user, inventory, host)
-        for recipe, library, user in _provided_libraries(paths, inventory, host)
+        for recipe, library, user in _provided_libraries(paths, inventory)
     ]
 
 
@@ -68,27 +69,21 @@ def has_library(candidate: Candidate, library: str) -> bool:
     return any(f"{file.place}.".startswith(f"lib/{library}.") for file in candidate.files(Output.runtime))
 
 
-def _provided_libraries(
-    paths: Sequence[str], inventory: Inventory, host: HostLibraries
-) -> Iterator[tuple[Recipe, str, str]]:
+def _provided_libraries(paths: Sequence[str], inventory: Inventory) -> Iterator[tuple[Recipe, str, str]]:
     """Yield (recipe, library, file that needs it), following the libraries that no recipe provides."""
-    pending: deque[tuple[str, tuple[str, ...]]] = deque((path, ()) for path in paths)
-    catalogue, seen = inventory.catalogue, set()
-    while pending:
-        path, inherited = pending.popleft()
-        facts = read_elf(path)
-        if facts is None or not facts.is_native:
-            continue
-        directories = (*_expanded_search_path(path, facts), *inherited)
-        for library in facts.needed:
-            if library in seen or library in catalogue.glibc or library in catalogue.driver:
+    loader, seen = Loader.from_environ(os.environ), set()
+    native = (path for path in paths if (facts := read_elf(path)) and facts.is_native)
+    files = [loader.load(path).main for path in native]
+    for file in files:  # the list grows during the loop
+        for need in file.needs:
+            is_system = need.name in inventory.catalogue.glibc or is_driver_library(need.name)
+            if is_system or need.name in seen or need.name not in file.facts.needed:  # the last is a preload
                 continue
-            seen.add(library)
-            found = _locate_library(library, directories, host)
-            if recipe := _providing_recipe(library, inventory, is_found=found is not None):
-                yield recipe, library, os.path.basename(path)
-            elif found:
-                pending.append((found, directories))
+            seen.add(need.name)
+            if recipe := _providing_recipe(need.name, inventory, is_found=need.found is not None):
+                yield recipe, need.name, os.path.basename(file.path)
+            elif need.found:
+                files.append(need.found)
 
 
 def _providing_recipe(library: str, inventory: Inventory, *, is_found: bool) -> Recipe | None:
@@ -106,19 +101,8 @@ def _providing_recipe(library: str, inventory: Inventory, *, is_found: bool) -> 
     return next(iter(providers), None)
 
 
-def _expanded_search_path(path: str, facts: ElfFacts) -> list[str]:
-    origin = os.path.dirname(os.path.realpath(path))
-    return [entry.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for entry in facts.search_path]
-
-
-def _locate_library(library: str, directories: Sequence[str], host: HostLibraries) -> str | None:
-    searched = filter(None, (*directories, *os.environ.get("LD_LIBRARY_PATH", "").split(":")))
-    paths = [library] if "/" in library else [os.path.join(directory, library) for directory in searched]
-    return next(filter(os.path.isfile, paths), None) or host.find(library)
-
-
 def _library_dependency(
-    recipe: Recipe, library: str, user: str, inventory: Inventory, host: HostLibraries
+    recipe: Recipe, library: str, user: str, inventory: Inventory, host: Loader
 ) -> NeededComponent:
     numbers = parse_version(library.partition(".so.")[2])
     candidates = inventory.candidates(recipe.name)
@@ -136,7 +120,7 @@ def _library_dependency(
         version,
         cuda,
         # Optional if the host's own copy will do, as for libOpenCL or libibverbs.
-        is_required=is_constrained or host.find(library) is None,
+        is_required=is_constrained or host.find(library).found is None,
         libraries=(library,),
     )
 

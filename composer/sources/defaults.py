@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from composer.layout import is_prefix
+from composer.spec.facts import toolkit_facts
 from composer.spec.profile import SourceSpec
 from composer.versions import parse_version
 
 SITE_GLOBS = ("lib*/python*/site-packages", "lib*/python*/dist-packages", "local/lib/python*/dist-packages")
-_TOOLKIT_GLOBS = ("usr/local/cuda", "usr/local/cuda-*", "opt/cuda", "opt/cuda-*")
-_HPC_SDK = "/opt/nvidia/hpc_sdk"
 
 
 def active_environment(environ: Mapping[str, str]) -> str:
@@ -21,19 +20,25 @@ def active_environment(environ: Mapping[str, str]) -> str:
 
 def default_sources() -> Iterator[SourceSpec]:
     """Yield the default sources in order of preference."""
+    facts = toolkit_facts()
     yield from _from_environ("VIRTUAL_ENV", "CONDA_PREFIX")
     # A distro's own Python has /usr for its prefix, which must not be read as a tree.
     is_conda = os.path.isdir(os.path.join(sys.prefix, "conda-meta"))
     yield _source_spec(sys.prefix, "conda" if is_conda else "wheels")
-    yield from (spec for spec in _from_environ("CUDA_HOME", "CUDA_PATH") if not is_prefix(spec.path))
+    yield from (spec for spec in _from_environ(*facts.source_variables) if not is_prefix(spec.path))
     yield SourceSpec(Path("/"), "system")
-    for glob in _TOOLKIT_GLOBS:
-        newest_first = sorted(
-            Path("/").glob(glob), key=lambda path: parse_version(path.name[5:]), reverse=True
-        )
-        yield from (_source_spec(str(path)) for path in newest_first)
-    if os.path.isdir(_HPC_SDK):
-        yield _source_spec(_HPC_SDK)
+    for root in facts.roots:
+        yield from map(_source_spec, toolkits_at(root))
+    yield from map(_source_spec, filter(os.path.isdir, facts.other_sources))
+
+
+def toolkits_at(root: str) -> list[str]:
+    """Return `root` if it exists, then its versioned siblings, such as ROOT-12.9, newest first."""
+    parent, name = os.path.split(root)
+    siblings = sorted(
+        Path(parent).glob(f"{name}-*"), key=lambda path: parse_version(path.name[len(name) + 1 :])
+    )
+    return [root] * os.path.exists(root) + [str(path) for path in reversed(siblings)]
 
 
 def _from_environ(*variables: str) -> Iterator[SourceSpec]:

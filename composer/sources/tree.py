@@ -17,12 +17,12 @@ from composer.fs import tracked
 from composer.fs.sysroot import Sysroot
 from composer.layout import is_prefix
 from composer.machine import library_directories
-from composer.sources.model import ListedFile, Package, SourceContents
+from composer.sources.model import ListedFile, Package, SourceContents, wrong_architecture
+from composer.spec.facts import toolkit_facts
 from composer.spec.fields import PackageFormat
 from composer.versions import parse_version
 
 _SDK_RELEASE = re.compile(r"[0-9]+\.[0-9]+")
-_SDK_COMM_LIBS = ("nccl", "nvshmem")
 _VERSION = r"(?P<version>[0-9]+(?:\.[0-9]+)+)"
 _CUDA = r"cuda(?P<cuda>[0-9]+(?:\.[0-9]+)?)"
 _OUTPUTS = "out|bin|lib|include|dev|static|stubs"
@@ -30,8 +30,6 @@ _REDIST = re.compile(rf"(?P<name>\w+)-linux-(?P<platform>\w+)-{_VERSION}(?:_{_CU
 _NIX = re.compile(rf"[0-9a-z]{{32}}-(?:{_CUDA}-)?(?P<name>\w+)-{_VERSION}(?:-1)?(?:-(?P<output>{_OUTPUTS}))?")
 # The runfile puts the profilers inside the toolkit. They have their own copies of CUPTI and NVTX.
 _NSIGHT = re.compile(rf"(?P<name>nsight-[a-z]+)-{_VERSION}")
-_TREE_MARKERS = ("bin", "include", "lib", "lib64", "targets", "nvvm")
-_DEBIAN_COMPILER = "usr/lib/nvidia-cuda-toolkit"
 MAX_DEPTH = 32
 
 
@@ -60,9 +58,9 @@ def _system_trees(root: Sysroot) -> Iterator[Package]:
     """Yield the trees in a system root with no package database, such as Gentoo or a stripped image."""
     toolkits = {
         root.resolve(f"{parent}/{name}"): f"{parent}/{name}"
-        for parent in ("usr/local", "opt")
+        for parent, stem in (posixpath.split(path.strip("/")) for path in toolkit_facts().roots)
         for name in subdirectories(root, parent)
-        if name.startswith("cuda")
+        if name.startswith(stem)
     }
     for real, directory in toolkits.items():
         if real and not is_prefix(Path(real)):
@@ -121,7 +119,7 @@ def _tree_contents(trees: Iterable[Package], labelled: Iterable[tuple[Package, T
         if label.is_native:
             packages.append(package)
         else:
-            foreign.append((package, f"it is for another type of machine ({label.platform})"))
+            foreign.append((package, wrong_architecture(label.platform)))
     return SourceContents(tuple(packages), library_directories=("lib64", "lib"), passed_over=tuple(foreign))
 
 
@@ -156,7 +154,7 @@ def _sdk_packages(root: Sysroot) -> Iterator[Package]:
     for release in releases:
         yield from _sdk_release_packages(root, release)
     # The installer links the unversioned path according to the driver, so it belongs to no CUDA release.
-    for name in _SDK_COMM_LIBS:
+    for name in toolkit_facts().tree.sdk_libraries:
         paired = {root.resolve(f"comm_libs/{release}/{name}/lib") for release in releases}
         if root.resolve(f"comm_libs/{name}/lib") not in paired | {None}:
             yield from plain_packages(root, f"comm_libs/{name}", [f"comm_libs/{name}"])
@@ -164,7 +162,7 @@ def _sdk_packages(root: Sysroot) -> Iterator[Package]:
 
 def _sdk_release_packages(root: Sysroot, release: str) -> Iterator[Package]:
     directories = [f"cuda/{release}", f"math_libs/{release}"]
-    directories += [f"comm_libs/{release}/{name}" for name in _SDK_COMM_LIBS]
+    directories += [f"comm_libs/{release}/{name}" for name in toolkit_facts().tree.sdk_libraries]
     return plain_packages(root, f"cuda/{release}", directories)
 
 
@@ -195,27 +193,8 @@ def named_tree_packages(
         yield Package(parsed.name, parsed.version, package_format, root, files), parsed
 
 
-# A toolkit also holds gigabytes of samples and documents, so only these are walked, this many levels down.
-_WALK_DEPTHS = {
-    "bin": 2,
-    "include": MAX_DEPTH,
-    "lib64": 4,
-    "lib": 4,
-    "nvvm": 2,
-    "extras/CUPTI/include": 3,
-    "extras/CUPTI/lib64": 1,
-    "extras/Debugger/include": 1,
-    "compute-sanitizer": 2,
-    "compat": 1,
-    "gds/tools": 1,
-    "share/libdevice": 1,
-    "version.json": 0,
-    "version.txt": 0,
-}
-
-
 def is_tree(root: Sysroot, relative: str = "") -> bool:
-    return any(is_directory(root, posixpath.join(relative, name)) for name in _TREE_MARKERS)
+    return any(is_directory(root, posixpath.join(relative, name)) for name in toolkit_facts().tree.markers)
 
 
 def plain_packages(root: Sysroot, name: str, directories: Sequence[str]) -> Iterator[Package]:
@@ -246,7 +225,7 @@ def _tree_package(root: Sysroot, name: str, directories: Sequence[str]) -> Packa
     depths = {
         posixpath.join(directory, path): depth
         for directory in directories
-        for path, depth in _WALK_DEPTHS.items()
+        for path, depth in toolkit_facts().tree.depths.items()
     }
     return Package(name, "", PackageFormat.TREE, root, partial(walk, root, depths))
 
@@ -260,7 +239,7 @@ def system_root(path: Path) -> Sysroot | None:
         return Sysroot(path.parent, confined=True)
     if path.parts[-3:] == ("usr", "lib", "cuda"):
         root = Sysroot(path.parents[2], confined=True)
-        return root if is_directory(root, _DEBIAN_COMPILER) else None
+        return root if is_directory(root, toolkit_facts().tree.usr_compiler) else None
     return None
 
 
@@ -269,7 +248,7 @@ def usr_package(root: Sysroot) -> Package:
 
 
 def _usr_files(root: Sysroot) -> Iterator[ListedFile]:
-    yield from walk(root, {"usr/bin": 2, "usr/include": MAX_DEPTH, _DEBIAN_COMPILER: 3})
+    yield from walk(root, {"usr/bin": 2, "usr/include": MAX_DEPTH, toolkit_facts().tree.usr_compiler: 3})
     # Three levels reach nvshmem/12/. A nested lib/ or bin/ is private to some application.
     depths = {directory: 3 for directory in library_directories() if directory.startswith("usr/")}
     for file in walk(root, depths):

@@ -11,36 +11,19 @@ from typing import NamedTuple
 
 from composer import dirs
 from composer.errors import InvalidInput, suggest
+from composer.findings import Finding
 from composer.fs import tracked
 from composer.spec import limits
-from composer.spec.fields import Output, PackageFormat, Probe, read_probes
+from composer.spec.data import using_data
+from composer.spec.facts import Repository, check_user_data, repository_facts, toolkit_facts
+from composer.spec.fields import Output, Probe
 from composer.spec.globs import Globs
 from composer.spec.recipe import Recipe, read_recipe
 from composer.spec.rules import Rules, load_rules
-from composer.spec.table import Table, read_document
-from composer.spec.templates import Template
 from composer.spec.toml import match_name, normalize_name
 from composer.versions import Numbers, parse_version
 
 _DEV_WORDS = {"dev", "devel", "headers"}
-
-
-@dataclass(frozen=True)
-class Repository:
-    name: str
-    format: PackageFormat
-    cuda_patterns: tuple[tuple[str, str], ...]
-    """Pairs of a package field and a regular expression that finds the CUDA version in it."""
-    installer: tuple[str, ...]
-    """The install command for a user who has no source of this format. Empty if there is none."""
-    reinstall: tuple[str, ...]
-    exact: Template
-    """The argument that reinstalls exactly one installed package."""
-    pin: Template
-    pins_release: bool
-    """Whether only a package's version can select its CUDA release."""
-    beside: Template
-    """Extra install arguments that keep the CUDA release fixed."""
 
 
 class ParsedName(NamedTuple):
@@ -64,9 +47,9 @@ class Catalogue:
     release_probes: tuple[Probe, ...]
     """Probes for the CUDA release of a tree, or of a package that holds a whole toolkit."""
     glibc: Globs
-    driver: Globs
     ignored: tuple[tuple[Globs, str], ...]
     rules: Rules
+    findings: tuple[Finding, ...] = ()
 
     def recipe(self, name: str, origin: str) -> Recipe:
         """Return the recipe for a name as a user typed it, which may be a package name."""
@@ -98,23 +81,22 @@ class Catalogue:
 
 def load_catalogue(directories: Iterable[Path] = ()) -> Catalogue:
     """Load the recipes in `directories`, then the shipped ones. The first recipe of each name wins."""
-    repositories = load_repositories()
+    directories = tuple(directories)
+    with using_data(directories):
+        repositories, facts, findings = repository_facts(), toolkit_facts(), check_user_data()
     recipes: dict[str, Recipe] = {}
     directories = (*directories, dirs.RECIPES)
     for directory in directories:
         recipes = _read_recipe_directory(directory, repositories) | recipes
-    facts = read_document(dirs.DATA / "toolkit.toml")
-    releases = [parse_version(release) for release in facts.strings("newest-releases")]
-    ignored = facts.table("ignore")
     catalogue = Catalogue(
         recipes=dict(sorted(recipes.items())),
         repositories=repositories,
-        newest_releases={release[0]: release for release in releases},
-        release_probes=read_probes(facts, "release"),
-        glibc=facts.globs("glibc"),
-        driver=facts.globs("driver"),
-        ignored=tuple((Globs((glob,)), ignored.get(glob, str)) for glob in ignored),
+        newest_releases={release[0]: release for release in sorted(facts.newest_releases)},
+        release_probes=facts.release,
+        glibc=facts.glibc,
+        ignored=tuple((Globs((glob,)), reason) for glob, reason in facts.ignore.items()),
         rules=load_rules(directories),
+        findings=tuple(findings),
     )
     for recipe in recipes.values():
         check_references(recipe, catalogue)
@@ -216,25 +198,4 @@ def _component_for_package(package: str, stem: str, recipes: Mapping[str, Recipe
     raise InvalidInput(
         "is a package that holds several components",
         hint + "".join(f"; or the group {group}" for group in groups),
-    )
-
-
-def load_repositories() -> Mapping[str, Repository]:
-    document = read_document(dirs.DATA / "repositories.toml")
-    return {name: _read_repository(name, document.table(name)) for name in document}
-
-
-def _read_repository(name: str, table: Table) -> Repository:
-    table.only("format", "cuda", "installer", "reinstall", "exact", "pin", "pins-release", "beside")
-    marks = [mark.only("name", "version", "depends", "path") for mark in table.tables("cuda")]
-    return Repository(
-        name=name,
-        format=table.member("format", PackageFormat),
-        cuda_patterns=tuple((field, mark.regex(field)) for mark in marks for field in mark),
-        installer=table.strings("installer"),
-        reinstall=table.strings("reinstall"),
-        exact=Template(table.get("exact", str, "{{ package }}"), f"{table.file}: {name}.exact"),
-        pins_release=table.get("pins-release", bool, False),
-        pin=Template(table.get("pin", str, "{{ package }}"), f"{table.file}: {name}.pin"),
-        beside=Template(table.get("beside", str, ""), f"{table.file}: {name}.beside"),
     )

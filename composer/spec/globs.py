@@ -2,137 +2,112 @@
 
 `*` stays within one directory and `**` crosses them. `?`, `[0-9]` and `{a,b}` are as in a shell.
 
-A regular expression is faster for every usual glob, but it backtracks over every way to split the text among
-the wildcards and braces, which for `*a*a*a*a*a*a*a*b` never ends. This matcher visits each state once.
+A match takes time proportional to the glob's length times the text's. A regular expression would try every
+way to share the text among the wildcards and braces, and for `*a*a*a*a*a*a*a*b` that never ends.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-_TOKEN = re.compile(r"\*\*/|\*\*|\[[^\]]+\]|.", re.DOTALL)
-_WILDCARDS = {"**/": "(?P<deep{}>(?:.*/)?)", "**": "(?P<deep{}>.*)", "*": "(?P<flat{}>[^/]*)"}
-# A literal prefix, optionally followed by a choice of literals.
-_LITERAL_PREFIX = re.compile(r"([^*?\[{]*)(?:\{([^*?\[{}]*)\})?")
-_NAMED_GROUP = re.compile(r"\(\?P<\w+>")
-_STARS = ("*", "**", "**/")
+_TOKEN = re.compile(r"\*\*/|\*\*|\[[^\]]+\]|[^*?\[{},]+|.", re.DOTALL)
+_WILDCARDS = ("*", "**", "**/")
+# Plain text, and then perhaps a choice of plain texts.
+_PREFIX = re.compile(r"([^*?\[{]*)(?:\{([^*?\[{}]*)\})?")
+
+Captures = tuple[tuple[str, str], ...]
+"""Each wildcard of a glob, with the text that it matched."""
 
 
-def translate(glob: str) -> str:
-    """Return the regular expression for `glob`. Raise ValueError if it is malformed."""
-    return "".join(_regex_pieces(glob))
+class _Matcher:
+    def __init__(self, glob: str) -> None:
+        self._tokens: list[str] = [*_TOKEN.findall(glob), ""]
+        self._jumps: dict[int, list[int]] = {}
+        self._classes: dict[int, re.Pattern[str]] = {}
+        braces: list[list[int]] = []
+        for index, token in enumerate(self._tokens):
+            if token == "{":
+                braces.append([index])
+            elif braces and token == ",":
+                braces[-1].append(index)
+            elif braces and token == "}":
+                opening, *commas = braces.pop()
+                self._jumps[opening] = [mark + 1 for mark in reversed((opening, *commas))]
+                self._jumps |= {mark: [index + 1] for mark in (*commas, index)}
+            elif token == "?" or (token.startswith("[") and token != "["):
+                self._classes[index] = _character_class("[!/]" if token == "?" else token)
+        if braces:
+            raise ValueError("a '{' is not closed")
+
+    def match(self, text: str) -> Captures | None:
+        """Return what the wildcards matched, each as much as it can, or None if the text does not match."""
+        visited = set()
+        lowest_ends: dict[tuple[int, int], int] = {}
+        stack: list[tuple[int, int, Captures]] = [(0, 0, ())]
+        while stack:
+            index, start, captures = stack.pop()
+            if (index, start) in visited:
+                continue
+            visited.add((index, start))
+            token = self._tokens[index]
+            if token in _WILDCARDS:
+                ends = self._wildcard_ends(index, text, start, lowest_ends)
+                stack += [(index + 1, end, (*captures, (token, text[start:end]))) for end in ends]
+            elif index in self._jumps:
+                stack += [(target, start, captures) for target in self._jumps[index]]
+            elif index in self._classes:
+                if self._classes[index].match(text, start):
+                    stack.append((index + 1, start + 1, captures))
+            elif token and text.startswith(token, start):
+                stack.append((index + 1, start + len(token), captures))
+            elif not token and start == len(text):
+                return captures
+        return None
+
+    def _wildcard_ends(
+        self, index: int, text: str, start: int, lowest_ends: dict[tuple[int, int], int]
+    ) -> Iterable[int]:
+        """Return the positions where a wildcard can end, but for those tried from an earlier start."""
+        token, following = self._tokens[index : index + 2]
+        slash = text.find("/", start) if token == "*" else -1
+        limit = len(text) if slash < 0 else slash
+        tried = lowest_ends.get((index, limit), limit + 1)
+        lowest_ends[index, limit] = min(start, tried)
+        ends = range(start, tried)
+        if token == "**/":
+            return [start, *(end + 1 for end in ends if text.startswith("/", end))]
+        return ends if following else ends[-1:]
 
 
-@cache  # a glob is translated once to validate it and again to use it, and many recur
-def _regex_pieces(glob: str) -> tuple[str, ...]:
-    pieces = []
-    depth = 0
-    for index, token in enumerate(_TOKEN.findall(glob)):
-        if token in _WILDCARDS:
-            pieces.append(_WILDCARDS[token].format(index))
-        elif token == "{" or (depth and token in ",}"):
-            depth += {"{": 1, ",": 0, "}": -1}[token]
-            pieces.append({"{": "(?:", ",": "|", "}": ")"}[token])
-        elif len(token) > 1:
-            pieces.append(_character_class(token))
-        else:
-            pieces.append("[^/]" if token == "?" else re.escape(token))
-    if depth:
-        raise ValueError("a '{' is not closed")
-    return tuple(pieces)
+_matcher = cache(_Matcher)
 
 
-def _character_class(token: str) -> str:
+def check_glob(glob: str) -> None:
+    """Raise ValueError if `glob` is malformed."""
+    _matcher(glob)
+
+
+def _character_class(token: str) -> re.Pattern[str]:
     is_negated = token.startswith("[!")
     members = re.findall(r"(.)(?:-(.))?", token[1 + is_negated : -1], re.DOTALL)
     if any(last and first > last for first, last in members):
         raise ValueError(f"the range {token} runs backwards")
     inside = "".join(re.escape(first) + (last and f"-{re.escape(last)}") for first, last in members)
-    return f"[^/{inside}]" if is_negated else f"[{inside}]"
+    return re.compile(f"[^/{inside}]" if is_negated else f"[{inside}]")
 
 
 @cache
-def _is_slow_as_regex(glob: str) -> bool:
-    """Return True if the glob's regex could backtrack excessively on a path of 100 characters."""
-    # For each open brace: the number of ways to reach it, and to match its earlier alternatives.
-    outer: list[tuple[int, int]] = []
-    ways = 1
-    for piece in _regex_pieces(glob):
-        if piece == "(?:":
-            outer.append((ways, 0))
-            ways = 1
-        elif piece == "|":
-            outer[-1], ways = (outer[-1][0], outer[-1][1] + ways), 1
-        elif piece == ")":
-            before, earlier = outer.pop()
-            ways = before * (earlier + ways)
-        elif piece.startswith("(?P"):
-            ways *= 100
-    return ways > 5_000_000 or glob.count("{") > 8
-
-
-def _literal_prefixes(glob: str) -> list[str]:
-    match = _LITERAL_PREFIX.match(glob)
-    return [match[1] + choice for choice in (match[2] or "").split(",")] if match else [""]
-
-
-class LinearMatcher:
-    def __init__(self, tokens: Sequence[str], pieces: Sequence[str]) -> None:
-        """Build the matcher from a glob's tokens and, in `pieces`, the regex for each token."""
-        self._tokens = tokens
-        self._jumps: dict[int, list[int]] = {}
-        groups: list[list[int]] = []
-        for index, piece in enumerate(pieces):
-            if piece == "(?:":
-                groups.append([index])
-            elif piece == "|":
-                groups[-1].append(index)
-            elif piece == ")":
-                opening, *commas = groups.pop()
-                self._jumps[opening] = [mark + 1 for mark in (opening, *commas)]
-                self._jumps |= {mark: [index + 1] for mark in (*commas, index)}
-        self._characters = {
-            index: re.compile(piece, re.DOTALL)
-            for index, piece in enumerate(pieces)
-            if index not in self._jumps and tokens[index] not in _STARS
-        }
-
-    def match(self, text: str) -> list[tuple[str, str]] | None:
-        """Return each wildcard with the text it captured, as the regex would, or None for no match."""
-        seen = set()
-        # Token index, text position, where the token's match began, and the captures so far.
-        stack: list[tuple[int, int, int, list[tuple[str, str]]]] = [(0, 0, 0, [])]
-        while stack:
-            index, position, start, captures = stack.pop()
-            if (index, position, position == start) in seen:
-                continue
-            seen.add((index, position, position == start))
-            if index == len(self._tokens):
-                if position == len(text):
-                    return captures
-            elif index in self._jumps:
-                stack += [(target, position, position, captures) for target in reversed(self._jumps[index])]
-            elif index in self._characters:
-                if self._characters[index].match(text, position):
-                    stack.append((index + 1, position + 1, position + 1, captures))
-            else:
-                token = self._tokens[index]
-                if token != "**/" or position == start or text[position - 1] == "/":
-                    stack.append((index + 1, position, position, [*captures, (token, text[start:position])]))
-                if position < len(text) and (token != "*" or text[position] != "/"):
-                    stack.append((index, position + 1, start, captures))
-        return None
-
-
-@cache
-def _linear_matcher(glob: str) -> LinearMatcher:
-    return LinearMatcher(_TOKEN.findall(glob), _regex_pieces(glob))
+def _affixes(glob: str) -> tuple[tuple[str, ...], str]:
+    """Return the texts that a match can start with, and the text that it ends with."""
+    start = _PREFIX.match(glob)
+    prefixes = tuple(start[1] + choice for choice in (start[2] or "").split(",")) if start else ("",)
+    return prefixes, re.split(r"\*\*/|[*?\]}]", glob)[-1]
 
 
 @dataclass(frozen=True)
 class Globs:
-    """A set of globs that matches when any of them does."""
+    """A set of globs, which contains every text that one of them matches."""
 
     globs: tuple[str, ...] = ()
 
@@ -140,23 +115,27 @@ class Globs:
         return bool(self.globs)
 
     def __contains__(self, text: str) -> bool:
-        return text.startswith(self.prefixes) and self._match(text) is not None
+        # Nearly every text fails on its first or last characters, which is far quicker to find.
+        if text.startswith(self.prefixes):
+            for glob, prefixes, suffix in self._with_affixes:
+                is_possible = text.startswith(prefixes) and text.endswith(suffix)
+                if is_possible and _matcher(glob).match(text) is not None:
+                    return True
+        return False
 
     @cached_property
     def prefixes(self) -> tuple[str, ...]:
-        """Return the literal prefixes of all matches. Testing them first avoids most regex compilation."""
-        return tuple({start for glob in self.globs for start in _literal_prefixes(glob)})
+        """Return the texts that a match can start with."""
+        return tuple({prefix for _, prefixes, _ in self._with_affixes for prefix in prefixes})
 
     @cached_property
-    def _match(self) -> Callable[[str], object]:
-        walkers = [_linear_matcher(glob).match for glob in self.globs if _is_slow_as_regex(glob)]
-        regexes = [
-            _NAMED_GROUP.sub("(?:", translate(glob)) for glob in self.globs if not _is_slow_as_regex(glob)
-        ]
-        regex_match = re.compile("|".join(regexes or ["(?!)"]), re.DOTALL).fullmatch
-        if not walkers:
-            return regex_match
-        return lambda text: regex_match(text) or any(match(text) is not None for match in walkers) or None
+    def _with_affixes(self) -> list[tuple[str, tuple[str, ...], str]]:
+        return [(glob, *_affixes(glob)) for glob in self.globs]
+
+
+def glob_filter(texts: Iterable[str], glob: str) -> list[str]:
+    """Return the texts that `glob` matches."""
+    return list(filter(Globs((glob,)).__contains__, texts))
 
 
 @dataclass(frozen=True)
@@ -167,7 +146,9 @@ class Rename:
     target: str
 
     def apply(self, path: str) -> str | None:
-        captures = self._captures(path)
+        prefixes, suffix = _affixes(self.glob)
+        is_possible = path.startswith(prefixes) and path.endswith(suffix)
+        captures = _matcher(self.glob).match(path) if is_possible else None
         if captures is None:
             return None
         deep = [text for wildcard, text in captures if wildcard != "*"]
@@ -177,15 +158,3 @@ class Rename:
             texts = flat if pieces[index] == "*" else deep
             pieces[index] = texts.pop() if texts else ""
         return "".join(pieces)
-
-    def _captures(self, path: str) -> list[tuple[str, str]] | None:
-        if self._regex is None:
-            return _linear_matcher(self.glob).match(path)
-        if not (match := self._regex.fullmatch(path)):
-            return None
-        groups = match.groupdict().items()
-        return [("*" if name.startswith("flat") else "**", text) for name, text in groups if text is not None]
-
-    @cached_property
-    def _regex(self) -> re.Pattern[str] | None:
-        return None if _is_slow_as_regex(self.glob) else re.compile(translate(self.glob), re.DOTALL)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer.enums import StrEnum
-from composer.errors import InvalidInput
+from composer.errors import InvalidInput, NewerFormat
 from composer.spec.fields import OUTPUTS
-from composer.spec.table import FORMAT, UPGRADE_HINT, Table, read_document, to_fs_encoding
+from composer.spec.table import FORMAT, Table, read_document, to_fs_encoding
 from composer.spec.toml import read_text
 
 HEADER = "# Written by composer. Commit it; `composer lock --update` chooses afresh.\n"
@@ -59,7 +59,7 @@ def read_lock(path: Path) -> Lock:
             {name: _read_locked_component(components.table(name)) for name in components},
         )
     except InvalidInput as error:
-        if error.hint == UPGRADE_HINT or isinstance(error.__cause__, OSError):
+        if isinstance(error, NewerFormat) or isinstance(error.__cause__, OSError):
             raise
         hint = (
             "write it again with `composer lock --update`"

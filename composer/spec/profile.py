@@ -11,6 +11,7 @@ from pathlib import Path
 from composer import dirs
 from composer.enums import StrEnum
 from composer.errors import InvalidInput, suggest
+from composer.layout import is_plain_path
 from composer.spec import limits
 from composer.spec.fields import (
     Architecture,
@@ -230,7 +231,7 @@ def read_chroot(table: Table, inherited: ChrootSpec) -> ChrootSpec:
 
 
 def _read_chroot_prefix(table: Table) -> str:
-    from composer.spec.data import root_facts
+    from composer.spec.facts import root_facts
 
     text = table.get("prefix", str)
     parts = [part for part in text.split("/") if part]
@@ -250,6 +251,6 @@ def read_overrides(table: Table) -> dict[str, Path]:
         if isinstance(table.values[destination], dict):
             hint = 'put the path in quotes, as in "lib/libcudart.so.13" = "..."'
             raise table.invalid(destination, "is a table, because TOML splits a bare key at its dots", hint)
-        if {"", ".", ".."} & set(destination.split("/")):
+        if not is_plain_path(destination):
             raise table.invalid(destination, "is not a path inside the prefix", 'write it like "bin/ptxas"')
     return {destination: table.path(destination, table.get(destination, str)) for destination in table}

@@ -165,12 +165,12 @@ def read_recipe(path: Path, repositories: Collection[str]) -> Recipe:
         kept=_read_renames(table.table("keep")),
         moves=_read_renames(table.table("move")),
         aliases=tuple(
-            (aliases.glob(key, key), _make_template(aliases, key, _prefix_path(aliases, key, target)))
+            (aliases.glob(key, key), aliases.template(key, aliases.plain_path(key, target)))
             for key in aliases
             for target in aliases.strings(key)
         ),
         ignored=tuple((Globs((ignored.glob(key, key),)), ignored.get(key, str)) for key in ignored),
-        real_programs={key: _prefix_path(programs, key, programs.get(key, str)) for key in programs},
+        real_programs={key: programs.plain_path(key, programs.get(key, str)) for key in programs},
         members=tuple(map(normalize_name, table.strings("members"))),
         optional_members=tuple(map(normalize_name, table.strings("optional-members"))),
     )
@@ -198,7 +198,7 @@ def _read_output(table: Table, level: Output) -> OutputSpec:
         needs=tuple(_read_need(need, level) for need in table.tables("needs", shorthand="component")),
         settings=read_settings(table.table("env")),
         generated={
-            _prefix_path(generate, path, path): _make_template(generate, path, generate.get(path, str))
+            generate.plain_path(path, path): generate.template(path, generate.get(path, str))
             for path in generate
         },
         opens=_read_opens(table.table("opens")),
@@ -229,12 +229,12 @@ def _read_packaging(table: Table) -> Packaging:
     table.only("match", "shared", "install", "version")
     if isinstance(table.values.get("install"), dict):
         templates = table.table("install").only(*OUTPUTS)
-        install = {Output[key]: _make_template(templates, key, templates.get(key, str)) for key in templates}
+        install = {Output[key]: templates.template(key, templates.get(key, str)) for key in templates}
     elif "install" in table:
-        install = dict.fromkeys(Output, _make_template(table, "install", table.get("install", str)))
+        install = dict.fromkeys(Output, table.template("install", table.get("install", str)))
     else:
         install = {}
-    version = _make_template(table, "version", table.get("version", str)) if "version" in table else None
+    version = table.template("version", table.get("version", str)) if "version" in table else None
     return Packaging(table.globs("match"), table.globs("shared"), install, version)
 
 
@@ -257,14 +257,4 @@ def _read_cuda_binding(table: Table) -> CudaBinding:
 
 
 def _read_renames(table: Table) -> tuple[Rename, ...]:
-    return tuple(Rename(table.glob(key, key), _prefix_path(table, key, table.get(key, str))) for key in table)
-
-
-def _make_template(table: Table, key: str, text: str) -> Template:
-    return Template(text, table.invalid(key, "").message.strip())
-
-
-def _prefix_path(table: Table, key: str, path: str) -> str:
-    if {"", ".", ".."} & set(path.split("/")):
-        raise table.invalid(key, f"names '{path}'", "give a plain path inside the prefix, such as lib/name")
-    return path
+    return tuple(Rename(table.glob(key, key), table.plain_path(key, table.get(key, str))) for key in table)

@@ -8,15 +8,17 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from composer import log
 from composer.enums import StrEnum
-from composer.errors import InvalidInput, suggest
+from composer.errors import InvalidInput, NewerFormat, suggest
+from composer.layout import is_plain_path
 from composer.spec import limits
-from composer.spec.globs import Globs, translate
-from composer.spec.toml import FloatText, is_shipped, match_name, normalize_name, read_toml
+from composer.spec.globs import Globs, check_glob
+from composer.spec.templates import Template
+from composer.spec.toml import FloatText, check_regex, is_shipped, match_name, normalize_name, read_toml
 from composer.versions import Constraint
 
 FORMAT = 1
-UPGRADE_HINT = "upgrade composer"
 
 Value = TypeVar("Value")
 Member = TypeVar("Member", bound=StrEnum)
@@ -55,11 +57,13 @@ def to_fs_encoding(text: str) -> str:
 
 def read_document(path: Path) -> Table:
     """Read a TOML file and check its `format` key."""
+    if not is_shipped(path):
+        log.debug("reading %s", path)
     table = Table(read_toml(path), path).normalize_known_keys("format")
     version = table.get("format", int, FORMAT)
     if version != FORMAT:
-        hint = UPGRADE_HINT if version > FORMAT else f"write format = {FORMAT}"
-        raise table.invalid("format", f"is {version}, and this composer reads format {FORMAT}", hint)
+        message = f"{path}: format is {version}, and this composer reads format {FORMAT}"
+        raise NewerFormat(message) if version > FORMAT else InvalidInput(message, f"write format = {FORMAT}")
     return table
 
 
@@ -108,7 +112,7 @@ class Table:
             if default is None:
                 raise self.invalid(key, "is missing", f"add it, as {_TYPE_NAMES[kind]}")
             return default
-        return self._check_type(key, self.values[key], kind)
+        return self.checked(key, self.values[key], kind)
 
     def choice(self, key: str, choices: Collection[str], default: str | None = None) -> str:
         value = self.get(key, str, default)
@@ -138,7 +142,7 @@ class Table:
     def strings(self, key: str) -> tuple[str, ...]:
         if key not in self.values:
             return ()
-        return tuple(self._check_type(key, item, str) for item in self.items(key))
+        return tuple(self.checked(key, item, str) for item in self.items(key))
 
     def table(self, key: str) -> Table:
         return Table(self.get(key, dict, {}), self.file, f"{self._key_prefix}{key}.")
@@ -149,7 +153,7 @@ class Table:
         for number, item in enumerate(self.items(key), start=1):
             values = {shorthand: item} if shorthand and isinstance(item, str) else item
             key_prefix = f"{self._key_prefix}{key}[{number}]."
-            tables.append(Table(self._check_type(key, values, dict), self.file, key_prefix))
+            tables.append(Table(self.checked(key, values, dict), self.file, key_prefix))
         return tables
 
     def expand(self, key: str, text: str) -> str:
@@ -174,7 +178,7 @@ class Table:
             return _UNCONSTRAINED
         value = self.values[key]
         text = self.check_length(
-            key, str(value) if type(value) in (int, FloatText) else self._check_type(key, value, str)
+            key, str(value) if type(value) in (int, FloatText) else self.checked(key, value, str)
         )
         try:
             constraint = Constraint.parse(text)
@@ -194,25 +198,35 @@ class Table:
         if is_shipped(self.file):
             return glob
         try:
-            translate(self.check_length(key, glob))
+            check_glob(self.check_length(key, glob))
         except ValueError as error:
             raise self.invalid(key, f"has the pattern '{glob}', in which {error}", "correct it") from None
         return glob
 
     def regex(self, key: str, *, captures: bool = True) -> str:
         """Return the validated regex at `key`. With `captures`, it must have groups: a version's parts."""
-        pattern = self.check_length(key, self.get(key, str))
+        return self.checked_regex(key, self.get(key, str), captures=captures)
+
+    def checked_regex(self, key: str, pattern: str, *, captures: bool = True) -> str:
         if is_shipped(self.file):
             return pattern
-        from composer.spec.toml import check_regex
-
         try:
-            groups = check_regex(pattern)
+            groups = check_regex(self.check_length(key, pattern))
         except ValueError as error:
             raise self.invalid(key, str(error), "correct it") from None
         if captures and not groups:
             raise self.invalid(key, "captures nothing", "put parentheses around the version")
         return pattern
+
+    def plain_path(self, key: str, path: str) -> str:
+        if not is_plain_path(path):
+            raise self.invalid(
+                key, f"names '{path}'", "give a plain path inside the prefix, such as lib/name"
+            )
+        return path
+
+    def template(self, key: str, text: str) -> Template:
+        return Template(text, f"{self.file}: {self._key_prefix}{key}", is_trusted=is_shipped(self.file))
 
     def check_length(self, key: str, text: str) -> str:
         """Return `text`, a pattern or a version, after checking its length."""
@@ -221,7 +235,7 @@ class Table:
             raise self.invalid(key[:80], problem, "shorten it, or split a pattern into several")
         return text
 
-    def _check_type(self, key: str, value: Any, kind: type[Value]) -> Value:
+    def checked(self, key: str, value: Any, kind: type[Value]) -> Value:
         if type(value) is not kind:
             found = _TYPE_NAMES.get(type(value), "a date")
             raise self.invalid(key, f"is {found}", f"write it as {_TYPE_NAMES[kind]}")

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from composer.errors import InvalidInput
 from composer.quoting import FILTERS
-from composer.spec.toml import is_shipped
 from composer.versions import Numbers, dotted
 
 # Errors that a template's expressions can raise. SyntaxError comes from over 20 nested loops.
@@ -37,8 +36,10 @@ class VersionParts(NamedTuple):
 @dataclass(frozen=True)
 class Template:
     text: str
-    origin: str
+    origin: str = ""
     """The file and key, for errors."""
+    is_trusted: bool = False
+    """Whether it is shipped, and so renders without the limits on a user's templates."""
 
     def render(self, **values: object) -> str:
         if "{{" not in self.text and "{%" not in self.text:
@@ -46,7 +47,7 @@ class Template:
         from jinja2 import TemplateError
 
         try:
-            return _compile_template(self.text, is_shipped(self.origin))(values)
+            return _compile_template(self.text, self.is_trusted)(values)
         except (TemplateError, *_RENDER_ERRORS) as error:
             hint = f"correct it; the template can use {', '.join(sorted(values))}"
             raise InvalidInput(f"{self.origin} cannot be rendered: {error}", hint) from error

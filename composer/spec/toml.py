@@ -1,6 +1,6 @@
 """A tolerant TOML reader, with name normalization and validation of regular expressions."""
 
-import codecs
+import json
 import os
 import re
 import stat
@@ -86,12 +86,12 @@ def read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path, errors: str = "strict") -> str:
     data = read_bytes(path)
-    encoding = _detect_encoding(data)
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding, errors)
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        message = f"{path} is not {encoding.upper()} text (line {line}, byte {error.start})"
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        message = f"{path} is not {error.encoding.upper()} text (line {line}, byte {error.start})"
         raise InvalidInput(message, "save it as UTF-8") from error
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
@@ -106,16 +106,6 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomli.loads(text, parse_float=FloatText)
     except ValueError as error:
         raise InvalidInput(f"{path} is not valid TOML: {error}", _syntax_hint(text, str(error))) from error
-
-
-def _detect_encoding(data: bytes) -> str:
-    """Detect the encoding from the BOM, or from the zeros around the first character, which is ASCII."""
-    if b"\0" in data[:4] or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        for encoding, width in (("utf-32-le", 4), ("utf-32-be", 4), ("utf-16-le", 2), ("utf-16-be", 2)):
-            first = data[:width].decode(encoding, "replace")
-            if "\0" < first < "\x7f" or first in ("\ufeff", "\u00a0", *_DOUBLE, *_SINGLE):
-                return encoding
-    return "utf-8"
 
 
 def _fix_typo(match: re.Match[str]) -> str:

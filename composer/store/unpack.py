@@ -12,7 +12,7 @@ from composer.errors import ComposerError
 from composer.fs.atomic import remove_tree
 from composer.prefix.install import link_or_copy
 from composer.sources.archives.archive import Archive
-from composer.sources.archives.source import follow_links, member_directories
+from composer.sources.archives.source import follow_member_links, member_directories
 from composer.sources.archives.streams import Member
 from composer.store.layout import FILES, ORIGIN, hidden_sibling
 
@@ -75,6 +75,6 @@ def _finalise(top: Path, members: Mapping[str, Member], written: Mapping[tuple[s
                     written[member.digest, member.executable], top / path
                 )  # a hard link in the archive
             os.chmod(top / path, 0o555 if member.executable else 0o444)
-        elif (target := follow_links(path, members.get)) in present:
+        elif (target := follow_member_links(path, members.get)) in present:
             # Point at the final target, so that no link in the store leads out of its own package.
             os.symlink(posixpath.relpath(f"/{target}", posixpath.dirname(f"/{path}")), top / path)

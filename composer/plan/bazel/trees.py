@@ -1,15 +1,11 @@
 """Link trees in the layouts that Bazel's CUDA rules expect."""
 
-import fnmatch
 import hashlib
 import os
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-from composer import dirs
 from composer.elf.reader import read_elf
 from composer.errors import InvalidInput
 from composer.fs import tracked
@@ -20,9 +16,9 @@ from composer.plan.wrappers import substitute_interpreter
 from composer.prefix.model import Entry, EntryKind
 from composer.quoting import quote_sh
 from composer.resolve.problem import Choice
-from composer.spec.fields import OUTPUTS, Output
-from composer.spec.table import Table, read_document
-from composer.versions import Constraint, Numbers, dotted
+from composer.spec.facts import BazelComponent, bazel_rules
+from composer.spec.globs import glob_filter
+from composer.versions import Numbers, dotted
 
 TREES_DIRECTORY = "share/composer/bazel"
 
@@ -79,22 +75,7 @@ def _with_prefix_relative_target(path: str, entries: Entries) -> Entry:
     return entry._replace(value=posixpath.normpath(posixpath.join(posixpath.dirname(path), entry.value)))
 
 
-@dataclass(frozen=True)
-class ComponentSpec:
-    """The rules' expectations of one component."""
-
-    tree: str
-    level: Output
-    cuda: Constraint
-    only_for: str
-    library: str
-    majors: tuple[int, ...]
-    files: tuple[str, ...]
-    dotted: bool
-    dotted_by: Mapping[str, str]
-
-
-def component_tree(entries: Entries, choice: Choice, spec: ComponentSpec, prefix: Path) -> Tree:
+def component_tree(entries: Entries, choice: Choice, spec: BazelComponent) -> Tree:
     directories = bazel_rules().trees[spec.tree]
     files = {
         path: entry
@@ -105,7 +86,7 @@ def component_tree(entries: Entries, choice: Choice, spec: ComponentSpec, prefix
         and not path.startswith(("lib/cmake/", "lib/pkgconfig/"))
     }
     tree = {
-        path: _program_entry(path, entry, entries, prefix) if entry.wraps else link_to(path, entry)
+        path: _program_entry(path, entry, entries) if entry.wraps else link_to(path, entry)
         for path, entry in files.items()
         if not _is_redundant_name(path, entry)
     }
@@ -115,9 +96,9 @@ def component_tree(entries: Entries, choice: Choice, spec: ComponentSpec, prefix
     return tree
 
 
-def main_library(files: Tree, spec: ComponentSpec) -> str:
+def main_library(files: Tree, spec: BazelComponent) -> str:
     """Return the SONAME path of the library from which the rules take the component's version."""
-    names = fnmatch.filter(files, f"lib/{spec.library}.*") if spec.library else []
+    names = glob_filter(files, f"lib/{spec.library}.*") if spec.library else []
     return min((path for path in names if not _is_redundant_name(path, files[path])), key=len, default="")
 
 
@@ -138,21 +119,19 @@ def _is_redundant_name(path: str, entry: Entry) -> bool:
     return facts.soname.startswith(f"{found['stem']}.") and path != f"lib/{facts.soname}"
 
 
-def _full_version(files: Tree, main: str, choice: Choice, spec: ComponentSpec) -> str:
+def _full_version(files: Tree, main: str, choice: Choice, spec: BazelComponent) -> str:
     stem = f"lib/{spec.library}."
-    named = [path.removeprefix(stem) for path in sorted(fnmatch.filter(files, f"{stem}*.*.*"))]
-    deduced = [version for glob, version in spec.dotted_by.items() if fnmatch.filter(files, glob)]
+    named = [path.removeprefix(stem) for path in sorted(glob_filter(files, f"{stem}*.*.*"))]
+    deduced = [version for glob, version in spec.dotted_by.items() if glob_filter(files, glob)]
     known = dotted(choice.candidate.version) or main.removeprefix(stem)
     return (*named, *deduced, ".".join(f"{known}.0.0".split(".")[:3]))[0]
 
 
-def _program_entry(path: str, wrapper: Entry, entries: Entries, prefix: Path) -> Entry:
+def _program_entry(path: str, wrapper: Entry, entries: Entries) -> Entry:
     if posixpath.dirname(wrapper.wraps) == posixpath.dirname(path):
         # nvcc names its headers from the path that it was called by, and Bazel refuses absolute ones.
         beside = f'"$(dirname "$0")"/{quote_sh(posixpath.basename(wrapper.wraps))}'
-        return wrapper._replace(
-            value=wrapper.value.replace(quote_sh(prefix / wrapper.wraps), beside), wraps=""
-        )
+        return wrapper._replace(value=entries.wrappers[path](beside), wraps="")
     # Bazel hashes a tool to decide when to rerun it, so link the program itself unless it needs its wrapper.
     real = entries.by_path[wrapper.wraps].value
     facts = read_elf(real)
@@ -170,7 +149,7 @@ def prefix_cccl_headers(entries: Entries) -> Tree:
     headers = {}
     for path, entry in entries.sourced():
         name = path.removeprefix("include/").removeprefix("cccl/")
-        if entry.component == "cccl" and name.partition("/")[0] in bazel_rules().cccl_directories:
+        if entry.component == "cccl" and name.partition("/")[0] in bazel_rules().cccl.homes:
             headers[name] = link_to(path, entry)
     return headers
 
@@ -188,17 +167,17 @@ def user_cccl_headers(root: Path) -> Tree:
 
 
 def cccl_repository_layout(headers: Tree) -> Tree:
-    homes = bazel_rules().cccl_directories
+    homes = bazel_rules().cccl.homes
     return {f"{homes[name.partition('/')[0]]}/{name}": entry for name, entry in headers.items()}
 
 
 def cccl_toolkit_layout(headers: Tree, cuda: Numbers) -> Tree:
-    directory = "include/cccl" if bazel_rules().nested_cccl.admits(cuda) else "include"
+    directory = "include/cccl" if bazel_rules().cccl.nested.admits(cuda) else "include"
     return {f"{directory}/{name}": entry for name, entry in headers.items()}
 
 
 def _cccl_directories(root: Path) -> dict[str, Path]:
-    homes = bazel_rules().cccl_directories
+    homes = bazel_rules().cccl.homes
     layouts = [
         {name: root / home / name for name, home in layout.items()}
         for layout in (homes, *(dict.fromkeys(homes, directory) for directory in _CCCL_INSTALL_DIRECTORIES))
@@ -219,58 +198,3 @@ def _walk_cccl(directory: Path) -> Iterator[Path]:
         raise InvalidInput(message, "restore or delete it") from error
     for path in paths:
         yield from _walk_cccl(path) if tracked.is_dir(path) else [path]
-
-
-@dataclass(frozen=True)
-class BazelRules:
-    cuda_releases: tuple[str, ...]
-    clang: Constraint
-    needs_nvcc: Constraint
-    architecture_suffixes: tuple[str, ...]
-    default_capabilities: str
-    project_configs: tuple[str, ...]
-    toolkit: tuple[str, ...]
-    older_add_ons: tuple[str, ...]
-    driver_stub: str
-    trees: Mapping[str, tuple[str, ...]]
-    nested_cccl: Constraint
-    cccl_directories: Mapping[str, str]
-    components: Mapping[str, ComponentSpec]
-
-
-@cache
-def bazel_rules() -> BazelRules:
-    table = read_document(dirs.DATA / "bazel.toml")
-    trees, cccl, components = map(table.table, ("trees", "cccl", "components"))
-    return BazelRules(
-        cuda_releases=table.strings("cuda-releases"),
-        clang=table.constraint("clang"),
-        needs_nvcc=table.constraint("needs-nvcc"),
-        architecture_suffixes=table.strings("architecture-suffixes"),
-        default_capabilities=table.get("default-capabilities", str),
-        project_configs=table.strings("project-configs"),
-        toolkit=table.strings("toolkit"),
-        older_add_ons=table.strings("older-add-ons"),
-        driver_stub=table.get("driver-stub", str),
-        trees={name: trees.strings(name) for name in trees},
-        nested_cccl=cccl.constraint("nested"),
-        cccl_directories=cccl.table("homes").values,
-        components={
-            name: _parse_component_spec(components.table(name), trees) for name in sorted(components)
-        },
-    )
-
-
-def _parse_component_spec(table: Table, trees: Table) -> ComponentSpec:
-    table.only("tree", "output", "cuda", "only-for", "library", "majors", "files", "dotted", "dotted-by")
-    return ComponentSpec(
-        tree=table.choice("tree", trees.values, "cuda"),
-        level=Output[table.choice("output", OUTPUTS, "dev")],
-        cuda=table.constraint("cuda"),
-        only_for=table.get("only-for", str, ""),
-        library=table.get("library", str, ""),
-        majors=tuple(table.items("majors")),
-        files=table.strings("files"),
-        dotted=table.get("dotted", bool, False),
-        dotted_by=table.table("dotted-by").values,
-    )

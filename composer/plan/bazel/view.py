@@ -1,6 +1,5 @@
 """The Bazel view: its trees, its bazelrc, and findings for what the CUDA rules will miss."""
 
-import fnmatch
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -10,10 +9,8 @@ from composer.findings import Finding
 from composer.fs.cache import file_digest
 from composer.host.compilers import Compiler, identify_compiler
 from composer.plan.bazel.trees import (
-    ComponentSpec,
     Tree,
     add_tree,
-    bazel_rules,
     cccl_repository_layout,
     cccl_toolkit_layout,
     component_tree,
@@ -28,7 +25,9 @@ from composer.plan.host_compiler import HostCompiler
 from composer.prefix.model import Entry, EntryKind
 from composer.resolve.install_hint import find_additions
 from composer.resolve.problem import Resolution
+from composer.spec.facts import BazelComponent, bazel_rules, toolkit_facts
 from composer.spec.fields import Output
+from composer.spec.globs import glob_filter
 from composer.versions import Numbers, dotted
 
 # Linkers read a file that is not ELF as a script, and this script is empty.
@@ -39,7 +38,7 @@ def add_bazel_view(
     entries: Entries, resolution: Resolution, prefix: Path, compiler: HostCompiler, digests: Mapping[str, str]
 ) -> list[Finding]:
     expected = bazel_rules()
-    user_cccl = resolution.problem.profile.bazel_cccl
+    user_cccl = resolution.profile.bazel_cccl
     headers = user_cccl_headers(user_cccl) if user_cccl else prefix_cccl_headers(entries)
     digests = {
         **digests,
@@ -48,7 +47,7 @@ def add_bazel_view(
     local = local_compiler(resolution, compiler)
     findings = bazel_findings(entries, resolution, local)
 
-    trees = _redist_trees(entries, resolution, prefix)
+    trees = _redist_trees(entries, resolution)
     # The same CCCL in both trees: the CUDA tree's include/ is on every command line too.
     trees["cuda"] |= cccl_toolkit_layout(headers, cuda_release(resolution))
     trees["cccl"] = cccl_repository_layout(headers)
@@ -62,7 +61,7 @@ def add_bazel_view(
     }:
         trees["host"] = bundled
 
-    directories = {**expected.trees, "cccl": expected.cccl_directories.values()}
+    directories = {**expected.trees, "cccl": expected.cccl.homes.values()}
     roots = {
         name: prefix / add_tree(entries, name, tree, digests, directories.get(name, ()))
         for name, tree in trees.items()
@@ -71,12 +70,12 @@ def add_bazel_view(
     return findings
 
 
-def _redist_trees(entries: Entries, resolution: Resolution, prefix: Path) -> dict[str, Tree]:
+def _redist_trees(entries: Entries, resolution: Resolution) -> dict[str, Tree]:
     expected = bazel_rules()
     trees: dict[str, Tree] = {name: {} for name in expected.trees}
-    for name, spec in expected.components.items():
+    for name, spec in sorted(expected.components.items()):
         if name in resolution.choices and name != "cccl":
-            trees[spec.tree] |= component_tree(entries, resolution.choices[name], spec, prefix)
+            trees[spec.tree] |= component_tree(entries, resolution.choices[name], spec)
     stub = expected.driver_stub
     trees["cuda"][stub] = (
         link_to(stub, entries.by_path[stub]) if stub in entries else Entry(EntryKind.TEXT, _EMPTY_STUB)
@@ -97,12 +96,12 @@ def cuda_release(resolution: Resolution) -> Numbers:
     if len(resolution.cuda) > 1:
         return resolution.cuda[:2]
     major = resolution.problem.major
-    return resolution.problem.inventory.catalogue.newest_releases.get(major, (major, 0))
+    return resolution.catalogue.newest_releases.get(major, (major, 0))
 
 
 def local_compiler(resolution: Resolution, compiler: HostCompiler) -> Compiler | None:
     """Return the C driver of the profile's host-compiler: Bazel compiles C and C++ with one program."""
-    if not resolution.problem.profile.host_compiler:
+    if not resolution.profile.host_compiler:
         return None
     directory, name = os.path.split(compiler.path)
     c_driver = os.path.join(directory, name.replace("clang++", "clang").replace("g++", "gcc"))
@@ -135,7 +134,7 @@ def add_bazel_settings(
         "sonames": [
             path.removeprefix("lib/") for path, entry in entries.sourced() if _is_bundled_soname(path, entry)
         ],
-        "rpath": resolution.problem.profile.library_path,
+        "rpath": resolution.profile.library_path,
     }
     for name, with_labels in (("bazelrc", True), ("bazelrc.plain", False)):
         text = render("bazelrc", with_labels=with_labels, **values)
@@ -164,7 +163,7 @@ def _compute_capabilities(resolution: Resolution) -> str:
     architectures = sorted(
         {
             gpu if gpu.suffix in suffixes else gpu._replace(suffix="")
-            for gpu in resolution.problem.profile.architectures
+            for gpu in resolution.profile.architectures
         }
     )
     newest = max((gpu for gpu in architectures if not gpu.suffix), default=None)
@@ -194,11 +193,12 @@ def _legacy_configure_variables(
 
 def bazel_findings(entries: Entries, resolution: Resolution, compiler: Compiler | None) -> list[Finding]:
     release, choices = cuda_release(resolution), resolution.choices
-    specs = {name: spec for name, spec in bazel_rules().components.items() if spec.cuda.admits(release)}
-    if resolution.problem.profile.bazel_cccl:
+    components = sorted(bazel_rules().components.items())
+    specs = {name: spec for name, spec in components if spec.cuda.admits(release)}
+    if resolution.profile.bazel_cccl:
         del specs["cccl"]
     met = {
-        name: spec for name, spec in specs.items() if name in choices and choices[name].level >= spec.level
+        name: spec for name, spec in specs.items() if name in choices and choices[name].level >= spec.output
     }
     unmet = {name: spec for name, spec in specs.items() if name not in met}
     return [
@@ -212,19 +212,19 @@ def bazel_findings(entries: Entries, resolution: Resolution, compiler: Compiler 
     ]
 
 
-def _component_gaps(specs: Mapping[str, ComponentSpec], resolution: Resolution) -> Iterator[Finding]:
+def _component_gaps(specs: Mapping[str, BazelComponent], resolution: Resolution) -> Iterator[Finding]:
     if not specs:
         return
-    found = find_additions(resolution, {name: spec.level for name, spec in specs.items()})
+    found = find_additions(resolution, {name: spec.output for name, spec in specs.items()})
     is_required = not any(spec.only_for for spec in specs.values())
     lines = ["Bazel's CUDA rules need these" if is_required else "some Bazel targets need these"]
     lines[0] += ", and the prefix lacks them"
     for name, spec in specs.items():
-        is_plain = spec.level == Output.dev and name not in resolution.choices
-        label = name if is_plain else f"{name}'s {spec.level.name} output"
+        is_plain = spec.output == Output.dev and name not in resolution.choices
+        label = name if is_plain else f"{name}'s {spec.output.name} output"
         location = "not found"
         if candidate := found.installed.get(name):
-            packages = sorted({file.package.name for file in candidate.files(spec.level)})
+            packages = sorted({file.package.name for file in candidate.files(spec.output)})
             location = f"in {candidate.source.name}" + (f" ({', '.join(packages)})" if packages else "")
         lines.append(f"  {label}" + (f", for {spec.only_for}" if spec.only_for else "") + f": {location}")
     hint = "ask for them in the profile"
@@ -235,24 +235,24 @@ def _component_gaps(specs: Mapping[str, ComponentSpec], resolution: Resolution) 
 
 
 def _file_gaps(
-    entries: Entries, resolution: Resolution, specs: Mapping[str, ComponentSpec]
+    entries: Entries, resolution: Resolution, specs: Mapping[str, BazelComponent]
 ) -> Iterator[Finding]:
     for name, spec in specs.items():
-        if missing := [glob for glob in spec.files if not fnmatch.filter(entries.by_path, glob)]:
+        if missing := [glob for glob in spec.files if not glob_filter(entries.by_path, glob)]:
             candidate = resolution.choices[name].candidate
             message = f"{candidate} has no {', '.join(missing)}: a Bazel target that uses that will fail"
             yield Finding(
                 "bazel-missing-file", "note", message, f"if you need it, take {name} from another source"
             )
-    stub = bazel_rules().driver_stub
-    if "cudart" in specs and stub not in entries:
+    stub, runtime = bazel_rules().driver_stub, toolkit_facts().runtime
+    if runtime in specs and stub not in entries:
         message = f"the prefix has no {stub}, so Bazel gets an empty one: calls to the driver will not link"
-        hint = "install a C compiler and build again, or take cudart from a source that has the stub"
+        hint = f"install a C compiler and build again, or take {runtime} from a source that has the stub"
         yield Finding("bazel-missing-file", "warning", message, hint)
 
 
 def _unsupported_versions(
-    entries: Entries, resolution: Resolution, specs: Mapping[str, ComponentSpec], compiler: Compiler | None
+    entries: Entries, resolution: Resolution, specs: Mapping[str, BazelComponent], compiler: Compiler | None
 ) -> Iterator[tuple[str, str]]:
     expected = bazel_rules()
     rules = "the rules_ml_toolchain that composer knows"
@@ -266,7 +266,7 @@ def _unsupported_versions(
             yield f"{rules} has no template for {main}", f"{newer} {name}"
     if compiler and compiler.family == "clang" and not expected.clang.admits(compiler.version):
         yield f"{rules} refuses {compiler}", f"{newer} clang: {expected.clang}"
-    for gpu in resolution.problem.profile.architectures:
+    for gpu in resolution.profile.architectures:
         if gpu.suffix not in ("", *expected.architecture_suffixes):
             hint = f"name sm_{gpu.number}a if the code needs that GPU's own features"
             yield f"{rules} refuses {gpu}, so the bazelrc names sm_{gpu.number}", hint

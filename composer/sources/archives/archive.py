@@ -28,6 +28,7 @@ from composer.sources.archives.streams import (
     size_limit,
 )
 from composer.sources.model import UNPRINTABLE, BadArchive, is_unprintable
+from composer.spec.facts import tarball_facts, toolkit_facts
 from composer.spec.fields import PackageFormat
 
 # pacman must precede conda and tarball, because its suffixes end with theirs.
@@ -213,7 +214,8 @@ class CacheEntry:
     """A cached JSON value about a file, valid until the file changes. Cache failures only cost time."""
 
     def __init__(self, archive: Path, topic: str) -> None:
-        self._stamp = stamp(os.stat(archive)).encode()
+        facts = tarball_facts(), toolkit_facts().tree.markers  # a user's data changes how a tarball is read
+        self._stamp = f"{stamp(os.stat(archive))} {json_digest(facts)}".encode()
         self._key = f"{topic} of {archive}"
 
     def read(self) -> Any:

@@ -8,10 +8,8 @@ import stat
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import cache
 from typing import IO, NamedTuple
 
-from composer import dirs
 from composer.sources import rpm
 from composer.sources.archives.streams import (
     ArchiveFormat,
@@ -30,12 +28,11 @@ from composer.sources.conda import string_list
 from composer.sources.dpkg import parse_stanzas
 from composer.sources.rpm import RpmHeader
 from composer.sources.wheels import normalise_name
+from composer.spec.facts import tarball_facts, toolkit_facts
 from composer.spec.fields import PackageFormat
-from composer.spec.table import Table, read_document
 
 _PACMAN_METADATA_FILE = re.compile(r"(?:\./)?\.[A-Z]+")
 _MAX_CPIO_NAME_LENGTH = 1 << 16
-_UNSTRIPPED_DIRECTORIES = ("bin", "include", "lib", "lib64", "targets", "..", "")
 _WHEEL_DATA_PREFIX = re.compile(r"^[^/]+\.data/(?:pure|plat)lib/")
 _LINUX_PLATFORM_TAG = re.compile(r"(?:many)?linux\d*(?:_\d+_\d+)?_(\w+)")
 
@@ -226,18 +223,13 @@ def _read_cpio_record(payload: IO[bytes], header_records: list[_CpioRecord]) -> 
 RPM_FORMAT = ArchiveFormat((".rpm",), _rpm_metadata, _rpm_members)
 
 
-@cache
-def _name_rules() -> Table:
-    return read_document(dirs.DATA / "tarballs.toml")
-
-
 def _parse_name(name: str) -> ArchiveMetadata | None:
-    match = next(filter(None, (re.match(pattern, name) for pattern in _name_rules().strings("names"))), None)
+    match = next(filter(None, (re.match(pattern, name) for pattern in tarball_facts().names)), None)
     if match is None:
         return None
     parts = match.groupdict("")
     machine = parts.get("machine", "")
-    machine = _name_rules().table("machines").get(machine, str, machine) if machine else ""
+    machine = tarball_facts().machines.get(machine, machine)
     architecture = machine if parts.get("system", "linux") == "linux" else f"{parts['system']}-{machine}"
     version = parts["version"] + (f"_cuda{parts['cuda']}" if parts.get("cuda") else "")
     return ArchiveMetadata(PackageFormat.REDIST, parts["name"].lower(), version, architecture)
@@ -256,10 +248,10 @@ def _top_dir(item: RawMember) -> str:
 
 
 def _tarball_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
-    top = ""
+    top, unstripped = "", ("", "..", *toolkit_facts().tree.markers)
     for item in tar_members(file, size_limit(file)):
         top = top or _top_dir(item)
-        if top in _UNSTRIPPED_DIRECTORIES:
+        if top in unstripped:
             yield item
             continue
         path, target = (name.removeprefix("./").removeprefix(f"{top}/") for name in (item.path, item.target))

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from composer import machine
 from composer.fs import tracked
-from composer.fs.sysroot import MAX_LINKS, Sysroot
+from composer.fs.sysroot import Sysroot, follow_listed_links
 from composer.layout import is_prefix
 from composer.sources import distro
 from composer.sources.archives.archive import Archive, format_of
@@ -85,9 +85,9 @@ def read(path: Path) -> SourceContents:
 class ArchiveRoot(Sysroot):
     """The sysroot of one archive. Until it is unpacked, `path` is the archive's, for use in messages."""
 
-    def __init__(self, archive: Archive, label: ArchiveMetadata, shelf: ArchiveSet) -> None:
+    def __init__(self, archive: Archive, metadata: ArchiveMetadata, archive_set: ArchiveSet) -> None:
         super().__init__(archive.path)
-        self.archive, self.metadata, self.archive_set = archive, label, shelf
+        self.archive, self.metadata, self.archive_set = archive, metadata, archive_set
         self.is_unpacked = False
         self.is_listed = False
 
@@ -97,7 +97,7 @@ class ArchiveRoot(Sysroot):
         return [
             ListedFile(path, member.digest, member.size) if member.digest else ListedFile(path)
             for path, member in members.items()
-            if member.digest or follow_links(path, members.get) not in self._own_directories
+            if member.digest or follow_member_links(path, members.get) not in self._own_directories
         ]
 
     def unpack(self) -> None:
@@ -128,7 +128,7 @@ class ArchiveRoot(Sysroot):
                 last = last._sibling_with(path) or last
             return last.archive.members.get(path)
 
-        path = follow_links(relative, find) or ""
+        path = follow_member_links(relative, find) or ""
         return (last if path in last.archive.members else None), path
 
     def find_loadable(self, relative: str) -> Iterator[tuple[Sysroot, str]]:
@@ -192,22 +192,9 @@ def _find_archives(path: Path, depth: int) -> Iterator[Archive]:
                 yield from _find_archives(Path(item), depth - 1)
 
 
-def follow_links(path: str, find: Callable[[str], Member | None]) -> str | None:
-    """Resolve links in `path` among the members that `find` returns. The result never leaves the root."""
-    current, pending, links = "", path.split("/")[::-1], 0
-    while pending:
-        name = pending.pop()
-        if name in ("", ".", ".."):
-            current = posixpath.dirname(current) if name == ".." else current
-        elif (member := find(step := posixpath.join(current, name))) and member.target:
-            links += 1
-            if links > MAX_LINKS:
-                return None
-            current = "" if member.target.startswith("/") else current
-            pending += member.target.split("/")[::-1]
-        else:
-            current = step
-    return current
+def follow_member_links(path: str, find: Callable[[str], Member | None]) -> str | None:
+    """Resolve links in `path` among the members that `find` returns. Directories are not members."""
+    return follow_listed_links(path, lambda step: member.target if (member := find(step)) else "")
 
 
 def member_directories(members: Mapping[str, Member]) -> set[str]:

@@ -1,0 +1,249 @@
+"""The schema of each file in recipes/data. The files themselves explain each key."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from composer.errors import InvalidInput, suggest
+from composer.findings import Finding
+from composer.spec.data import Glob, PlainPath, Regex, load_data, user_data_files
+from composer.spec.fields import Output, PackageFormat, Probe
+from composer.spec.globs import Globs
+from composer.spec.templates import Template
+from composer.versions import ANY, Constraint, Numbers
+
+
+class VersionCheck(NamedTuple):
+    pattern: Regex
+    excess: int = 0
+
+
+class CompilerFacts(NamedTuple):
+    component: str
+    program: PlainPath
+    variables: tuple[str, ...]
+    host_config: PlainPath
+    version_checks: Mapping[str, VersionCheck]
+
+
+class TreeFacts(NamedTuple):
+    markers: tuple[PlainPath, ...]
+    depths: Mapping[PlainPath, int]
+    usr_compiler: PlainPath
+    sdk_libraries: tuple[PlainPath, ...]
+
+
+class ToolkitFacts(NamedTuple):
+    runtime: str
+    newest_releases: tuple[Numbers, ...]
+    release: tuple[Probe, ...]
+    roots: tuple[str, ...]
+    other_sources: tuple[str, ...]
+    root_variables: tuple[str, ...]
+    source_variables: tuple[str, ...]
+    include_directories: tuple[PlainPath, ...]
+    glibc: Globs
+    compiler: CompilerFacts
+    tree: TreeFacts
+    architecture_variables: Mapping[str, Template]
+    ignore: Mapping[Glob, str]
+
+
+class DriverFacts(NamedTuple):
+    library: str
+    directories: tuple[Glob, ...]
+    libraries: Globs
+    not_libraries: Globs
+    programs: tuple[PlainPath, ...]
+    program_directories: tuple[PlainPath, ...]
+    devices: tuple[Glob, ...]
+    variables: tuple[str, ...]
+    module: PlainPath
+    version: Regex
+    version_text: Regex
+    compat_section: str
+    compat_directories: Globs
+    stub_text: Regex
+    floors: Mapping[int, str]
+    releases: Mapping[Numbers, str]
+    errors: Mapping[int, str]
+
+
+class RootFacts(NamedTuple):
+    path: str
+    merged: tuple[PlainPath, ...]
+    directories: tuple[PlainPath, ...]
+    temporary: tuple[PlainPath, ...]
+    reserved: Globs
+    never: Globs
+    documentation: Globs
+    libraries: tuple[PlainPath, ...]
+    tools: tuple[str, ...]
+    build_tools: tuple[str, ...]
+    compiler_packages: Globs
+    compilers: Mapping[str, Globs]
+    cache_flags: Mapping[str, int]
+    files: Mapping[PlainPath, str]
+
+
+class CudaPattern(NamedTuple):
+    """Regular expressions that find a CUDA version, by the field of a package that they search."""
+
+    name: Regex = ""
+    version: Regex = ""
+    depends: Regex = ""
+    path: Regex = ""
+
+
+class Repository(NamedTuple):
+    format: PackageFormat
+    cuda: tuple[CudaPattern, ...] = ()
+    installer: tuple[str, ...] = ()
+    reinstall: tuple[str, ...] = ()
+    exact: Template = Template("{{ package }}", is_trusted=True)
+    pin: Template = Template("{{ package }}", is_trusted=True)
+    pins_release: bool = False
+    beside: Template = Template("")
+
+    @property
+    def cuda_patterns(self) -> list[tuple[str, str]]:
+        """Return each pattern with the name of its field."""
+        return [pair for pattern in self.cuda for pair in pattern._asdict().items() if pair[1]]
+
+
+class TarballFacts(NamedTuple):
+    names: tuple[Regex, ...]
+    machines: Mapping[str, str]
+
+
+class StubFunctions(NamedTuple):
+    pattern: Regex
+    suffix: str = ""
+
+
+class Stub(NamedTuple):
+    component: str
+    soname: str
+    headers: tuple[str, ...]
+    returns: int
+    functions: tuple[StubFunctions, ...]
+
+
+class SmokeProgram(NamedTuple):
+    source: str = ""
+    header: str = ""
+    library: str = ""
+    main: str = ""
+
+
+class ImageFacts(NamedTuple):
+    env: Mapping[str, Template]
+
+
+class BazelComponent(NamedTuple):
+    tree: PlainPath = "cuda"
+    output: Output = Output.dev
+    cuda: Constraint = ANY
+    only_for: str = ""
+    library: str = ""
+    majors: tuple[int, ...] = ()
+    files: tuple[Glob, ...] = ()
+    dotted: bool = False
+    dotted_by: Mapping[Glob, PlainPath] = {}
+
+
+class BazelCccl(NamedTuple):
+    nested: Constraint
+    homes: Mapping[PlainPath, PlainPath]
+
+
+class BazelRules(NamedTuple):
+    cuda_releases: tuple[str, ...]
+    clang: Constraint
+    needs_nvcc: Constraint
+    architecture_suffixes: tuple[str, ...]
+    default_capabilities: str
+    project_configs: tuple[str, ...]
+    toolkit: tuple[PlainPath, ...]
+    older_add_ons: tuple[str, ...]
+    driver_stub: PlainPath
+    trees: Mapping[PlainPath, tuple[PlainPath, ...]]
+    cccl: BazelCccl
+    components: Mapping[str, BazelComponent]
+
+
+def toolkit_facts() -> ToolkitFacts:
+    return load_data("toolkit", ToolkitFacts)
+
+
+def driver_facts() -> DriverFacts:
+    return load_data("driver", DriverFacts)
+
+
+def root_facts() -> RootFacts:
+    return load_data("root", RootFacts)
+
+
+def repository_facts() -> Mapping[str, Repository]:
+    return load_data("repositories", dict[str, Repository])
+
+
+def tarball_facts() -> TarballFacts:
+    facts = load_data("tarballs", TarballFacts)
+    for pattern in facts.names:
+        if not {"name", "version"} <= re.compile(pattern).groupindex.keys():
+            message = f"data/tarballs.toml has the pattern '{pattern}', which finds no name or no version"
+            raise InvalidInput(message, "give it the groups (?P<name>...) and (?P<version>...)")
+    return facts
+
+
+def stub_facts() -> Mapping[PlainPath, Stub]:
+    return load_data("stubs", dict[PlainPath, Stub])
+
+
+def smoke_programs() -> Mapping[str, SmokeProgram]:
+    return load_data("trials", dict[str, SmokeProgram])
+
+
+def image_facts() -> ImageFacts:
+    return load_data("image", ImageFacts)
+
+
+def bazel_rules() -> BazelRules:
+    rules = load_data("bazel", BazelRules)
+    for name, component in rules.components.items():
+        if component.tree not in rules.trees:
+            message = f"data/bazel.toml puts {name} in the tree '{component.tree}', which is not in [trees]"
+            raise InvalidInput(message, suggest(component.tree, rules.trees))
+    return rules
+
+
+_FILES = {
+    "bazel": bazel_rules,
+    "driver": driver_facts,
+    "image": image_facts,
+    "repositories": repository_facts,
+    "root": root_facts,
+    "stubs": stub_facts,
+    "tarballs": tarball_facts,
+    "toolkit": toolkit_facts,
+    "trials": smoke_programs,
+}
+
+
+def check_user_data() -> list[Finding]:
+    """Validate the user's data files now, rather than on first use. Warn of any that composer never reads."""
+    findings = []
+    for path in user_data_files():
+        if path.stem in _FILES:
+            _FILES[path.stem]()
+        else:
+            hint = suggest(path.name, (f"{name}.toml" for name in _FILES))
+            findings.append(Finding("data-file-unknown", "warning", f"composer does not read {path}", hint))
+    return findings
+
+
+def is_driver_library(name: str) -> bool:
+    """Return True for a library that must match the kernel module, which no prefix or root may hold."""
+    facts = driver_facts()
+    return name in facts.libraries and name not in facts.not_libraries
