@@ -37,7 +37,7 @@ def names(tree, pattern):
 
 def findings(text, source, code):
     report = composer_json("build", write_profile(text, source), "--dry-run")
-    return [each for each in report["findings"] if each["code"] == code]
+    return [finding for finding in report["findings"] if finding["code"] == code]
 
 
 def test_the_data_names_real_components():
@@ -109,7 +109,7 @@ def test_what_the_rules_refuse_is_said():
     site = cuda.compiler("site", "13.4.1", cufft="14.0.0", nvjitlink="13.5.0")
     text = VIEW + 'architectures = ["sm_80", "sm_90a", "sm_100f"]\n[components]\nnvcc = "*"\ncufft = "*"'
     report = composer_json("build", write_profile(text, site), "-o", "prefix")["findings"]
-    said = " ".join(each["message"] for each in report if each["code"] == "bazel-unsupported")
+    said = " ".join(finding["message"] for finding in report if finding["code"] == "bazel-unsupported")
     assert all(part in said for part in ("CUDA 13.4", "sm_100f", "libcufft.so.14"))
     assert variables(Path("prefix"))["HERMETIC_CUDA_COMPUTE_CAPABILITIES"] == "sm_80,sm_90a,compute_100"
 

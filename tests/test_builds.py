@@ -35,14 +35,14 @@ def test_versions_copied_over_each_other_are_never_mixed(seed):
         }
         models.tree("cuda", dereferenced(files) if chance.random() < 0.5 else files)
     candidates = inventory("cuda").candidates("cudnn")
-    assert sorted(each.version_text for each in candidates) == sorted(versions)
-    for each in candidates:
-        found = {Path(member.real).read_bytes() for member in each.files(Output.static)}
-        if each.version_text == versions[-1]:
-            assert found == contents[each.version_text]
+    assert sorted(candidate.version_text for candidate in candidates) == sorted(versions)
+    for candidate in candidates:
+        found = {Path(member.real).read_bytes() for member in candidate.files(Output.static)}
+        if candidate.version_text == versions[-1]:
+            assert found == contents[candidate.version_text]
         else:
-            assert found == {data for data in contents[each.version_text] if data.startswith(b"\x7fELF")}
-            assert each.levels == [Output.runtime]
+            assert found == {data for data in contents[candidate.version_text] if data.startswith(b"\x7fELF")}
+            assert candidate.levels == [Output.runtime]
 
 
 def test_the_version_whose_headers_were_overwritten_gives_only_its_runtime():
@@ -80,7 +80,11 @@ def test_cutensor_has_a_directory_for_each_cuda(root):
     for cuda in ("11.0", "11", "12"):
         files |= library("cutensor", "1.7.0", f"lib/{cuda}", mark=cuda)
     source = models.tree(root, files)
-    assert [each[1:] for each in offered(source, "cutensor")] == [(12, "dev"), (11, "dev"), (11, "dev")]
+    assert [candidate[1:] for candidate in offered(source, "cutensor")] == [
+        (12, "dev"),
+        (11, "dev"),
+        (11, "dev"),
+    ]
     prefix = build('components = ["cutensor"]', source, layouts.runfile(toolkit("11.8")))
     assert origin(prefix, "lib/libcutensor.so") == f"{root}/lib/11/libcutensor.so.1.7.0"
 
@@ -91,7 +95,9 @@ def test_nvshmem_for_two_cudas_under_one_usr():
         files |= library("nvshmem_host", "3.4.5", f"lib/{TRIPLET}/nvshmem/{cuda}", mark=cuda)
         files[f"include/nvshmem_{cuda}/nvshmem.h"] = cuda
     candidates = inventory(models.tree("usr", files)).candidates("nvshmem")
-    assert [each.cuda for each in candidates] == [(13,), (12,)]
-    for each in candidates:
-        assert Output.dev in each.levels
-        assert {Path(member.real).read_bytes()[-2:] for member in each.all_files} == {b"%d" % each.cuda}
+    assert [candidate.cuda for candidate in candidates] == [(13,), (12,)]
+    for candidate in candidates:
+        assert Output.dev in candidate.levels
+        assert {Path(member.real).read_bytes()[-2:] for member in candidate.all_files} == {
+            b"%d" % candidate.cuda
+        }

@@ -132,7 +132,7 @@ def test_a_draft_for_the_stand_in_gives_what_one_for_the_real_path_does(text, pr
 
 def without_tree_digests(plan):
     """The names of Bazel's trees follow their content, in which the stand-in counts as the path."""
-    return sorted(re.sub(r"-[0-9a-f]{12}\b(?=/|\\|'|\")", "", repr(each)) for each in plan.entries.items())
+    return sorted(re.sub(r"-[0-9a-f]{12}\b(?=/|\\|'|\")", "", repr(entry)) for entry in plan.entries.items())
 
 
 def test_a_recipe_may_do_what_it_likes_with_the_path():
@@ -169,7 +169,7 @@ def edit_lock(rng):
 CHANGES = (
     lambda rng: cuda.install(rng.choice(("site", "later")), 13, nccl=rng.choice(("2.27.7", "2.30.7"))),
     lambda rng: cuda.compiler("site", rng.choice(("13.0.88", "13.2.51"))),
-    lambda _: [shutil.rmtree(each) for each in Path("site").glob("nvidia_nccl*")],
+    lambda _: [shutil.rmtree(directory) for directory in Path("site").glob("nvidia_nccl*")],
     lambda _: Path("site/nvidia/cu13/include/nv/target").unlink(missing_ok=True),
     lambda _: Path("site/nvidia/cu13/bin/ptxas").chmod(0o644),
     lambda _: Path("site/nvidia/cu13/include/nccl.h").touch(),

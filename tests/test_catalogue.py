@@ -50,7 +50,11 @@ def suggested(component, repository, release, level=Output.dev):
 )
 def test_no_real_file_is_unclaimed_without_a_reason(name, request):
     found = inventory(request.getfixturevalue(name))
-    assert [(each.package.name, each.path) for each in find_unclaimed(found) if not each.reason] == []
+    assert [
+        (unclaimed.package.name, unclaimed.path)
+        for unclaimed in find_unclaimed(found)
+        if not unclaimed.reason
+    ] == []
 
 
 @pytest.mark.real
@@ -61,16 +65,21 @@ def test_every_real_cuda_package_with_files_has_a_recipe(name, request):
     matched = {match.package for match in found.matches[source]}
     names = ("nvidia", "cuda", "libcu", "libnv", "libnpp", "cutensor", "nccl", "nsight")
     strays = [
-        each for each in source.contents.packages if each.name.startswith(names) and each not in matched
+        package
+        for package in source.contents.packages
+        if package.name.startswith(names) and package not in matched
     ]
-    payload = [file.path for each in strays for file in each.files]
+    payload = [file.path for stray in strays for file in stray.files]
     assert [path for path in payload if {"bin", "include", "lib"} & set(path.split("/"))] == []
 
 
 def test_an_unclaimed_file_is_reported_with_any_reason():
     extra = {"lib/plugins/libnew.so": "", "lib/libcuda.so.1": "", "share/notes.txt": ""}
     found = inventory(cuda.install(cuda.install("site", 13, cublas="13.1"), 13, nccl="2.28", extra=extra))
-    reasons = {os.path.basename(each.path): bool(each.reason) for each in find_unclaimed(found, ["nccl"])}
+    reasons = {
+        os.path.basename(unclaimed.path): bool(unclaimed.reason)
+        for unclaimed in find_unclaimed(found, ["nccl"])
+    }
     assert reasons == {"libnew.so": False, "libcuda.so.1": True}
     assert find_unclaimed(found, ["cublas"]) == []
 

@@ -41,9 +41,9 @@ def check(*options, prefix="prefix"):
     """The findings by code. The exit status must follow from them."""
     result = CliRunner().invoke(main, ["check", prefix, "--json", *options], catch_exceptions=False)
     findings = json.loads(result.stdout)["findings"]
-    assert result.exit_code == any(each["severity"] == "error" for each in findings)
-    assert all(each["hint"] for each in findings)
-    return {each["code"]: each for each in findings}
+    assert result.exit_code == any(finding["severity"] == "error" for finding in findings)
+    assert all(finding["hint"] for finding in findings)
+    return {finding["code"]: finding for finding in findings}
 
 
 def edit_keeping_size_and_time(path):
@@ -122,14 +122,16 @@ def test_a_file_that_conda_rewrote_as_it_installed_it_has_not_changed(mode):
 def test_a_copy_outlives_its_source():
     build(NCCL, install(), options=("--mode", "copy"))
     shutil.rmtree("site")
-    assert {code: each["severity"] for code, each in check("--deep").items()} == {"source-differs": "note"}
+    assert {code: finding["severity"] for code, finding in check("--deep").items()} == {
+        "source-differs": "note"
+    }
 
 
 def test_what_was_done_to_the_prefix_is_named():
     prefix = build(NCCL, install())
     models.tree(prefix, {"lib/mine.txt": "x", "lib/libold.so": Link("gone"), "env.sh": "edited"})
     (prefix / "lib/libnccl.so.2").unlink()
-    assert {code: each["files"] for code, each in check().items()} == {
+    assert {code: finding["files"] for code, finding in check().items()} == {
         "file-added": ["lib/mine.txt"],
         "link-dangling": ["lib/libold.so"],
         "file-changed": ["env.sh"],
@@ -153,7 +155,7 @@ def test_a_roots_prefix_is_checked_from_outside_and_where_it_is_installed():
     composer("chroot", write_profile(NCCL, source), "--into", "root")
     shutil.rmtree(source)
     staged, installed = "root/opt/cuda", Path("installed").resolve()
-    assert {code: each["severity"] for code, each in check("--deep", prefix=staged).items()} == {
+    assert {code: finding["severity"] for code, finding in check("--deep", prefix=staged).items()} == {
         "prefix-in-root": "note"
     }
     shutil.copytree(staged, installed, symlinks=True)
@@ -227,7 +229,7 @@ def test_a_missing_driver_does_not_hide_a_symbol_that_another_library_lacks():
     user = library("libuser.so.1", needs=(driver, new), calls=("drive", "part_1"))
     host = models.tree("host", {"libuser.so.1": user, "libpart.so.1": new.replace(b"part_1", b"gone_1")})
     faults = list(load_faults(Loader(library_path=str(host)).load(f"{host}/libuser.so.1")))
-    assert [(each.code, each.need.name) for each in faults] == [
+    assert [(fault.code, fault.need.name) for fault in faults] == [
         ("library-missing", "libnvidia-model.so.1"),
         ("symbol-undefined", "libpart.so.1"),
     ]

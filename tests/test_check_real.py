@@ -19,10 +19,10 @@ pytestmark = pytest.mark.real
 
 def everything(name, request, mode):
     source = debian.toolkit_root() if name == "debian" else request.getfixturevalue(name)
-    names = {each["name"] for each in composer_json("scan", "--source", source)["components"]}
+    names = {component["name"] for component in composer_json("scan", "--source", source)["components"]}
     # These two have the same files as NVIDIA's own OpenCL package.
     names -= {"opencl-headers", "opencl-loader"}
-    lines = [f"{json.dumps(each)} = {{ optional = true }}" for each in sorted(names)]
+    lines = [f"{json.dumps(name)} = {{ optional = true }}" for name in sorted(names)]
     return build("\n".join(["[components]", *lines]), source, options=("--mode", mode))
 
 
@@ -58,7 +58,7 @@ def test_a_healthy_prefix_has_only_notes_and_loads_as_the_model_says(name, mode,
     prefix = everything(name, request, mode)
     try:
         findings = composer_json("check", prefix)["findings"]
-        assert {each["code"] for each in findings} <= {"plugin-unavailable", "targets-private"}
+        assert {finding["code"] for finding in findings} <= {"plugin-unavailable", "targets-private"}
         assert_the_model_agrees(prefix)
     finally:
         shutil.rmtree(prefix)
@@ -74,7 +74,9 @@ def test_deep_accepts_what_the_installer_itself_changed(mode, wheels13, conda129
             prefix=name,
             options=("--mode", mode),
         )
-        assert {each["severity"] for each in composer_json("check", prefix, "--deep")["findings"]} <= {"note"}
+        assert {finding["severity"] for finding in composer_json("check", prefix, "--deep")["findings"]} <= {
+            "note"
+        }
         shutil.rmtree(prefix)
         os.unlink("profile.lock")
 
@@ -108,7 +110,8 @@ def test_cusparse_against_an_older_nvjitlink_passes_ldd_and_is_named(wheels12, m
     failure = run(sys.executable, "-ISc", opening, env={"LD_LIBRARY_PATH": f"{prefix}/lib"}, status=1)
     assert "undefined symbol: __nvJitLink" in failure.stderr
     messages = {
-        each["code"]: each["message"] for each in composer_json("check", prefix, status=1)["findings"]
+        finding["code"]: finding["message"]
+        for finding in composer_json("check", prefix, status=1)["findings"]
     }
     assert "replaced by 12.4.127" in messages["source-changed"]
     assert messages["symbol-undefined"].startswith("lib/libcusparse.so.12 (nvidia-cusparse-cu12 12.5")

@@ -66,7 +66,7 @@ def test_a_root_holds_the_closure_of_its_packages(kind, needs):
     (system / "etc/token").chmod(0o600)
     before = snapshot(system)
     report = composer_json("chroot", profile(system, chroot='packages = ["tool"]'), "-o", "root")
-    assert {each["name"] for each in report["packages"]} == {
+    assert {package["name"] for package in report["packages"]} == {
         "libc",
         "dash",
         "tool",
@@ -102,7 +102,7 @@ def test_the_compiler_is_one_of_the_system_that_fits_nvcc():
     names = ("g++-12", "g++-99")
     system = roots.system("dpkg", {name: ({f"usr/bin/{name}": models.program()}, (), ()) for name in names})
     report = composer_json("chroot", profile(system, 'components = ["nvcc"]'), "-o", "root")
-    assert {each["name"] for each in report["packages"]} == {"libc", "dash", "g++-12"}
+    assert {package["name"] for package in report["packages"]} == {"libc", "dash", "g++-12"}
     assert "NVCC_CCBIN='/usr/bin/g++-12'" in Path("root/opt/cuda/bin/nvcc").read_text()
     assert os.readlink("root/usr/bin/c++") == "g++-12"
     named = profile(system, 'components = ["nvcc"]\nhost-compiler = "g++-11"')
@@ -204,7 +204,9 @@ def test_a_minimal_root_has_what_its_programs_load():
     files = models.write_files(".", {"x.c": 'int puts(); int main() { puts("up"); }', **libraries})
     run("gcc", "-Wl,--no-as-needed,-rpath,$ORIGIN", *files, "-o", "build/server")
     report = composer_json("chroot", path, "-o", "root")
-    assert {each["name"]: each["outputs"] for each in report["components"]} == {"cublas": ["runtime"]}
+    assert {component["name"]: component["outputs"] for component in report["components"]} == {
+        "cublas": ["runtime"]
+    }
     assert roots.enter("root", "/usr/local/bin/server").stdout == "up\n"
     assert os.listdir("root/usr/local/lib") == ["libown.so.1"]
     assert "usr/share/licenses/libc/COPYING" in listing("root")
@@ -229,7 +231,9 @@ def test_into_adds_only_the_prefix_and_can_be_repeated():
     before = snapshot("staging")
     for _ in range(2):
         composer("chroot", path, "--into", "staging")
-    assert {name: each for name, each in snapshot("staging").items() if "var/opt/cuda/" not in name} == before
+    assert {
+        name: status for name, status in snapshot("staging").items() if "var/opt/cuda/" not in name
+    } == before
     assert "exec '/opt/cuda/bin/nvcc.real'" in Path("staging/var/opt/cuda/bin/nvcc").read_text()
     assert os.getcwd() not in repr(contents(Path("staging")))
     Path("staging/var/opt/cuda/mine").touch()

@@ -28,7 +28,7 @@ def release(request, examples, monkeypatch):  # noqa: F811
 
 def search_path(program):
     found = re.search(r"\((RPATH|RUNPATH)\).*\[(.*)\]", run("readelf", "-d", program).stdout)
-    return (found[1], [each for each in found[2].split(":") if each]) if found else None
+    return (found[1], [directory for directory in found[2].split(":") if directory]) if found else None
 
 
 def test_the_environment_is_enough(conda129):

@@ -65,13 +65,13 @@ def test_each_tool_reads_the_files_of_a_prefix_with_an_awkward_path():
     native = ("--native-file", prefix / "share/composer/meson.ini", "--backend", "ninja")
     assert f"Message: {prefix}/bin/nvcc\n" in run(tool("meson"), "setup", "b", *native, timeout=120).stdout
     options = json.loads(Path("b/meson-info/intro-buildoptions.json").read_text())
-    assert [f"{prefix}/lib/pkgconfig"] in [each["value"] for each in options]
+    assert [f"{prefix}/lib/pkgconfig"] in [option["value"] for option in options]
 
 
 @pytest.mark.parametrize("path", ["/a'''b", "/a'\\b", "/a\rb"])
 def test_a_path_that_meson_cannot_spell_gets_a_note_and_no_file(path):
     entries = Entries()
-    assert [each.code for each in add_meson_native_file(entries, Path(path))] == ["meson-file-not-made"]
+    assert [finding.code for finding in add_meson_native_file(entries, Path(path))] == ["meson-file-not-made"]
     assert not entries.by_path
 
 

@@ -56,7 +56,7 @@ def ubuntu(cudnn):
     headers = {path: dev.pop(path) for path in list(dev) if "include" in path}
     packages = {"libcudnn9-cuda-13": runtime, "libcudnn9-dev-cuda-13": dev}
     packages |= {"libcudnn9-headers-cuda-13": headers, "unrelated": unrelated(lib)}
-    files = [models.deb("packages", name, VERSION, each, HOST.debian) for name, each in packages.items()]
+    files = [models.deb("packages", name, VERSION, files, HOST.debian) for name, files in packages.items()]
     for staging in Path("packages").glob("*.staging"):
         shutil.rmtree(staging)
     return real.dpkg_install("root", *files)
@@ -70,7 +70,8 @@ def rocky(cudnn):
         "unrelated": unrelated("usr/lib64"),
     }
     files = [
-        packaging.rpm("packages", name, VERSION, each, payload="w1.zstdio") for name, each in packages.items()
+        packaging.rpm("packages", name, VERSION, files, payload="w1.zstdio")
+        for name, files in packages.items()
     ]
     return packaging.rpm_install("root", *files)
 
@@ -78,7 +79,7 @@ def rocky(cudnn):
 def arch(cudnn):
     runtime, dev = layout(cudnn, "usr/include", "usr/lib")
     packages = {"cudnn": runtime | dev, "unrelated": unrelated("usr/lib")}
-    files = [packaging.pacman_package("packages", name, VERSION, each) for name, each in packages.items()]
+    files = [packaging.pacman_package("packages", name, VERSION, files) for name, files in packages.items()]
     return packaging.pacman_install("root", *files)
 
 
@@ -92,9 +93,9 @@ def _tidy():
 def compose(name, *sources):
     profile = write_profile('components = ["cudnn"]', *sources, path=f"{name}.toml")
     report = composer_json("build", profile, "-o", name)
-    cudnn = next(each for each in report["components"] if each["name"] == "cudnn")
+    cudnn = next(component for component in report["components"] if component["name"] == "cudnn")
     assert (cudnn["source"], cudnn["version"], cudnn["cuda"]) == (str(sources[0]), "9.24.0.43", 13)
-    assert [each for each in report["findings"] if each["severity"] != "note"] == []
+    assert [finding for finding in report["findings"] if finding["severity"] != "note"] == []
     return Path(name).absolute()
 
 
@@ -146,7 +147,7 @@ def test_debians_own_rdma_packages_as_archives_give_what_they_give_installed(ibv
     for name, source in (("installed", root), ("archives", ibverbs_debs[0].parent)):
         profile = write_profile('components = ["mlx5"]', source, path=f"{name}.toml")
         report = composer_json("build", profile, "-o", name)
-        assert {each["code"] for each in report["findings"]} <= {"library-brought"}
+        assert {finding["code"] for finding in report["findings"]} <= {"library-brought"}
     assert listing("archives") == listing("installed")
     for name in ("lib/libmlx5.so", "lib/libibverbs.so.1", "include/infiniband/verbs.h"):
         assert Path("archives", name).read_bytes() == Path("installed", name).read_bytes()

@@ -50,9 +50,11 @@ def complaints(root):
     built = composer_json("build", write_profile(OTHER, root), "-o", "prefix")
     scanned = composer_json("scan", "--source", root)
     assert Path("prefix/lib/libnvJitLink.so.13").is_file()
-    assert "nvjitlink" in [each["name"] for each in scanned["components"]]
+    assert "nvjitlink" in [component["name"] for component in scanned["components"]]
     said = [
-        "\n".join(each["message"] for each in result["findings"] if each["code"] == "damaged-metadata")
+        "\n".join(
+            finding["message"] for finding in result["findings"] if finding["code"] == "damaged-metadata"
+        )
         for result in (built, scanned)
     ]
     assert said[0] == said[1]
@@ -112,8 +114,8 @@ def test_a_file_that_another_package_took_over_is_no_damage(sources):
     root = sources.copy("dpkg")
     taker = models.deb("debs", "taker", "1\nReplaces: libnccl2", {"usr/include/nccl.h": ""})
     real.dpkg_install(root, taker.rename("taker.deb"))
-    lists = [next(root.glob(f"var/lib/dpkg/info/libnccl2*.{each}")) for each in ("list", "md5sums")]
-    assert ["nccl.h" in each.read_text() for each in lists] == [False, True]
+    lists = [next(root.glob(f"var/lib/dpkg/info/libnccl2*.{suffix}")) for suffix in ("list", "md5sums")]
+    assert ["nccl.h" in listed.read_text() for listed in lists] == [False, True]
     assert complaints(root) == ""
 
 
@@ -125,8 +127,8 @@ def test_damaged_digests_are_named_and_cost_no_file(kind, glob, how, sources):
     root = sources.copy(kind)
     (file,) = root.glob(glob)
     file.write_bytes(DAMAGE[how](file.read_bytes()))
-    (package,) = (each for each in contents(root).packages if "nccl" in each.name)
-    assert {"usr/include/nccl.h", "usr/lib/libnccl.so.2"} <= {each.path for each in package.files}
+    (package,) = (package for package in contents(root).packages if "nccl" in package.name)
+    assert {"usr/include/nccl.h", "usr/lib/libnccl.so.2"} <= {file.path for file in package.files}
     assert [str(file) in flaw.message for flaw in package.findings] == [True]
 
 
@@ -178,7 +180,7 @@ def test_a_record_may_have_crlf_a_bom_absolute_paths_and_a_hash_of_no_use(source
     profile = write_profile('outputs = ["runtime"]\ncomponents = ["nccl"]', root)
     assert composer_json("build", profile, "-o", "prefix")["findings"] == []
     composer("check", "prefix", "--deep")
-    assert "nvidia/nccl/include/nccl.h" in [each.path for each in contents(root).packages[0].files]
+    assert "nvidia/nccl/include/nccl.h" in [file.path for file in contents(root).packages[0].files]
 
 
 def test_scan_names_a_wheel_without_a_record_whatever_it_is_called():
@@ -211,7 +213,7 @@ def test_a_damaged_loader_cache_is_named_and_an_absent_one_is_not(sources, monke
     def said():
         shutil.rmtree("prefix", ignore_errors=True)
         found = composer_json("build", profile, "-o", "prefix")["findings"]
-        return [(each["code"], str(cache) in each["message"]) for each in found]
+        return [(finding["code"], str(cache) in finding["message"]) for finding in found]
 
     assert said() == []
     for layout in ("new", "compat"):

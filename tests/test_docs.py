@@ -27,7 +27,9 @@ def test_the_synopsis_of_a_command_has_its_options_and_no_others(name):
     synopses = re.findall(rf"(?m)^\| `{name}\b([^`]*)`", table)
     written = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", " ".join(synopses)))
     parameters = main.get_command(click.Context(main), name).params
-    options = {min(each.opts, key=len) for each in parameters if isinstance(each, click.Option)}
+    options = {
+        min(parameter.opts, key=len) for parameter in parameters if isinstance(parameter, click.Option)
+    }
     assert synopses
     assert options == written | (set() if name == "run" else {"--json"})
 

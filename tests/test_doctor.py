@@ -25,7 +25,7 @@ def no_other_toolkit(monkeypatch):
 
 
 def faults(report):
-    return {each["code"]: each for each in report["findings"] if each["severity"] != "note"}
+    return {finding["code"]: finding for finding in report["findings"] if finding["severity"] != "note"}
 
 
 def doctor(*arguments, status=0):
@@ -33,7 +33,9 @@ def doctor(*arguments, status=0):
 
 
 def search(monkeypatch, *directories, variable="LD_LIBRARY_PATH"):
-    monkeypatch.setenv(variable, ":".join(each and str(Path(each).absolute()) for each in directories))
+    monkeypatch.setenv(
+        variable, ":".join(directory and str(Path(directory).absolute()) for directory in directories)
+    )
 
 
 def test_the_text_is_whole_on_standard_output_and_has_no_other_variable(monkeypatch):
@@ -116,7 +118,9 @@ def two_toolkits(monkeypatch):
 
 def test_an_old_nvcc_on_path_beside_a_newer_toolkit(two_toolkits):
     report = doctor()
-    listed = [(each["version"], each["state"]) for each in report["programs"] if each["name"] == "nvcc"]
+    listed = [
+        (program["version"], program["state"]) for program in report["programs"] if program["name"] == "nvcc"
+    ]
     assert listed == [("11.5.119", "wins"), ("12.4.131", "off-path")]
     assert f"put {two_toolkits}/cuda/bin first on PATH" in faults(report)["nvcc-outdated"]["hint"]
 
@@ -202,7 +206,7 @@ def test_build_warns_exactly_where_the_venv_breaks(version, defines, setting, ta
     profile = write_profile(RUNTIME.format("nvjitlink") + setting, jitlink("other", version, defines))
     for options in (["--dry-run"], []):
         findings = composer_json("build", profile, "-o", "prefix", *options)["findings"]
-        assert [(each["code"], each["severity"]) for each in findings] == expected
+        assert [(finding["code"], finding["severity"]) for finding in findings] == expected
     breaks = "undefined symbol: link_12_4" in in_prefix("./prefix", load, status=None).stderr
     assert breaks == (expected == [("wheel-broken", "warning")])
 
@@ -214,7 +218,7 @@ def test_a_library_that_is_overridden_too_is_not_said_to_break(monkeypatch):
         jitlink("other", "12.3.101", "link_12_3"), "nvidia-cusparse-cu12", "12.2.0.103", older
     )
     findings = composer_json("build", write_profile(RUNTIME.format("cusparse"), site))["findings"]
-    assert [each["code"] for each in findings] == ["wheel-overridden"] * 2
+    assert [finding["code"] for finding in findings] == ["wheel-overridden"] * 2
 
 
 def test_a_second_copy_that_a_wheel_bundles_draws_no_warning(monkeypatch):
@@ -240,7 +244,7 @@ def test_doctor_names_the_copy_that_breaks_a_wheel(monkeypatch):
     run("sh", "-c", load, status=1)
 
     models.tree(".", {f"old/{JITLINK}": Path(SITE, "nvidia/nvjitlink/lib", JITLINK).read_bytes()})
-    assert not [each for each in doctor()["findings"] if each["code"].startswith("wheel")]
+    assert not [finding for finding in doctor()["findings"] if finding["code"].startswith("wheel")]
 
 
 @pytest.mark.parametrize("record", [b"\xff\0,,\n", b"lib/libgone.so.1,,\n", b'"' + b"x" * 200_000], ids=len)
@@ -272,7 +276,7 @@ def test_a_part_of_cudnn_from_another_copy(stray, is_loaded, monkeypatch):
     }
     here = models.tree(".", files)
     search(monkeypatch, "a", "b")
-    messages = [each["message"] for each in faults(doctor()).values()]
+    messages = [finding["message"] for finding in faults(doctor()).values()]
     expected = f"{here}/a/libcudnn.so.9 would load {here}/b/{stray}, from another copy of cudnn"
     assert messages == [expected] * is_loaded
 

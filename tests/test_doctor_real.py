@@ -14,11 +14,13 @@ LIBRARIES = ["cublas", "cudart", "cudnn", "cufft", "curand", "cusolver", "cuspar
 
 
 def faults(report):
-    return {each["code"]: each["message"] for each in report["findings"] if each["severity"] != "note"}
+    return {
+        finding["code"]: finding["message"] for finding in report["findings"] if finding["severity"] != "note"
+    }
 
 
 def steps(report):
-    return {each["name"]: each["steps"] for each in report["trials"]}
+    return {trial["name"]: trial["steps"] for trial in report["trials"]}
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +40,7 @@ def test_a_healthy_prefix_has_no_warning(source, venv, setting, request, monkeyp
     text = f"components = {[*LIBRARIES, 'nvcc']}\n{setting}"
     report = composer_json("doctor", build(text, request.getfixturevalue(source), prefix="a prefix"))
     assert faults(report) == {}
-    assert "driver-absent" in [each["code"] for each in report["findings"]]
+    assert "driver-absent" in [finding["code"] for finding in report["findings"]]
     assert steps(report) == {name: ["build", "run"] for name in (*LIBRARIES, "nvcc")}
 
 
@@ -68,7 +70,7 @@ def test_each_file_that_covers_for_the_prefix_is_named(wheels13, monkeypatch):
         monkeypatch.setenv(name, f"{other}/{directory}")
     monkeypatch.setenv("PATH", f"{other}/bin:{os.environ['PATH']}")
     report = composer_json("doctor", prefix)
-    assert {path for each in report["trials"] for path in each["outside"]} == {
+    assert {path for trial in report["trials"] for path in trial["outside"]} == {
         f"{other}/{path}" for path in moved
     }
     assert set(faults(report)) == {"outside-prefix"}

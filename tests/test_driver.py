@@ -26,7 +26,7 @@ def found_in(files, library_path=""):
 
 def said(found, release=(), cuda=()):
     findings = driver_findings(found, DeviceQuery("no GPU", cuda=cuda), release)
-    return {each.code: each for each in findings if each.severity != "note"}
+    return {finding.code: finding for finding in findings if finding.severity != "note"}
 
 
 def test_it_lists_the_libraries_programs_and_nodes_of_one_version():
@@ -87,7 +87,9 @@ def test_nixos_has_no_ldconfig_and_its_links_stay_in_the_root(monkeypatch):
 def test_an_empty_mount_point_is_passed_over_for_a_good_copy():
     found = found_in(drivers.installed(LIB, "418.56", "") | drivers.installed("usr/lib64", "580.65.06"))
     assert found.driver.path == "/usr/lib64/libcuda.so.1"
-    assert [(each.path, each.kind) for each in found.rejected] == [(f"/{LIB}/libcuda.so.1", "empty")]
+    assert [(rejected.path, rejected.kind) for rejected in found.rejected] == [
+        (f"/{LIB}/libcuda.so.1", "empty")
+    ]
     assert "(an empty file) before the driver" in said(found)["driver-hidden"].message
 
 
@@ -105,8 +107,8 @@ def test_whatever_lies_in_the_way_the_first_real_driver_is_found():
     for _ in range(30):
         order = chance.sample(list(decoys), chance.randint(1, len(decoys)))
         found = find_driver(root, ":".join(f"/{kind}" for kind in order))
-        assert [each.path for each in found.drivers] == ["/real/libcuda.so.1"] * ("real" in order)
-        assert {each.path: each.kind for each in found.rejected} == {
+        assert [driver.path for driver in found.drivers] == ["/real/libcuda.so.1"] * ("real" in order)
+        assert {rejected.path: rejected.kind for rejected in found.rejected} == {
             f"/{kind}/libcuda.so.1": kind for kind in order if kind != "real"
         }
         taken = next((kind for kind in order if kind not in ("foreign", "dangling")), None)
@@ -160,10 +162,10 @@ def test_later_releases_came_with_later_drivers():
 
 def test_nvidias_stubs_are_known_anywhere_and_its_libraries_are_not_taken_for_them(conda129, wheels13):
     stubs = list(conda129.glob("targets/*/lib/stubs/*.so"))
-    assert {"libcuda.so", "libcublas.so", "libnvidia-ml.so", "libnvrtc.so"} <= {each.name for each in stubs}
-    assert [each.name for each in stubs if not is_stub(shutil.copy(each, "."))] == []
+    assert {"libcuda.so", "libcublas.so", "libnvidia-ml.so", "libnvrtc.so"} <= {stub.name for stub in stubs}
+    assert [stub.name for stub in stubs if not is_stub(shutil.copy(stub, "."))] == []
     libraries = [*real.site_packages(wheels13).glob("nvidia/*/lib/*.so*"), *conda129.glob("lib/*.so*")]
-    assert [each for each in libraries if is_stub(str(each.resolve()))] == []
+    assert [library for library in libraries if is_stub(str(library.resolve()))] == []
 
 
 def test_nvidias_compat_driver_is_known_under_any_name(conda132):

@@ -65,7 +65,7 @@ def test_without_a_working_compiler_there_is_a_note(site, monkeypatch, script, r
         os.chmod("tools/cc", 0o755)
     monkeypatch.setenv("PATH", os.path.abspath("tools"))
     findings = composer_json("build", write_profile(CUDART, site), "-o", "prefix")["findings"]
-    [note] = [each for each in findings if each["code"] == "stub-not-made"]
+    [note] = [finding for finding in findings if finding["code"] == "stub-not-made"]
     assert note["severity"] == "note"
     assert reason in note["message"]
     assert STUB not in listing("prefix")

@@ -53,7 +53,7 @@ def with_modules(module, prefixes, *lines, **start):
     own = re.compile("_|LMOD|MODULE|LOADEDMODULES")
     seen = shells.snapshots(done.stdout)
     return [
-        {name: value for name, value in each.items() if not own.match(name)} for each in seen
+        {name: value for name, value in variables.items() if not own.match(name)} for variables in seen
     ], done.stderr
 
 

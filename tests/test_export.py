@@ -103,13 +103,15 @@ def test_the_tar_the_image_and_the_bill_describe_one_root(profile, monkeypatch):
     export(profile, "sbom", "bill.json")
     flat, layered = exports.members("root.tar"), exports.layer_files("image.tar", "copy")
     assert list(flat) == sorted(flat)
-    assert {name: each for file in layered for name, each in exports.members(file).items()} == flat
+    assert {name: member for file in layered for name, member in exports.members(file).items()} == flat
     for file in ("root.tar", "image.tar", *layered):
         with tarfile.open(file) as archive:
-            stamps = {(each.mtime, each.uid, each.gid, each.uname, each.gname) for each in archive}
+            stamps = {
+                (member.mtime, member.uid, member.gid, member.uname, member.gname) for member in archive
+            }
         assert stamps == {(1700000000, 0, 0, "", "")}
     bill = exports.valid_bill("bill.json")
-    files = {f"/{name}": each[3] for name, each in flat.items() if each[0] == tarfile.REGTYPE}
+    files = {f"/{name}": member[3] for name, member in flat.items() if member[0] == tarfile.REGTYPE}
     assert exports.file_digests(bill) == {
         name: hashlib.sha256(data).hexdigest() for name, data in files.items()
     }
@@ -137,7 +139,7 @@ def test_the_profile_sets_the_images_variables_and_command(profile):
     assert settings["Cmd"] == ["/usr/local/bin/server"]
     assert report["size"] == os.path.getsize("image.tar")
     assert report["image"]["digest"] == exports.inspect("image.tar")["Digest"]
-    kinds = [each["kind"] for each in report["image"]["layers"]]
+    kinds = [layer["kind"] for layer in report["image"]["layers"]]
     assert kinds == ["base", "small-components", "programs", "generated"]
 
 

@@ -56,7 +56,7 @@ def test_exports_are_the_same_from_another_time_directory_and_umask(wheels13):
 def test_the_layers_that_skopeo_reads_compile_and_run_a_cublas_program(wheels13):
     export(write_profile(BUILD, wheels13), "oci", "image.tar")
     settings = exports.inspect("image.tar", "--config")["config"]
-    variables = dict(each.split("=", 1) for each in settings["Env"])
+    variables = dict(variable.split("=", 1) for variable in settings["Env"])
     assert {name: value for name, value in variables.items() if name.startswith("NVIDIA_")} == {
         "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
         "NVIDIA_REQUIRE_CUDA": "cuda>=13.0",
@@ -105,7 +105,7 @@ def test_a_cudnn_upgrade_moves_its_own_layer_and_the_generated_files(wheels13):
     ]
     assert moved == [("component", ["cudnn"]), ("generated", [])]
     assert {"cublas", "cudnn", "nvcc"} < {
-        each["components"][0] for each in new if each["kind"] == "component"
+        layer["components"][0] for layer in new if layer["kind"] == "component"
     }
     assert new[-1]["size"] < 5 * 10**6
     changed = {name for name in {*old_files, *new_files} if old_files.get(name) != new_files.get(name)}

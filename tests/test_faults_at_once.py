@@ -35,8 +35,8 @@ def eight_builds(sources, disk=None, meanwhile=None):
     with repeating(meanwhile):
         Path("ready/compiler").touch()
         endings = [wait() for wait in waits]
-    assert [each.status for each in endings] == [0] * 8, [each.said for each in endings]
-    assert sum(any(".composer-new/" in path for _, path in each.points) for each in endings) >= 2
+    assert [ending.status for ending in endings] == [0] * 8, [ending.said for ending in endings]
+    assert sum(any(".composer-new/" in path for _, path in ending.points) for ending in endings) >= 2
     composer("check", "prefix")
     assert Path("prefix/notes").read_text() == "precious"
     assert not litter()
@@ -57,7 +57,7 @@ def repeating(command):
     finally:
         done.set()
         thread.join()
-    assert [each.stderr for each in results if each.returncode] == []
+    assert [result.stderr for result in results if result.returncode] == []
 
 
 @pytest.fixture

@@ -92,7 +92,7 @@ def assert_all_were_kept(said):
 def test_what_is_put_there_during_a_build_is_kept(site, monkeypatch):
     models.tree("prefix", {"notes": "first"})
     carry_over, before = install.carry_over, snapshot(site)
-    monkeypatch.setattr(install, "carry_over", lambda *each: (carry_over(*each), models.tree("prefix", LATE)))
+    monkeypatch.setattr(install, "carry_over", lambda *args: (carry_over(*args), models.tree("prefix", LATE)))
     assert_all_were_kept(composer("build", "second.toml", "-o", "prefix", "--mode", "symlink").stderr)
     assert snapshot(site) == before
 
@@ -115,7 +115,7 @@ def test_what_is_put_into_a_roots_prefix_during_the_copying_stops_it(site, monke
     composer("chroot", "first.toml", "--into", "root")
     before, copy = contents("root"), write._copy_file
     monkeypatch.setattr(
-        write, "_copy_file", lambda *each: (models.tree("root/opt/cuda", {"x": ""}), copy(*each))[1]
+        write, "_copy_file", lambda *args: (models.tree("root/opt/cuda", {"x": ""}), copy(*args))[1]
     )
     assert "changed files: x" in composer("chroot", "second.toml", "--into", "root", status=1).stderr
     assert contents("root") == before | {"opt/cuda/x": b""}

@@ -20,7 +20,7 @@ PREFIX = Path("gadget.prefix")
 
 def test_a_profile_and_its_recipe():
     profile = load_profile(STORED / "profile.toml")
-    assert [each.component for each in profile.requests] == ["toolkit", "cudnn", "nccl", "mlx5"]
+    assert [request.component for request in profile.requests] == ["toolkit", "cudnn", "nccl", "mlx5"]
     assert (profile.name, profile.library_path, profile.chroot.prefix) == ("train", False, "/opt/train")
     assert load_catalogue(profile.recipe_directories).recipes["cudnn"].path == STORED / "recipes/cudnn.toml"
 
@@ -39,7 +39,7 @@ def test_a_prefix():
 def localised(name):
     """A stored file, as if it had been made in the current directory and on this machine."""
     here = Path.cwd()
-    mount = next(each for each in (here, *here.parents) if os.path.ismount(each))
+    mount = next(directory for directory in (here, *here.parents) if os.path.ismount(directory))
     text = (STORED / name).read_text().replace("/tmp/project", str(here))
     return json.loads(text.replace("@HOST@", os.uname().nodename).replace("@MOUNT@", str(mount)))
 
@@ -73,7 +73,7 @@ def version_in(prefix):
 
 def gc(*options):
     report = composer_json("gc", *options)
-    freed, kept = (sorted(each["archive"].split("-")[1] for each in report[key]) for key in ("freed", "kept"))
+    freed, kept = (sorted(item["archive"].split("-")[1] for item in report[key]) for key in ("freed", "kept"))
     return freed, kept, codes(report)
 
 
@@ -146,7 +146,7 @@ def test_a_prefix_rolls_back_and_forward():
 @pytest.mark.usefixtures("registration")
 def test_a_prefix_is_upgraded_in_place():
     offer("3.1")
-    assert [each["component"] for each in composer_json("diff", PREFIX, "gadget.toml")["changes"]] == [
+    assert [change["component"] for change in composer_json("diff", PREFIX, "gadget.toml")["changes"]] == [
         "gadget"
     ]
     assert codes(composer_json("build", "gadget.toml")) == []

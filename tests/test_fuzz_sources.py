@@ -53,7 +53,9 @@ def is_refused(path, catalogue):
         with suppress(ValueError):
             package.read_relations()
     found = scan_inventory(Inventory([source], catalogue), ["nccl"])
-    os.fsencode(" ".join(name for each in found.components for name in each.packages))  # as it is printed
+    os.fsencode(
+        " ".join(name for component in found.components for name in component.packages)
+    )  # as it is printed
     return bool(found.findings)
 
 

@@ -144,8 +144,8 @@ def test_a_glob_matches_alike_by_either_means():
         for text in ("".join(rng.choices("aab/-", k=rng.randint(0, 5))) for _ in range(10)):
             found = re.fullmatch(globs.translate(glob), text)
             taken = globs._linear_matcher(glob).match(text)
-            expected = found and [each for each in found.groups() if each is not None]
-            assert (taken and [each for _, each in taken]) == expected, (glob, text)
+            expected = found and [group for group in found.groups() if group is not None]
+            assert (taken and [captured for _, captured in taken]) == expected, (glob, text)
             assert (text in globs.Globs((glob,))) == bool(found)
             matches += bool(found)
     assert matches > ROUNDS

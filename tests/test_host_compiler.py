@@ -43,7 +43,7 @@ def older():
 
 def outcome(text, source):
     report = composer_json("build", write_profile(text, source), "-o", "prefix")
-    said = {each["code"]: f"{each['message']} {each['hint']}" for each in report["findings"]}
+    said = {finding["code"]: f"{finding['message']} {finding['hint']}" for finding in report["findings"]}
     return report["host_compiler"], said
 
 

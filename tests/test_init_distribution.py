@@ -15,7 +15,10 @@ pytestmark = pytest.mark.usefixtures("recipes_read_once")
 def distribution(name, *requirements, extras=(), site="site", files=None):
     """A model that fails the test if it is imported."""
     site = models.wheel(site, name, "1.0", {f"{name}/__init__.py": "raise SystemExit(9)", **(files or {})})
-    lines = [*(f"Provides-Extra: {each}" for each in extras), *(f"Requires-Dist: {r}" for r in requirements)]
+    lines = [
+        *(f"Provides-Extra: {extra}" for extra in extras),
+        *(f"Requires-Dist: {r}" for r in requirements),
+    ]
     with next(site.glob(f"{name.replace('-', '_')}-*/METADATA")).open("a") as metadata:
         metadata.write("\n".join(lines) + "\n")
     return site

@@ -63,7 +63,7 @@ def assert_all_is_watched(profile, **variables):
     answers = json.loads(plan.read_bytes().split(b"\n")[1])
     listings = set(map(os.path.realpath, answers["listing"]))
     stamped = set(map(os.path.realpath, (*answers["file"], *answers["entry"])))
-    planned = {each.value for each in manifest.load(Path("out/again")).entries.values() if each.is_sourced}
+    planned = {entry.value for entry in manifest.load(Path("out/again")).entries.values() if entry.is_sourced}
     own = tuple(
         map(os.path.abspath, ("out", "tmp", "composer-cache", "composer-store/prefixes", ".profile.lock"))
     )

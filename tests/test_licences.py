@@ -38,7 +38,7 @@ def found(source):
     resolution = resolving.resolve_profile(open_profile(str(write_profile(PROFILE, source))))
     files = licence_files(resolution)
     texts = {
-        path.removeprefix("share/licenses/nccl/"): Path(each).read_text() for path, each in files.items()
+        path.removeprefix("share/licenses/nccl/"): Path(file).read_text() for path, file in files.items()
     }
     return texts, package_metadata(resolution.choices["nccl"].packages[0])
 
@@ -145,7 +145,7 @@ def test_a_tarball():
 def test_an_export_warns_of_a_component_with_no_licence_file():
     profile = write_profile(PROFILE + MINIMAL, models.tree("bare", library("lib")))
     findings = composer_json("export", profile, "--format", "sbom", "-o", "bill.json")["findings"]
-    assert any(each["code"] == "licence-missing" and "nccl" in each["message"] for each in findings)
+    assert any(finding["code"] == "licence-missing" and "nccl" in finding["message"] for finding in findings)
 
 
 def test_a_copyright_file_in_free_form_gives_no_name():

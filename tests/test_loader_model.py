@@ -55,7 +55,7 @@ class Layout:
         self.library_path = self._search_path(self.chance.choice(":;"), 0)
 
     def _search_path(self, separator, fewest):
-        entries = [f"{self.seen_as}/{each}" for each in ("a", "b/", "c", "gone")]
+        entries = [f"{self.seen_as}/{directory}" for directory in ("a", "b/", "c", "gone")]
         entries += ["$ORIGIN", "${ORIGIN}/../b", "$ORIGIN/../../c", "", ".", "../a"]
         return separator.join(self.chance.sample(entries, self.chance.randint(fewest, 4)))
 
@@ -174,7 +174,7 @@ def test_a_need_tells_its_rule_and_what_it_hides_and_passes():
     assert need.skipped == (("/a/libone.so", "is a dangling link"),)
     # The host has both, and the root neither.
     assert process.missing_interpreter == LD_SO
-    assert {each.name for each in process.missing} == {"libc.so.6"}
+    assert {need.name for need in process.missing} == {"libc.so.6"}
 
 
 def test_what_is_not_a_binary_is_refused_with_the_reason():

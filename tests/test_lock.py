@@ -89,7 +89,7 @@ def test_a_lock_that_no_longer_holds_changes_only_what_it_must():
     nccl("old", "2.30.7")
     said = composer("build", write_profile(text, "new", "old")).stderr
     assert said == "note: changed since the lock\n  nccl: nvidia-nccl-cu13 2.27.7 -> 2.30.7\n"
-    assert {name: each.version for name, each in read_lock(LOCK).components.items()} == {
+    assert {name: locked.version for name, locked in read_lock(LOCK).components.items()} == {
         "cublas": "13.2.0.9",
         "nccl": "2.30.7",
     }
@@ -181,7 +181,7 @@ def test_diff_compares_locks_prefixes_and_profiles():
     expected = "cublas: added 13.2.0.9 (nvidia-cublas)\nnccl: nvidia-nccl-cu13 2.27.7 -> 2.30.7\n"
     for first, second in (("before", "after"), ("before.lock", LOCK), ("before", "profile.toml")):
         assert composer("diff", first, second).stdout == expected
-    assert [each["change"] for each in composer_json("diff", "after", "before")["changes"]] == [
+    assert [change["change"] for change in composer_json("diff", "after", "before")["changes"]] == [
         "removed",
         "changed",
     ]
@@ -273,7 +273,7 @@ def test_a_new_component_fits_itself_to_what_is_locked(newer):
     cuda.compiler("new", newer, nccl="2.30.7")
     profile = write_profile('components = ["nccl", "nvcc"]', "new", "old")
     composer("lock", profile)
-    assert {each["source"] for each in chosen(profile).values()} == {"old"}
+    assert {component["source"] for component in chosen(profile).values()} == {"old"}
     composer("lock", profile, "--update")
     assert chosen(profile)["nvcc"]["version"] == newer
 

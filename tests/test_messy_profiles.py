@@ -90,7 +90,7 @@ def messed_up(rng):
 def test_a_profile_that_is_messed_up_at_random_reads_the_same():
     clean, rng = read(CLEAN), random.Random(1)
     assert (clean.name, str(clean.cuda), clean.host_compiler) == ("Train_1", "12.10", "G++_12")
-    assert [each.name for each in clean.settings][-2:] == ["My_Var", "my_var"]
+    assert [setting.name for setting in clean.settings][-2:] == ["My_Var", "my_var"]
     assert clean.overrides == {"bin/Ptx_as": Path.cwd() / "Fixed/ptx_as"}
     for _ in range(60):
         text, (encoding, mark) = messed_up(rng), rng.choice(ENCODINGS)
@@ -226,7 +226,7 @@ def test_accents_in_an_ascii_locale():
 def test_the_command_line_takes_the_same_names():
     Path("lib").mkdir()
     listed = composer_json("recipes", "libcuDNN", "Profiler_API", "--source", ".")["recipes"]
-    assert [each["name"] for each in listed] == ["cudnn", "profiler-api"]
+    assert [component["name"] for component in listed] == ["cudnn", "profiler-api"]
 
 
 def test_the_keys_of_recipes_and_rules_are_as_free():
@@ -237,6 +237,6 @@ def test_the_keys_of_recipes_and_rules_are_as_free():
     (build,) = catalogue.rules.frameworks["my-net"]
     assert (str(build.versions), str(build.cuda), list(build.components)) == ("1.10", "12", ["cudnn"])
     assert catalogue.provider("libFoo.so").name == "foo"
-    assert [need.component for each in catalogue.recipes["foo"].outputs.values() for need in each.needs] == [
-        "cublas"
-    ]
+    assert [
+        need.component for output in catalogue.recipes["foo"].outputs.values() for need in output.needs
+    ] == ["cublas"]

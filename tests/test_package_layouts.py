@@ -86,7 +86,7 @@ def test_the_stand_alone_cublas_is_a_candidate_beside_the_toolkits():
     files = library("cublas", "13.4.1.2", f"{LIB}/libcublas/13") | library(
         "cublasLt", "13.4.1.2", f"{LIB}/libcublas/13"
     )
-    packages = [each for each in nvidia_packages("13.2") if each[0].startswith("libcublas")]
+    packages = [package for package in nvidia_packages("13.2") if package[0].startswith("libcublas")]
     root = apt([*packages, ("libcublas13-cuda-13", "13.4.1.2-1", files)])
     assert offered(root, "cublas") == [("13.4.1.2", 13, "runtime"), ("13.2.1.4", 13, "dev")]
 
@@ -173,7 +173,9 @@ def test_nvidias_rpms():
         "usr/include/nvshmem_13/nvshmem.h": ""
     }
     nvshmem = split("libnvshmem3-cuda-13", "libnvshmem3-devel-cuda-13", "3.4.5-1", files)
-    root = dnf([each for each in nvidia_packages("13.1", "devel") if "nvrtc" not in each[0]] + nvshmem)
+    root = dnf(
+        [package for package in nvidia_packages("13.1", "devel") if "nvrtc" not in package[0]] + nvshmem
+    )
     assert COMPILER_FILES - listing(build(COMPILER, root)) == set()
     assert offered(root, "nvshmem") == [("3.4.5", 13, "dev")]
     assert "cuda-nvrtc-devel-13-1" in fix_of(

@@ -178,7 +178,7 @@ def test_builds_at_once_take_turns(site):
     profile = write_profile(NVCC, site)
     modes = ("copy", "symlink", "hardlink")
     builds = [subprocess.Popen([*COMPOSER, "build", profile, "--mode", mode]) for mode in modes]
-    assert [each.wait() for each in builds] == [0, 0, 0]
+    assert [process.wait() for process in builds] == [0, 0, 0]
     run("profile.prefix/bin/nvcc")
 
 

@@ -32,8 +32,8 @@ def with_driver(monkeypatch, content):
 
 def available(answers):
     assert list(answers) == ["toolkit", "driver", "device"]
-    assert all(each["reason"] for each in answers.values())
-    return {name for name, each in answers.items() if each["available"]}
+    assert all(answer["reason"] for answer in answers.values())
+    return {name for name, answer in answers.items() if answer["available"]}
 
 
 def test_the_three_questions_are_separate(monkeypatch, no_toolkit):
@@ -179,7 +179,7 @@ def reader(wheels13):
 def test_the_page_for_cargo(cargo, reader, driverless):
     page = Page("how-to/optional-cuda.md")
     assert page.follow("Cargo", env=reader).stdout == page.blocks("text", "Cargo")[0]
-    told = "".join(each.read_text() for each in Path("target/debug/build").glob("*/output"))
+    told = "".join(output.read_text() for output in Path("target/debug/build").glob("*/output"))
     assert f"rustc-link-search=native={Path('toolkit.prefix/lib').absolute()}\n" in told
 
 

@@ -54,7 +54,10 @@ def test_paths_are_relative_to_the_file_that_names_them(monkeypatch):
         "/home/me/cuda",
         "/opt/cuda",
     ]
-    assert {each.component: str(each.version) for each in profile.requests} == {"nccl": "2", "nvcc": "*"}
+    assert {request.component: str(request.version) for request in profile.requests} == {
+        "nccl": "2",
+        "nvcc": "*",
+    }
     assert (profile.name, profile.level, profile.default_prefix) == (
         "p",
         Output.static,

@@ -23,7 +23,7 @@ def examine(path, *forbid, **environ):
 
 
 def codes(report):
-    return {each.code: each.severity for each in report.findings}
+    return {finding.code: finding.severity for finding in report.findings}
 
 
 def linked(*options, source="int main(void) { return 0; }"):
@@ -117,7 +117,7 @@ def test_forbid_shows_the_chain_whether_or_not_the_library_is_found():
     middle = library("libmiddle.so", needs=(library("libcudart.so.99"), library("libcuda.so.1")))
     models.tree(".", {"libmiddle.so": middle, "program": models.program(needs=(middle,))})
     report = examine("program", "cudart", "driver", "cublas", "toolkit", LD_LIBRARY_PATH=".")
-    assert [each.message for each in report.findings if each.code == "forbidden-link"] == [
+    assert [finding.message for finding in report.findings if finding.code == "forbidden-link"] == [
         "program links cudart: program -> libmiddle.so -> libcudart.so.99",
         "program links driver: program -> libmiddle.so -> libcuda.so.1",
         "program links toolkit: program -> libmiddle.so -> libcudart.so.99",
@@ -130,7 +130,7 @@ def test_the_command_prints_the_tree_and_fails_on_a_forbidden_link():
     program = linked("libcudart.so.99", "-Wl,-rpath,$ORIGIN")
     assert "libcudart.so.99 => " in composer("doctor", "--program", program, "--forbid", "driver").stdout
     report = composer_json("doctor", "--program", program, "--forbid", "cudart", status=1)
-    assert [each["code"] for each in report["findings"]] == ["forbidden-link"]
+    assert [finding["code"] for finding in report["findings"]] == ["forbidden-link"]
     assert report["program"]["files"][0]["needs"][0]["path"] == str(program.with_name("libcudart.so.99"))
 
 
@@ -148,7 +148,7 @@ def test_a_wheel_is_judged_by_its_members_even_where_they_were_renamed():
     module = linked("-shared", "cudart.so", "-Wl,-rpath,$ORIGIN/../x.libs").read_bytes()
     path = wheel({"x/_x.so": module, "x.libs/libcudart-0123abcd.so.12": cudart, "x/__init__.py": ""})
     report = examine(path, "cudart", "driver")
-    assert [each.message for each in report.findings] == [
+    assert [finding.message for finding in report.findings] == [
         "x/_x.so links cudart: _x.so -> libcudart-0123abcd.so.12"
     ]
     assert [line for line in report.lines if not line.startswith(" ")] == ["x/_x.so"]

@@ -124,7 +124,9 @@ def test_a_template_that_needs_a_known_version_is_a_warning():
 
 def test_the_shipped_recipes_are_all_listed_and_valid():
     listed = recipes()
-    assert [each["name"] for each in listed["recipes"]] == sorted(p.stem for p in dirs.RECIPES.glob("*.toml"))
+    assert [recipe["name"] for recipe in listed["recipes"]] == sorted(
+        p.stem for p in dirs.RECIPES.glob("*.toml")
+    )
     assert not listed["findings"]
 
 
@@ -139,10 +141,10 @@ def test_a_recipe_is_shown_with_what_it_finds():
 
 def test_a_file_that_no_output_claims_is_reported_until_it_has_a_reason():
     found = recipes(saved(FOO))
-    assert [each["version"] for each in found["components"]] == ["1.2.3"]
+    assert [component["version"] for component in found["components"]] == ["1.2.3"]
     lost = {"source": "site", "package": "foo", "path": "foo/lib/extra/libbar.so", "reason": ""}
     assert found["unclaimed"] == [lost]
-    assert [each["code"] for each in found["findings"]] == ["file-unclaimed"]
+    assert [finding["code"] for finding in found["findings"]] == ["file-unclaimed"]
 
     found = recipes(saved(f'{FOO}[ignore]\n"lib/extra/*" = "only for tests"'))
     assert (found["unclaimed"], found["findings"]) == ([lost | {"reason": "only for tests"}], [])
@@ -158,8 +160,8 @@ def test_a_profiles_recipes_and_sources_are_used():
 
 def test_a_file_is_read_alone_and_a_directory_whole():
     saved(f'{RUNTIME}needs = ["foo"]', "user")
-    assert [each["name"] for each in recipes(saved(FOO))["recipes"]] == ["foo"]
-    assert [each["name"] for each in recipes("mine")["recipes"]] == ["foo", "user"]
+    assert [recipe["name"] for recipe in recipes(saved(FOO))["recipes"]] == ["foo"]
+    assert [recipe["name"] for recipe in recipes("mine")["recipes"]] == ["foo", "user"]
     saved(f'name = "foo"\n{RUNTIME}', "twin")
     assert "both describe foo" in recipes("mine", status=2)["error"]["message"]
 

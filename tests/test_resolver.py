@@ -30,7 +30,7 @@ MATES = ("nvcc", "ptxas", "nvvm", "crt", "cudart")
 
 
 def versions(text, *sources):
-    return {name: each["version"] for name, each in chosen(write_profile(text, *sources)).items()}
+    return {name: component["version"] for name, component in chosen(write_profile(text, *sources)).items()}
 
 
 def refusal(text, *sources):
@@ -205,10 +205,13 @@ def brute_force(shelf, wanted, is_jax):
     names |= {"cublas", "nvrtc"} if "cudnn" in names else set()
     names |= {"nvjitlink"} if "cusparse" in names else set()
     for major in (12, 13):
-        pools = [[each for each in shelf.candidates(name) if each.cuda[0] == major] for name in sorted(names)]
+        pools = [
+            [candidate for candidate in shelf.candidates(name) if candidate.cuda[0] == major]
+            for name in sorted(names)
+        ]
         for picks in itertools.product(*pools):
-            version = {each.name: each.version for each in picks}
-            built = {each.name: each.cuda for each in picks}
+            version = {pick.name: pick.version for pick in picks}
+            built = {pick.name: pick.cuda for pick in picks}
             cudnn = version.get("cudnn", (9, 99)) if is_jax else (9, 99)
             if not (
                 any(not constraint.admits(version[name]) for name, constraint in wanted.items())
@@ -219,7 +222,7 @@ def brute_force(shelf, wanted, is_jax):
                 or (cudnn < (9, 10, 1) and version["cublas"] >= (12, 9))
                 or (cudnn < (9, 12) and major == 13)
             ):
-                yield {each.name: each for each in picks}
+                yield {pick.name: pick for pick in picks}
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -246,16 +249,18 @@ def test_it_finds_the_best_set_whenever_brute_force_finds_any(seed, monkeypatch)
             found = {name: choice.candidate for name, choice in resolution.choices.items()}
             ranks = [
                 [
-                    shelf.candidates(name).index(each[name])
+                    shelf.candidates(name).index(selection[name])
                     for name in sorted(names, key=lambda n: (n != "nvcc", n))
                 ]
-                for each in (found, *sets)
+                for selection in (found, *sets)
             ]
             assert found in sets
             assert ranks[0] == min(ranks)
         else:
             assert conflicts
-            assert all(why is not None and each.causes for each in conflicts for _, why in each.rejected)
+            assert all(
+                why is not None and conflict.causes for conflict in conflicts for _, why in conflict.rejected
+            )
     assert 8 < sum(outcomes) < 48, "the seeds must give both kinds of case"
 
 
@@ -274,7 +279,7 @@ def test_a_set_resolves_to_itself_under_its_own_lock(seed, monkeypatch):
             second = resolve(profile, shelf, make_lock(first, {}))
             assert (second.choices, second.findings) == (first.choices, first.findings)
             assert describe_resolution(second) == describe_resolution(first)
-            skipped += "optional-skipped" in (each.code for each in first.findings)
+            skipped += "optional-skipped" in (finding.code for finding in first.findings)
     assert skipped, "the seeds must leave some optional component out"
 
 

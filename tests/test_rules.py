@@ -101,7 +101,9 @@ def test_a_rule_refuses_avoids_and_can_be_allowed(rule, glibc):
     assert f"first good one is {instead[2:]}" in said or f"good ones are {instead}" in said
 
     assert rule not in composer("list", write_profile(text, "good")).stderr
-    assert "good" in {each["source"] for each in chosen(write_profile(text, "bad", "good")).values()}
+    assert "good" in {
+        component["source"] for component in chosen(write_profile(text, "bad", "good")).values()
+    }
     allowed = composer("list", write_profile(f'allow = ["{rule}"]\n{text}', "bad"))
     assert f"the profile allows {rule}" in allowed.stderr
 
@@ -239,7 +241,7 @@ def test_both_real_toolkits_offered_each_major_gives_a_working_prefix(conda129, 
         (13, (conda129, wheels13), "13000 13"),
     ):
         prefix = build(f'cuda = "{major}"\ncomponents = ["nvcc", "cudnn"]', *sources)
-        assert {each["cuda"] for each in chosen(prefix).values()} == {major}
+        assert {component["cuda"] for component in chosen(prefix).values()} == {major}
         assert run("sh", "-c", '. "$0/env.sh"; nvcc x.cu -lcudnn -o x && ./x', prefix).stdout == printed
 
 
@@ -280,7 +282,7 @@ def test_where_one_part_of_the_compiler_is_too_old_the_fix_upgrades_them_all(tex
     with_math(old)("site")
     error = composer_json("list", write_profile(f'{text}\ncomponents = ["nvcc"]', "site"), status=1)["error"]
     mates = {"nvcc", "ptxas", "nvvm", "crt", "cudart"}
-    assert {each["component"] for each in error["conflicts"]} == mates
+    assert {conflict["component"] for conflict in error["conflicts"]} == mates
     assert "does not cover" not in error["message"]
     assert f"cuda-version={new}" in error["command"] or error["command"].count(f"=={new}.*") == 4
 

@@ -56,7 +56,7 @@ def test_a_program_is_built_and_run_in_a_chroot(wheels13):
     report = composer_json("chroot", minimal, "-o", "small")
     assert roots.enter("small", "/usr/local/bin/program").stdout == "cublas 13, error 35\n"
     assert not [path for path in listing("small") if path.endswith((".h", ".a", "nvcc"))]
-    sizes = {each["name"]: each["bytes"] for each in report["sizes"]}
+    sizes = {size["name"]: size["bytes"] for size in report["sizes"]}
     assert sizes["cublas"] > 0.95 * report["bytes"]
     files = [Path("small", path) for path in listing("small")]
     assert report["bytes"] == sum(file.stat().st_size for file in files if not file.is_symlink())

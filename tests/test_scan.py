@@ -27,7 +27,7 @@ def rows(document):
 
 
 def reasons(document, name):
-    return [each["reason"] for each in document["passed_over"] if each["name"] == name]
+    return [skipped["reason"] for skipped in document["passed_over"] if skipped["name"] == name]
 
 
 def test_every_candidate_is_listed_in_order_of_preference():
@@ -104,7 +104,7 @@ def test_of_what_a_source_passed_over_only_what_a_recipe_names_is_shown():
     skipped = tuple((package, "it is for i386") for package in source.contents.packages)
     source = replace(source, contents=replace(source.contents, packages=(), passed_over=skipped))
     passed_over = scan_inventory(Inventory([source], load_catalogue())).passed_over
-    assert [(each.name, each.version, each.reason) for each in passed_over] == [
+    assert [(skipped.name, skipped.version, skipped.reason) for skipped in passed_over] == [
         ("nccl", "2.30.7", "nvidia-nccl-cu13: it is for i386")
     ]
 
@@ -147,7 +147,7 @@ def test_real_wheels_conda_and_debs_in_one_table(wheels12, conda129, ibverbs_deb
 )
 def test_opencl_in_a_tree_is_listed_once(beside, names):
     tree = models.tree("tree", beside | layouts.library("OpenCL", "1.0.0") | {"include/CL/cl.h": ""})
-    assert [each["name"] for each in scan(tree)["components"]] == names
+    assert [component["name"] for component in scan(tree)["components"]] == names
     if beside:
         composer("init", "--source", tree)
         assert re.findall(r"^# (opencl\S*) =", Path("profile.toml").read_text(), re.MULTILINE) == ["opencl"]

@@ -37,7 +37,7 @@ def wheel(version):
 
 def gc(*options):
     report = composer_json("gc", *options)
-    freed, kept = (sorted(each["archive"].split("-")[1] for each in report[key]) for key in ("freed", "kept"))
+    freed, kept = (sorted(item["archive"].split("-")[1] for item in report[key]) for key in ("freed", "kept"))
     return freed, kept, [finding["code"] for finding in report["findings"]]
 
 

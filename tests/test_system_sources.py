@@ -65,7 +65,7 @@ def findings(profile, root):
 
 def versions_found(root):
     found = composer_json("scan", "--source", root)["components"]
-    return sorted(each["version"] for each in found if each["name"] == "nccl")
+    return sorted(candidate["version"] for candidate in found if candidate["name"] == "nccl")
 
 
 @pytest.mark.parametrize("kind", ["dpkg", "rpm", "pacman"])

@@ -66,7 +66,10 @@ def test_conda_compiler_with_libraries_from_wheels(conda129, wheels12):
         nccl = "2.27"
     """
     prefix = build(text)
-    assert {name for name, each in chosen(prefix).items() if each["source"] == "pip"} == {"cudnn", "nccl"}
+    assert {name for name, component in chosen(prefix).items() if component["source"] == "pip"} == {
+        "cudnn",
+        "nccl",
+    }
     assert_works(
         prefix, ["cudart 12.9", "cublas 12.9", "cudnn 91002 for CUDA 12", "nccl 22707", "nvrtc 12.9"]
     )
@@ -79,7 +82,7 @@ def test_a_plain_tree_gives_the_files_of_the_packages_it_was_made_from(wheels13)
     text = 'outputs = ["static"]\ncomponents = ["toolkit"]'
     from_tree = build(text, "cuda", prefix="tree")
     assert listing(from_tree) == listing(build(text, wheels13, prefix="wheels"))
-    versions = {name: each["version"] for name, each in chosen(from_tree).items()}
+    versions = {name: component["version"] for name, component in chosen(from_tree).items()}
     assert (versions["nvcc"], versions["cublas"], versions["cusparse"]) == ("13.0.88", "13.1.1.3", "12.6.3.3")
     in_prefix(from_tree, f"nvcc {HELLO} -o hello && ./hello")
 
@@ -118,7 +121,7 @@ def test_every_library_loads_from_the_prefix(source, request):
         _, loaded = libraries_loaded(
             prefix, f"{sys.executable} -ISc 'import ctypes; ctypes.CDLL(\"{path}\")'"
         )
-        assert {os.path.dirname(each) for each in loaded} <= {f"{prefix}/lib"}
+        assert {os.path.dirname(path) for path in loaded} <= {f"{prefix}/lib"}
 
     files = listing(prefix)
     assert not [path for path in files if re.search(r"include|stubs|\.(h|a)$", path)]
@@ -131,7 +134,11 @@ def test_libstdcxx_is_brought_only_for_the_library_that_needs_it(conda129):
     findings = composer_json("build", profile, "-o", "nccl")["findings"]
     host = run(tool("g++"), "-print-file-name=libstdc++.so").stdout.strip()
     host_is_too_old = b"CXXABI_1.3.15" not in Path(host).read_bytes()
-    said = [each for each in findings if each["code"] == "library-brought" and "libstdc++" in each["message"]]
+    said = [
+        finding
+        for finding in findings
+        if finding["code"] == "library-brought" and "libstdc++" in finding["message"]
+    ]
     assert bool(said) == Path("nccl/lib/libstdc++.so.6").exists() == host_is_too_old
     assert not list(build('components = ["cublas"]', conda129).glob("lib/libstdc++*"))
 

@@ -78,7 +78,7 @@ def test_two_releases_of_the_redist_archives_stay_apart():
     source = layouts.redist(toolkit("13.1"))
     for name in ("ptxas", "nvvm", "crt", "cccl"):
         assert offered(source, name) == [("13.1.50", 13, "static"), ("12.9.50", 12, "static")]
-        assert {len(each.packages) for each in inventory(source).candidates(name)} == {1}
+        assert {len(candidate.packages) for candidate in inventory(source).candidates(name)} == {1}
 
 
 def test_one_redist_archive_gives_even_the_files_that_no_glob_names():
@@ -185,8 +185,10 @@ def test_jetson_and_sbsa_targets_are_not_mixed(monkeypatch):
     )
     monkeypatch.setattr(machine, "host", lambda: arm)
     targets = {
-        each.version_text: {member.real.split("/targets/")[1].split("/")[0] for member in each.all_files}
-        for each in inventory(source).candidates("cudart")
+        candidate.version_text: {
+            member.real.split("/targets/")[1].split("/")[0] for member in candidate.all_files
+        }
+        for candidate in inventory(source).candidates("cudart")
     }
     assert targets == {"12.8.50": {"sbsa-linux"}, "12.6.50": {"aarch64-linux"}}
 

@@ -41,7 +41,7 @@ def composer_json(*arguments, status=0):
 
 def chosen(*arguments):
     """The components that `composer list` reports, by name."""
-    return {each["name"]: each for each in composer_json("list", *arguments)["components"]}
+    return {component["name"]: component for component in composer_json("list", *arguments)["components"]}
 
 
 def fix_of(result):
@@ -86,4 +86,4 @@ def listing(directory):
 def snapshot(directory):
     """Enough about a tree to tell whether anything wrote to it."""
     statuses = {path: os.lstat(Path(directory, path)) for path in listing(directory)}
-    return {path: (each.st_mode, each.st_size, each.st_mtime_ns) for path, each in statuses.items()}
+    return {path: (status.st_mode, status.st_size, status.st_mtime_ns) for path, status in statuses.items()}

@@ -32,13 +32,13 @@ def members(file):
     """Each member's type, mode, link target and content, by name."""
     with tarfile.open(file) as archive:
         return {
-            each.name: (
-                each.type,
-                each.mode,
-                each.linkname,
-                each.isreg() and archive.extractfile(each).read(),
+            member.name: (
+                member.type,
+                member.mode,
+                member.linkname,
+                member.isreg() and archive.extractfile(member).read(),
             )
-            for each in archive
+            for member in archive
         }
 
 
@@ -51,26 +51,30 @@ def valid_bill(file):
 
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
     document = json.loads(text)
-    refs = [each["bom-ref"] for each in (document["metadata"]["component"], *document["components"])]
+    refs = [
+        component["bom-ref"] for component in (document["metadata"]["component"], *document["components"])
+    ]
     assert len(refs) == len(set(refs))
-    assert {ref for each in document["dependencies"] for ref in (each["ref"], *each["dependsOn"])} == set(
-        refs
-    )
-    for url in filter(None, (each.get("purl") for each in document["components"])):
+    assert {
+        ref
+        for dependency in document["dependencies"]
+        for ref in (dependency["ref"], *dependency["dependsOn"])
+    } == set(refs)
+    for url in filter(None, (component.get("purl") for component in document["components"])):
         assert PackageURL.from_string(url).to_string() == url
     return document
 
 
 def packages(document):
-    return {each["name"]: each for each in document["components"] if "purl" in each}
+    return {component["name"]: component for component in document["components"] if "purl" in component}
 
 
 def licence_names(item):
-    return [each.get("expression") or each["license"]["name"] for each in item.get("licenses", ())]
+    return [licence.get("expression") or licence["license"]["name"] for licence in item.get("licenses", ())]
 
 
 def file_digests(document):
-    files = [file for each in document["components"] for file in each.get("components", ())]
+    files = [file for component in document["components"] for file in component.get("components", ())]
     digests = {file["name"]: file["hashes"][0]["content"] for file in files}
     assert len(digests) == len(files)
     return digests

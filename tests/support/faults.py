@@ -92,7 +92,7 @@ def start(*arguments, at=None, fault=None, disk=None):
             if disk:
                 disk()
             _watch(points, at, fault)
-            main([str(each) for each in arguments], prog_name="composer")
+            main([str(argument) for argument in arguments], prog_name="composer")
         except SystemExit as end:
             status = end.code or 0
         except BaseException:
@@ -171,7 +171,7 @@ def sweep(arguments, fault, *, disk=None, events=None):
     numbers = [number for number, (event, _) in enumerate(points) if events is None or event in events]
     runs = [list(group) for _, group in itertools.groupby(numbers, lambda number: _tree(points, number))]
     assert len(runs) > 2
-    for number in numbers if _EVERY_POINT else (each[len(each) // 2] for each in runs):
+    for number in numbers if _EVERY_POINT else (group[len(group) // 2] for group in runs):
         reset()
         sys.stdout.write(f"point {number}: {points[number]}\n")  # shown if the test fails
         ending = attempt(*arguments, at=number, fault=fault, disk=disk, status=None)
@@ -199,7 +199,7 @@ def litter(directory="."):
     """Hidden names, which is what all of composer's temporary ones are."""
     paths = Path(directory).rglob(".*")
     return sorted(
-        str(each) for each in paths if each.name != ".gitignore" and "composer-cache" not in each.parts
+        str(path) for path in paths if path.name != ".gitignore" and "composer-cache" not in path.parts
     )
 
 

@@ -36,7 +36,7 @@ class Page:
 
     def script(self, *sections):
         """The `sh` blocks under these headings, or all of them."""
-        return "".join(block for each in sections or [None] for block in self.blocks("sh", each))
+        return "".join(block for section in sections or [None] for block in self.blocks("sh", section))
 
     def follow(self, *sections, env=None, timeout=600, **options):
         """Save the page's files in the current directory, and run its commands there in one bash."""

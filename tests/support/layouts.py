@@ -195,8 +195,8 @@ def inventory(*paths):
 
 def offered(path, component):
     """Version, CUDA major and fullest output of each candidate that has any."""
-    usable = [each for each in inventory(path).candidates(component) if each.levels]
-    return [(each.version_text, *each.cuda[:1], each.levels[-1].name) for each in usable]
+    usable = [candidate for candidate in inventory(path).candidates(component) if candidate.levels]
+    return [(candidate.version_text, *candidate.cuda[:1], candidate.levels[-1].name) for candidate in usable]
 
 
 def origin(prefix, place):

@@ -48,7 +48,9 @@ def modelled(process):
         loaded=tuple(file.path for file in process.files[1:]),
         missing=frozenset(need.name for need in process.missing),
         versions=frozenset(
-            (each, need.user.path) for need in process.too_old for each in need.missing_versions
+            (version, need.user.path) for need in process.too_old for version in need.missing_versions
         ),
-        undefined=frozenset((each.name, file.path) for file in relocated for each in process.undefined(file)),
+        undefined=frozenset(
+            (symbol.name, file.path) for file in relocated for symbol in process.undefined(file)
+        ),
     )

@@ -71,13 +71,13 @@ def _deb(name, files, needs, provides):
 
 
 def _rpm(name, files, needs, provides):
-    lines = [f"Requires: {each}" for each in needs] + [f"Provides: {each}" for each in provides]
+    lines = [f"Requires: {need}" for need in needs] + [f"Provides: {provided}" for provided in provides]
     return packaging.rpm("packages", name, _version(name), files, preamble="\n".join(lines))
 
 
 def _pacman(name, files, needs, provides):
     lines = [f"pkgname = {name}", f"pkgver = {_version(name)}", "arch = any"]
-    lines += [f"depend = {each}" for each in needs] + [f"provides = {each}" for each in provides]
+    lines += [f"depend = {need}" for need in needs] + [f"provides = {provided}" for provided in provides]
     staging = models.tree(Path(f"packages/{name}"), {**files, ".PKGINFO": "\n".join(lines) + "\n"})
     package = Path(f"packages/{name}.pkg.tar").absolute()
     run(tool("bsdtar"), "-cf", package, *sorted(os.listdir(staging)), cwd=staging)

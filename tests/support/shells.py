@@ -42,7 +42,7 @@ def snapshots(output):
     """The environment at each SNAP, less what shells set for themselves."""
     blocks = [block.split("\0") for block in ("\0" + output).split("\0=\0")[:-1]]
     pairs = [[line.partition("=")[::2] for line in block if line] for block in blocks]
-    return [{name: value for name, value in each if name not in _OWN} for each in pairs]
+    return [{name: value for name, value in variables if name not in _OWN} for variables in pairs]
 
 
 class Shell:
