@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,20 @@ def unavailable(reason):
 
 def tool(name):
     return shutil.which(name) or unavailable(f"{name} is not installed")
+
+
+@cache
+def unshare(*options):
+    """Return the start of a command that runs in a user namespace, or skip where those are forbidden."""
+    command = (tool("unshare"), *options)
+    if (done := run(*command, "true", status=None)).returncode:
+        unavailable(f"user namespaces are not available: {done.stderr.strip()}")
+    return command
+
+
+def coverage_variables():
+    """Return the variables that a cleared environment needs for `tests/run --coverage` to measure it."""
+    return {name: value for name, value in os.environ.items() if name.startswith("COVERAGE_")}
 
 
 def composer(*arguments, status=0):

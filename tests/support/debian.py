@@ -1,6 +1,6 @@
 """Debian 12's own CUDA 11.8, unpacked by the real dpkg."""
 
-from tests.support import real
+from tests.support import packaging, real
 
 PACKAGES = (
     *("nvidia-cuda-toolkit", "nvidia-cuda-dev", "libcudart11.0", "libnvvm4", "libnvtoolsext1"),
@@ -14,6 +14,6 @@ PACKAGES = (
 
 def toolkit_root():
     def make(root):
-        real.dpkg_install(root, *sorted(real.debs("debian-cuda", *PACKAGES).glob("*.deb")))
+        packaging.dpkg_install(root, *sorted(real.debs("debian-cuda", *PACKAGES).glob("*.deb")))
 
     return real.cached("debian-toolkit", PACKAGES, make)

@@ -2,6 +2,8 @@
 
 from functools import cache
 
+from composer.diagnose.toolchain import driver_findings
+from composer.host.device import DeviceQuery
 from tests.support import models
 
 _SOURCE = """
@@ -48,3 +50,14 @@ def nvcc(version, compiling="exit 0"):
     """A model of nvcc or ptxas."""
     banner = f"tools, release {version.rpartition('.')[0]}, V{version}"
     return f'#!/bin/sh\n[ "$1" = --version ] || {{ {compiling}; }}\necho "{banner}"\n'
+
+
+def said(found, release=(), cuda=()):
+    findings = driver_findings(found, DeviceQuery("no GPU", cuda=cuda), release)
+    return {finding.code: finding for finding in findings if finding.severity != "note"}
+
+
+def available(answers):
+    assert list(answers) == ["toolkit", "driver", "device"]
+    assert all(answer["reason"] for answer in answers.values())
+    return {name for name, answer in answers.items() if answer["available"]}

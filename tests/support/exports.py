@@ -1,11 +1,14 @@
 """Read what `composer export` wrote, with other tools than composer."""
 
 import json
+import os
+import random
 import tarfile
 from pathlib import Path
 
 from packageurl import PackageURL
 
+from composer.rootfs import model
 from tests.support.commands import composer, run, tool
 
 MINIMAL = '[chroot]\nbase = "minimal"\n'
@@ -78,3 +81,25 @@ def file_digests(document):
     digests = {file["name"]: file["hashes"][0]["content"] for file in files}
     assert len(digests) == len(files)
     return digests
+
+
+def random_entries(seed):
+    chance, entries = random.Random(seed), {}
+    owners = [model.SKELETON, model.Owner("package", "libc"), model.Owner("program", "server")]
+    owners += [model.Owner("component", name) for name in ("cublas", "cudnn", "nvcc")]
+    for number in range(40):
+        parts = chance.choices(["opt/cuda", "usr", "a b", "é", "\udcff", "x" * 120], k=chance.randint(1, 3))
+        path, owner = "/".join([*parts, f"f{number}"]), chance.choice(owners)
+        content = chance.randbytes(chance.choice([0, 1, 511, 512, 513, 3000]))
+        Path(f"file{number}").write_bytes(content)
+        entries[path] = chance.choice(
+            [
+                model.data_entry(content, owner, executable=number % 2),
+                model.file_entry(f"file{number}", len(content), owner),
+                model.link_entry("y" * chance.choice([1, 100, 101, 300]), owner),
+                model.directory_entry(0o1777),
+            ]
+        )
+        while path := os.path.dirname(path):
+            entries[path] = model.directory_entry()
+    return dict(sorted(entries.items()))

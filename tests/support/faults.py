@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from composer.cli.main import main
 from composer.fs import atomic
-from tests.support import cuda
-from tests.support.commands import COMPOSER, listing, run, tool, unavailable, write_profile
+from tests.support import cuda, models, packaging
+from tests.support.commands import COMPOSER, PROJECT, listing, run, tool, unavailable, unshare, write_profile
 
 NCCL = 'outputs = ["runtime"]\ncomponents = ["nccl"]'
 CUDART = 'outputs = ["runtime"]\ncomponents = ["cudart"]'
@@ -38,6 +38,11 @@ def two_profiles(directory="."):
     Path(directory).mkdir(exist_ok=True)
     texts = {"first": NCCL, "second": CUDART}
     return site, *(write_profile(text, site, path=f"{directory}/{name}.toml") for name, text in texts.items())
+
+
+def wheel_profile():
+    files = {"nvidia/nccl/lib/libnccl.so.2": models.library("libnccl.so.2")}
+    return write_profile(NCCL, packaging.wheel_file("dl", "nvidia-nccl-cu13", "2.1", files))
 
 
 def kill():
@@ -122,11 +127,8 @@ def _watch(log, at, fault):
     sys.dont_write_bytecode = True
     tempfile.tempdir = os.path.abspath("scratch")
     os.makedirs(tempfile.tempdir, exist_ok=True)
-    ignored, numbers, pending = (
-        (os.environ["COMPOSER_CACHE"], tempfile.tempdir, "/dev/null"),
-        itertools.count(),
-        [fault],
-    )
+    ignored = (os.environ["COMPOSER_CACHE"], tempfile.tempdir, "/dev/null", str(PROJECT / ".coverage-data"))
+    numbers, pending = itertools.count(), [fault]
 
     def point(event, path):
         print(event, path, file=log)
@@ -205,7 +207,7 @@ def litter(directory="."):
 
 def as_user(*arguments, status=0):
     """Run composer as the owner of the test's files, with no power to ignore their modes."""
-    user = (tool("unshare"), "--map-user=1234", "--map-group=1234") if os.geteuid() == 0 else ()
+    user = unshare("--map-user=1234", "--map-group=1234") if os.geteuid() == 0 else ()
     done = run(*user, *COMPOSER, *arguments, status=status, timeout=120)
     assert "Traceback" not in done.stderr
     return done

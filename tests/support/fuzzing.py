@@ -10,7 +10,7 @@ import sqlite3
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from tests.support import cuda, models, packaging, real
+from tests.support import cuda, models, packaging
 from tests.support.commands import run, tool
 from tests.support.packaging import HOST
 
@@ -133,7 +133,7 @@ def _dpkg(directory):
         "libnvjitlink-13-0": ("13.0.88-1", _files("nvjitlink", "usr/local/cuda-13.0/")),
     }
     debs = [models.deb(directory, name, *rest, HOST.debian) for name, rest in packages.items()]
-    root = real.dpkg_install(directory / "root", *debs)
+    root = packaging.dpkg_install(directory / "root", *debs)
     for path in ("/usr/a", "/usr/b"):
         run(tool("dpkg-divert"), f"--root={root}", "--local", "--no-rename", "--add", path)
     main = ("--install", "/usr/include/n.h", "nccl", "/usr/include/nccl.h", 10)
@@ -179,3 +179,15 @@ class Sources:
             make = {"dpkg": _dpkg, "rpm": _rpm, "pacman": _pacman, "conda": _conda, "wheels": _wheels}[kind]
             self._made[kind] = make(self._directory / kind)
         return Path(shutil.copytree(self._made[kind], "root", symlinks=True)).absolute()
+
+
+_PARTS = ("include", "lib", "bin", "a", "a", "..", "..", ".", "", "x" * 255, "\udcff", "a b", "a,b", "a\\")
+_NAMES = ("a", "a.h", "libnccl_x.so.1", "..", ".", "", ".-wrapped", "..-wrapped", "...-wrapped", "\udcff.h")
+_RARE = ("a\0b", "a\nb", "a\rb", "y" * 300, "/".join(["z" * 200] * 30), "../" * 9 + "outside")
+
+
+def odd_path(chance):
+    parts = [*chance.choices(_PARTS, k=chance.randrange(4)), chance.choice(_NAMES)]
+    if chance.random() < 0.04:
+        parts.insert(chance.randrange(len(parts) + 1), chance.choice(_RARE))
+    return chance.choice(("include/", "usr/include/", "lib/", "bin/", "/", "../", "../../")) + "/".join(parts)

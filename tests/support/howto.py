@@ -11,7 +11,7 @@ import shutil
 from pathlib import Path
 
 from tests.support import models
-from tests.support.commands import COMPOSER, PROJECT, run
+from tests.support.commands import COMPOSER, PROJECT, coverage_variables, run
 
 
 class Page:
@@ -49,7 +49,8 @@ def with_composer(environment):
     """An environment in which `composer` is the one under test."""
     command = Path(".composer-bin/composer").absolute()
     command.parent.mkdir(exist_ok=True)
-    command.write_text(f'#!/bin/sh\nexec {shlex.join(COMPOSER)} "$@"\n')
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in coverage_variables().items())
+    command.write_text(f'#!/bin/sh\n{exports}exec {shlex.join(COMPOSER)} "$@"\n')
     command.chmod(0o755)
     return {**environment, "PATH": f"{command.parent}:{environment['PATH']}"}
 

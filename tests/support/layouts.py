@@ -202,3 +202,11 @@ def offered(path, component):
 def origin(prefix, place):
     """The source's file behind a place, relative to the test's directory."""
     return os.path.relpath(os.path.realpath(prefix / place, strict=True))
+
+
+def for_machine(files, number):
+    """The same files, with the ELF ones marked as another machine's."""
+    return {
+        path: data[:18] + number.to_bytes(2, "little") + data[20:] if isinstance(data, bytes) else data
+        for path, data in files.items()
+    }

@@ -2,10 +2,12 @@
 
 import os
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from composer import machine
 from composer.elf.ldcache import INTERPRETERS
+from composer.elf.reader import read_elf
 from tests.support.commands import run
 
 LD_SO = INTERPRETERS[machine.host().elf]
@@ -54,3 +56,9 @@ def modelled(process):
             (symbol.name, file.path) for file in relocated for symbol in process.undefined(file)
         ),
     )
+
+
+def without_its_loader(program):
+    """The bytes of a program, naming an interpreter that no machine has."""
+    interpreter = read_elf(str(program)).interpreter.encode()
+    return Path(program).read_bytes().replace(interpreter, b"/gone".ljust(len(interpreter), b"x"), 1)

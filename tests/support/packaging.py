@@ -11,7 +11,7 @@ from pathlib import Path
 from composer import machine
 from composer.sources.archives.streams import zstd
 from tests.support import models
-from tests.support.commands import run, tool
+from tests.support.commands import run, tool, unshare
 
 HOST = machine.host()
 
@@ -33,6 +33,16 @@ cp -al "{staging}/." "%{{buildroot}}"
 %files
 {files}
 """
+
+
+def dpkg_install(root, *files):
+    """Install .deb files under `root` with the real dpkg, as any user."""
+    root = Path(root).absolute()
+    (root / "var/lib/dpkg").mkdir(parents=True, exist_ok=True)
+    forced = "--force-not-root,depends,script-chrootless,bad-path"
+    # Not configured: Debian's maintainer scripts would run against this machine, not against the root.
+    run(tool("dpkg"), f"--root={root}", "--log=/dev/null", forced, "--no-triggers", "--unpack", *files)
+    return root
 
 
 def rpm(directory, name, version, files, *, target=HOST.name, payload="w1.gzdio", preamble="", marks=None):
@@ -90,7 +100,7 @@ def pacman_install(root, *files):
 
 def _as_root():
     """rpm enters its root with chroot, which an ordinary user may do only in a namespace."""
-    return (tool("unshare"), "--map-root-user") if os.geteuid() else ()
+    return unshare("--map-root-user") if os.geteuid() else ()
 
 
 def tar_bytes(files, compression=""):

@@ -6,15 +6,15 @@ from pathlib import Path
 from composer.elf.loader import Loader
 from composer.elf.reader import read_elf
 from composer.machine import library_directories
-from tests.support import models, packaging, real
-from tests.support.commands import COMPOSER, listing, run, tool
+from tests.support import models, packaging
+from tests.support.commands import COMPOSER, listing, run, tool, unshare
 
 LIB = library_directories()[0]
 
 
 def as_user():
     """An ordinary user with no network."""
-    return (tool("unshare"), "--map-user=1234", "--map-group=1234", "--net")
+    return unshare("--map-user=1234", "--map-group=1234", "--net")
 
 
 def sandbox(target, *command, options=(), **keywords):
@@ -50,7 +50,11 @@ def core_packages():
 
 def system(kind, packages, root="system"):
     made = [_PACKERS[kind](name, *parts) for name, parts in (core_packages() | packages).items()]
-    install = {"dpkg": real.dpkg_install, "rpm": packaging.rpm_install, "pacman": packaging.pacman_install}
+    install = {
+        "dpkg": packaging.dpkg_install,
+        "rpm": packaging.rpm_install,
+        "pacman": packaging.pacman_install,
+    }
     return install[kind](root, *made)
 
 

@@ -1,0 +1,19 @@
+"""The Bazel view's data and quoting."""
+
+import random
+import shlex
+
+from composer.plan.bazel.trees import bazel_rules
+from composer.plan.bazel.view import quote_rc
+from composer.spec.catalogue import load_catalogue
+
+
+def test_the_data_names_real_components():
+    assert bazel_rules().components.keys() <= load_catalogue().recipes.keys()
+
+
+def test_any_text_stays_one_word():
+    chance = random.Random(5)
+    for _ in range(300):
+        text = "".join(chance.choices("a /#'\"\\é=", k=chance.randrange(8)))
+        assert shlex.split(quote_rc(text), comments=True) == [text]
