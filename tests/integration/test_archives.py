@@ -45,9 +45,9 @@ def test_each_format_builds_and_any_damage_to_it_is_refused_or_harmless(kind):
     assert composer("build", profile, "-o", "second").stderr == ""
     assert snapshot(STORE / "packages") == before
 
-    sound, chance = file.read_bytes(), random.Random(kind)
+    sound, rng = file.read_bytes(), random.Random(kind)
     for _ in range(15):
-        at = chance.randrange(len(sound))
+        at = rng.randrange(len(sound))
         for data in (sound[:at], sound[:at] + bytes([sound[at] ^ 255]) + sound[at + 1 :]):
             copy = Path(f"{at}-{len(data)}", file.name)
             models.write_files(".", {copy: data})

@@ -32,8 +32,8 @@ def profile():
 
 
 @pytest.fixture
-def drafts(monkeypatch):
-    """An item for each time that a plan was made and not recalled."""
+def plans_made(monkeypatch):
+    """A list that gains an item whenever a plan is computed instead of read from the cache."""
     made, make = [], planner.make_plan
     monkeypatch.setattr(resolving, "make_plan", lambda *given: made.append(1) or make(*given))
     return made
@@ -45,7 +45,7 @@ def build(profile, *options):
 
 
 def outcome(profile, prefix="prefix"):
-    """All that a dry run gives."""
+    """Return the plan and findings of a dry run, or its error."""
     try:
         plan = build_prefix(load_profile(profile), Path(prefix), dry_run=True).plan
     except ComposerError as error:
@@ -59,28 +59,28 @@ def without_cache(profile, prefix="prefix"):
         return outcome(profile, prefix)
 
 
-def test_one_draft_serves_later_builds_wherever_they_are(profile, drafts):
+def test_one_draft_serves_later_builds_wherever_they_are(profile, plans_made):
     changed = [build(profile, *options)["changed"] for options in ((), (), ("-o", "other"), ("--locked",))]
-    assert (changed, len(drafts)) == ([True, False, True, False], 1)
+    assert (changed, len(plans_made)) == ([True, False, True, False], 1)
     assert f"'{Path('other').absolute()}/libexec/ptxas'" in Path("other/bin/ptxas").read_text()
 
 
-def test_activating_the_prefix_does_not_outdate_its_draft(profile, drafts, monkeypatch):
+def test_activating_the_prefix_does_not_outdate_its_draft(profile, plans_made, monkeypatch):
     build(profile)
     for name, value in composer_json("env", profile)["variables"].items():
         monkeypatch.setenv(name, value)
-    assert (build(profile)["changed"], len(drafts)) == (False, 1)
+    assert (build(profile)["changed"], len(plans_made)) == (False, 1)
 
 
-def test_nor_does_it_where_a_host_compiler_was_searched_for(drafts, monkeypatch):
+def test_nor_does_it_where_a_host_compiler_was_searched_for(plans_made, monkeypatch):
     too_old_for_gcc = {"include/crt/host_config.h": "#if __GNUC__ > 5\n#error\n#endif\n"}
     site = cuda.install(cuda.compiler("site", "13.0.88"), 13, crt="13.0.88", extra=too_old_for_gcc)
     build(write_profile(TOOLKIT, site))
     monkeypatch.setenv("PATH", f"{os.path.abspath('profile.prefix/bin')}:{os.environ['PATH']}")
-    assert (build("profile.toml")["changed"], len(drafts)) == (False, 1)
+    assert (build("profile.toml")["changed"], len(plans_made)) == (False, 1)
 
 
-def test_other_files_among_downloads_may_change_at_any_time(drafts, monkeypatch):
+def test_other_files_among_downloads_may_change_at_any_time(plans_made, monkeypatch):
     files = {f"nvidia/nccl/{path}": data for path, data in cuda.files("nccl", "2.30.7", 13).items()}
     packaging.wheel_file(".", "nvidia-nccl-cu13", "2.30.7", files)
     logs = models.write_files(".", {"build.log": "", "runs/train.log": ""})
@@ -96,8 +96,8 @@ def test_other_files_among_downloads_may_change_at_any_time(drafts, monkeypatch)
     # The first build adds the store, the prefix and the lock to the source, and the second the cache.
     assert [build(profile)["changed"] for _ in range(3)] == [True, False, False]
     append()
-    drafts.clear()
-    assert (build(profile)["changed"], drafts) == (False, [])
+    plans_made.clear()
+    assert (build(profile)["changed"], plans_made) == (False, [])
 
 
 def test_a_wrapper_that_cannot_be_run_is_mended(profile):
@@ -113,11 +113,11 @@ def test_a_process_that_composer_was_upgraded_under_keeps_no_plan(profile, monke
     assert not PLANS.exists()
 
 
-def test_a_changed_prefix_is_noticed_without_drafting(profile, drafts):
+def test_a_changed_prefix_is_noticed_without_drafting(profile, plans_made):
     build(profile)
     os.unlink("profile.prefix/include/cuda.h")
     assert build(profile)["changed"]
-    assert (Path("profile.prefix/include/cuda.h").resolve(), len(drafts)) == (HEADER.absolute(), 1)
+    assert (Path("profile.prefix/include/cuda.h").resolve(), len(plans_made)) == (HEADER.absolute(), 1)
 
 
 @pytest.mark.parametrize("prefix", ["p", "a/b.c-d_e", "long" * 40])
@@ -133,7 +133,7 @@ def test_a_draft_for_the_stand_in_gives_what_one_for_the_real_path_does(text, pr
 
 
 def without_tree_digests(plan):
-    """The names of Bazel's trees follow their content, in which the stand-in counts as the path."""
+    """Drop the digests from the names of Bazel's trees: they depend on the placeholder prefix."""
     return sorted(re.sub(r"-[0-9a-f]{12}\b(?=/|\\|'|\")", "", repr(entry)) for entry in plan.entries.items())
 
 
@@ -150,7 +150,7 @@ def test_a_recipe_may_do_what_it_likes_with_the_path():
 
 
 def rewrite_in_place(_):
-    """With the same size, inode and modification time."""
+    """Change a file but keep its size, inode and modification time."""
     status, old = HEADER.stat(), HEADER.read_text()
     HEADER.write_text('#include "nccl.h"'.ljust(len(old)) if "nccl" not in old else " " * len(old))
     os.utime(HEADER, ns=(status.st_atime_ns, status.st_mtime_ns))
@@ -206,7 +206,7 @@ def run_or_refuse(profile):
         cuda.compiler("site", "13.0.88")
 
 
-def test_a_changed_recipe_is_noticed(drafts):
+def test_a_changed_recipe_is_noticed(plans_made):
     recipe = 'name = "mine"\n[runtime]\nlibraries = ["libmine.so.*"]\n'
     models.write_files(
         ".", {"recipes/mine.toml": recipe, "tree/lib/libmine.so.1": models.library("libmine.so.1")}
@@ -214,7 +214,7 @@ def test_a_changed_recipe_is_noticed(drafts):
     profile = write_profile('recipes = ["recipes"]\ncomponents = ["mine"]', "tree")
     assert [build(profile)["changed"] for _ in range(2)] == [True, False]
     Path("recipes/mine.toml").write_text(recipe + '[runtime.env]\nMINE = "1"\n')
-    assert (build(profile)["changed"], len(drafts)) == (True, 2)
+    assert (build(profile)["changed"], len(plans_made)) == (True, 2)
 
 
 @pytest.mark.slow

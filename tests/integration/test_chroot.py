@@ -260,8 +260,8 @@ def test_bad_usage(options):
 
 @pytest.mark.slow
 def test_the_real_loader_finds_every_name_in_the_cache():
-    chance = random.Random(7)
-    names = {f"lib{''.join(chance.choices('ab-_.129Z', k=chance.randint(1, 5)))}.so" for _ in range(80)}
+    rng = random.Random(7)
+    names = {f"lib{''.join(rng.choices('ab-_.129Z', k=rng.randint(1, 5)))}.so" for _ in range(80)}
     system = roots.system("dpkg", {})
     models.write_files(system, {"elsewhere/one": models.library("")})
     models.write_files(

@@ -11,7 +11,7 @@ from composer.fs import atomic
 from tests.support import cuda, faults
 from tests.support.commands import composer, snapshot, tool
 from tests.support.concurrency import eight_builds
-from tests.support.faults import attempt, like_nfs, litter, without_locks
+from tests.support.faults import attempt, leftovers, like_nfs, without_locks
 
 pytestmark = pytest.mark.slow
 
@@ -55,9 +55,9 @@ def test_a_killed_build_holds_nobody_up_where_there_are_no_locks():
     _, first, _ = faults.two_profiles()
     killed = {"at": lambda event, _: event == "os.symlink", "fault": faults.kill, "status": -signal.SIGKILL}
     attempt("build", first, disk=without_locks, **killed)
-    assert any("@" in name for name in litter())
+    assert any("@" in name for name in leftovers())
     attempt("build", first, disk=without_locks)
-    assert not litter()
+    assert not leftovers()
 
 
 def test_the_longest_name_leaves_room_for_those_beside_it():

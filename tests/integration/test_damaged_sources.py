@@ -45,25 +45,25 @@ def contents(root):
     return open_source(SourceSpec(root, "root")).contents
 
 
-def complaints(root):
-    """What `build` and `scan` both say, while the component that was not touched goes on working."""
+def damage_reports(root):
+    """Return the damage that `build` and `scan` both report. The undamaged component must still build."""
     built = composer_json("build", write_profile(OTHER, root), "-o", "prefix")
     scanned = composer_json("scan", "--source", root)
     assert Path("prefix/lib/libnvJitLink.so.13").is_file()
     assert "nvjitlink" in [component["name"] for component in scanned["components"]]
-    said = [
+    output = [
         "\n".join(
             finding["message"] for finding in result["findings"] if finding["code"] == "damaged-metadata"
         )
         for result in (built, scanned)
     ]
-    assert said[0] == said[1]
-    return said[0]
+    assert output[0] == output[1]
+    return output[0]
 
 
 @pytest.mark.parametrize("kind", [*LISTS, "rpm"])
 def test_a_sound_source_draws_no_complaint(kind, sources):
-    assert complaints(sources.copy(kind)) == ""
+    assert damage_reports(sources.copy(kind)) == ""
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_damaged_record_is_named(kind, glob, sources):
     for how, damage in DAMAGE.items():
         if (file.name, how) != ("diversions", "empty"):  # which is what most systems have
             with fuzzing.replaced(file, damage(file.read_bytes())):
-                assert str(file) in complaints(root), how
+                assert str(file) in damage_reports(root), how
 
 
 @pytest.mark.parametrize(
@@ -98,16 +98,16 @@ def test_a_damaged_dpkg_stanza_is_named(old, new, words, sources):
     root = sources.copy("dpkg")
     status = root / "var/lib/dpkg/status"
     status.write_text(status.read_text().replace(old, new, 1))
-    said = complaints(root)
-    assert "entry libnccl2 " in said
-    assert words in said
+    output = damage_reports(root)
+    assert "entry libnccl2 " in output
+    assert words in output
 
 
 def test_a_status_file_that_is_cut_short_loses_its_last_entry(sources):
     root = sources.copy("dpkg")
     with open(root / "var/lib/dpkg/status", "a") as status:
         status.write("Package: libcudnn8\nStatus: install ok installed\nVersion: 8.")
-    assert complaints(root).endswith(f"entry libcudnn8 of {root}/var/lib/dpkg/status: it is truncated")
+    assert damage_reports(root).endswith(f"entry libcudnn8 of {root}/var/lib/dpkg/status: it is truncated")
 
 
 def test_a_file_that_another_package_took_over_is_no_damage(sources):
@@ -116,7 +116,7 @@ def test_a_file_that_another_package_took_over_is_no_damage(sources):
     packaging.dpkg_install(root, taker.rename("taker.deb"))
     lists = [next(root.glob(f"var/lib/dpkg/info/libnccl2*.{suffix}")) for suffix in ("list", "md5sums")]
     assert ["nccl.h" in listed.read_text() for listed in lists] == [False, True]
-    assert complaints(root) == ""
+    assert damage_reports(root) == ""
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_a_conda_record_with_a_value_of_another_type_is_named(change, sources):
     root = sources.copy("conda")
     (file,) = root.glob(LISTS["conda"])
     file.write_text(json.dumps(json.loads(file.read_text()) | change))
-    assert str(file) in complaints(root)
+    assert str(file) in damage_reports(root)
 
 
 @pytest.mark.parametrize("change", [{"version": "2.27.7\ud800"}, {"name": None}, {"subdir": "\ud800"}])
@@ -154,7 +154,7 @@ def test_a_version_that_no_lock_could_hold_is_named(sources):
     root = sources.copy("dpkg")
     status = root / "var/lib/dpkg/status"
     status.write_bytes(status.read_bytes().replace(b"2.27.7-1", b"2.27.7-1\xff"))
-    assert "libnccl2 2.27.7-1\\udcff" in complaints(root)
+    assert "libnccl2 2.27.7-1\\udcff" in damage_reports(root)
 
     models.wheel("site", "nvidia-nccl-cu13", "2", {})
     os.rename("site/nvidia_nccl_cu13-2.dist-info", "site/nvidia_nccl_cu13-2\udcff.dist-info")
@@ -169,7 +169,7 @@ def test_a_version_that_no_lock_could_hold_is_named(sources):
 def test_a_damaged_rpm_header_is_named(how, sources):
     root = sources.copy("rpm")
     fuzzing.change_rpm_header(root, "libnccl", DAMAGE[how])
-    assert f"entry 1 of {root}/var/lib/rpm/rpmdb.sqlite" in complaints(root).replace("entry 2", "entry 1")
+    assert f"entry 1 of {root}/var/lib/rpm/rpmdb.sqlite" in damage_reports(root).replace("entry 2", "entry 1")
 
 
 def test_a_record_may_have_crlf_a_bom_absolute_paths_and_a_hash_of_no_use(sources):
@@ -210,21 +210,21 @@ def test_a_damaged_loader_cache_is_named_and_an_absent_one_is_not(sources, monke
     profile, cache = write_profile(OTHER, sources.copy("wheels")), Path("ld.so.cache").absolute()
     monkeypatch.setattr(ldcache, "CACHE", cache)
 
-    def said():
+    def output():
         shutil.rmtree("prefix", ignore_errors=True)
         found = composer_json("build", profile, "-o", "prefix")["findings"]
         return [(finding["code"], str(cache) in finding["message"]) for finding in found]
 
-    assert said() == []
+    assert output() == []
     for layout in ("new", "compat"):
         ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin") or tool("ldconfig")
         run(ldconfig, "-X", "-i", "-c", layout, "-C", cache)
         assert "libc.so.6" in ldcache.read_cache(cache)
-        assert said() == []
+        assert output() == []
     sound = cache.read_bytes()
     for data in (b"", b"garbage", sound[:-2000], sound[: len(sound) // 3]):
         cache.write_bytes(data)
-        assert said() == [("loader-cache-unreadable", True)]
+        assert output() == [("loader-cache-unreadable", True)]
 
 
 def add_paths(kind, file, paths):
@@ -248,8 +248,8 @@ def test_whatever_is_listed_nothing_is_written_outside_the_prefix(kind, sources,
     here.mkdir(parents=True)
     monkeypatch.chdir(here)
     headers = cuda.install(tmp_path / "headers", 13, cudart="13.0.96", crt="13.0.88", cccl="13.0.85")
-    for chance in fuzzing.rounds(kind, 6):
-        root, paths = sources.copy(kind), ["bin/./\udcff.h", *(odd_path(chance) for _ in range(12))]
+    for rng in fuzzing.rounds(kind, 6):
+        root, paths = sources.copy(kind), ["bin/./\udcff.h", *(odd_path(rng) for _ in range(12))]
         for path in paths:
             with suppress(OSError, ValueError):
                 Path(f"{root}/{path}").parent.mkdir(parents=True, exist_ok=True)
@@ -259,7 +259,7 @@ def test_whatever_is_listed_nothing_is_written_outside_the_prefix(kind, sources,
         text = f'outputs = ["{outputs}"]\ncomponents = ["nccl"]'
         profile = write_profile(text, path=tmp_path / "profile.toml")
         before = snapshot(tmp_path / "watched")
-        options = ["--source", root, "--source", headers, "--mode", chance.choice(("symlink", "copy"))]
+        options = ["--source", root, "--source", headers, "--mode", rng.choice(("symlink", "copy"))]
         arguments = map(str, ["build", profile, "-o", "out/prefix", *options])
         result = CliRunner().invoke(main, list(arguments), catch_exceptions=False)
         assert result.exit_code == 0 or "error: " in result.stderr, paths

@@ -12,7 +12,7 @@ from composer import Prefix
 from composer.prefix import compare, install
 from tests.support import cuda, faults, models, packaging
 from tests.support.commands import COMPOSER, composer, run, snapshot, tool, write_profile
-from tests.support.faults import as_user, attempt, litter, wheel_profile
+from tests.support.faults import as_user, attempt, leftovers, wheel_profile
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +24,7 @@ def test_a_read_only_prefix_is_replaced_and_leaves_nothing():
     run("chmod", "-R", "a-w", "prefix")
     for profile in (second, first):
         as_user("build", profile, "-o", "prefix")
-        assert not litter()
+        assert not leftovers()
     assert Path("prefix/mine/notes").read_text() == "precious"
     assert [Path(path).stat().st_mode & 0o222 for path in ("prefix", "prefix/mine")] == [0, 0]
 
@@ -76,7 +76,7 @@ def test_an_old_tree_that_cannot_be_removed_is_named(monkeypatch):
         for profile, status in ((second, 0), (first, 1)):
             assert "cannot remove" in composer("build", profile, "-o", "prefix", status=status).stderr
     composer("build", second, "-o", "prefix")
-    assert not litter()
+    assert not leftovers()
 
 
 @pytest.mark.parametrize("mode", ["symlink", "hardlink", "copy"])
@@ -97,7 +97,7 @@ def test_a_source_that_changes_during_the_build(mode, change, monkeypatch):
         said = composer("build", second, "-o", "prefix", "--mode", mode, status=1).stderr
     assert "a source changed during the build" in said
     assert "libcudart.so.13 (nvidia-cuda-runtime 13.0.96)" in said
-    assert (snapshot("prefix"), litter()) == (before, [])
+    assert (snapshot("prefix"), leftovers()) == (before, [])
     cuda.install(site, 13, cudart="13.0.96")
     composer("build", second, "-o", "prefix", "--mode", mode)
     composer("check", "prefix", "--deep")
@@ -124,7 +124,7 @@ def test_the_kernel_refuses_hard_links_and_the_exchange():
     assert Path("prefix/lib/libnccl.so.2").read_bytes() == library
     assert Path("prefix/notes").read_text() == "precious"
     assert Path("prefix/pipe").is_fifo()
-    assert not litter()
+    assert not leftovers()
 
 
 @pytest.mark.parametrize(
@@ -149,4 +149,4 @@ def test_the_next_command_restores_a_prefix_that_was_set_aside(command):
     attempt("build", second, "-o", "prefix", at=lambda *_: not os.path.exists("prefix"), **killed)
     assert not Path("prefix").exists()
     command()
-    assert (snapshot("prefix"), litter()) == (before, [])
+    assert (snapshot("prefix"), leftovers()) == (before, [])

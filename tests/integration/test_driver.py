@@ -8,7 +8,7 @@ from composer import machine
 from composer.host.driver import find_driver
 from tests.support import drivers, models
 from tests.support.commands import run, unavailable
-from tests.support.drivers import said
+from tests.support.drivers import driver_problems
 
 LIB = f"usr/lib/{machine.host().triplet}"
 
@@ -23,4 +23,4 @@ def test_a_compat_driver_that_ldconfig_puts_first(compat, codes):
     found = find_driver(root)
     assert (found.driver.version, found.driver.is_compat) == (compat, True)
     assert found.host_driver.version == "580.65.06"
-    assert set(said(found)) == codes
+    assert set(driver_problems(found)) == codes

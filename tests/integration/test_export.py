@@ -60,7 +60,7 @@ def test_the_tar_the_image_and_the_bill_describe_one_root(profile, monkeypatch):
                 (member.mtime, member.uid, member.gid, member.uname, member.gname) for member in archive
             }
         assert stamps == {(1700000000, 0, 0, "", "")}
-    bill = exports.valid_bill("bill.json")
+    bill = exports.valid_sbom("bill.json")
     files = {f"/{name}": member[3] for name, member in flat.items() if member[0] == tarfile.REGTYPE}
     assert exports.file_digests(bill) == {
         name: hashlib.sha256(data).hexdigest() for name, data in files.items()

@@ -82,8 +82,10 @@ def version_in(prefix):
 
 def gc(*options):
     report = composer_json("gc", *options)
-    freed, kept = (sorted(item["archive"].split("-")[1] for item in report[key]) for key in ("freed", "kept"))
-    return freed, kept, codes(report)
+    free_the_disk, kept = (
+        sorted(item["archive"].split("-")[1] for item in report[key]) for key in ("freed", "kept")
+    )
+    return free_the_disk, kept, codes(report)
 
 
 def codes(report):

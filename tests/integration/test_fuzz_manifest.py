@@ -25,8 +25,8 @@ def manifest():
 @pytest.mark.parametrize("damage", [mutated, mutated_json])
 def test_no_damage_gives_a_traceback(manifest, damage):
     sound, statuses = manifest.read_bytes(), Counter()
-    for chance in rounds(damage.__name__, 150):
-        with replaced(manifest, damage(sound, chance)):
+    for rng in rounds(damage.__name__, 150):
+        with replaced(manifest, damage(sound, rng)):
             for name, *rest in map(str.split, COMMANDS):
                 statuses[
                     CliRunner().invoke(main, [name, "prefix", *rest], catch_exceptions=False).exit_code

@@ -1,4 +1,4 @@
-"""Seeded mutations of sound files, for each parser of ours. Each is read or refused, and nothing else."""
+"""Seeded mutations of valid files. Each parser must read or refuse them, and never crash."""
 
 import gzip
 import json
@@ -44,7 +44,7 @@ def catalogue():
 
 
 def is_refused(path, catalogue):
-    """Read a source as `scan` does, and ask of it what a root would."""
+    """Read a source as `scan` and `chroot` do, and return whether it is refused."""
     try:
         source = open_source(SourceSpec(path, "source"))
     except ComposerError:
@@ -65,8 +65,8 @@ def build_status(source):
     return CliRunner().invoke(main, arguments, catch_exceptions=False).exit_code
 
 
-def mutated_gzip(data, chance):
-    return gzip.compress(mutated(gzip.decompress(data), chance))
+def mutated_gzip(data, rng):
+    return gzip.compress(mutated(gzip.decompress(data), rng))
 
 
 @pytest.mark.parametrize(
@@ -87,10 +87,10 @@ def mutated_gzip(data, chance):
 def test_databases(kind, glob, mutate, sources, catalogue):
     root, refused = sources.copy(kind), 0
     files = sorted(root.glob(glob))
-    for number, chance in enumerate(rounds(glob, 60)):
-        file = chance.choice(files)
-        is_packed = file.name == "mtree" and chance.random() < 0.7
-        with replaced(file, (mutated_gzip if is_packed else mutate)(file.read_bytes(), chance)):
+    for number, rng in enumerate(rounds(glob, 60)):
+        file = rng.choice(files)
+        is_packed = file.name == "mtree" and rng.random() < 0.7
+        with replaced(file, (mutated_gzip if is_packed else mutate)(file.read_bytes(), rng)):
             refused += is_refused(root, catalogue)
             assert number % 30 or build_status(root) in (0, 1, 2)
     assert refused
@@ -99,9 +99,9 @@ def test_databases(kind, glob, mutate, sources, catalogue):
 def test_rpm_headers(sources, catalogue):
     root, refused = sources.copy("rpm"), Counter()
     database = root / "var/lib/rpm/rpmdb.sqlite"
-    for chance in rounds("header", 60):
+    for rng in rounds("header", 60):
         with replaced(database, database.read_bytes()):
-            fuzzing.change_rpm_header(root, "libnccl", lambda blob, chance=chance: mutated(blob, chance))
+            fuzzing.change_rpm_header(root, "libnccl", lambda blob, rng=rng: mutated(blob, rng))
             refused[is_refused(root, catalogue)] += 1
     assert set(refused) == {True, False}
 
@@ -129,8 +129,8 @@ def archive(kind):
 def test_archives(kind, catalogue):
     file, refused = archive(kind), 0
     assert not is_refused(file, catalogue)
-    for number, chance in enumerate(rounds(kind, 80)):
-        with replaced(file, fuzzing.with_tar_checksums(mutated(file.read_bytes(), chance))):
+    for number, rng in enumerate(rounds(kind, 80)):
+        with replaced(file, fuzzing.with_tar_checksums(mutated(file.read_bytes(), rng))):
             refused += is_refused(file, catalogue)
             assert number % 40 or build_status(file) in (0, 1, 2)
     assert refused
@@ -139,8 +139,8 @@ def test_archives(kind, catalogue):
 def test_the_index_of_a_conda_archive(catalogue):
     index = {"name": "nccl", "version": "2.27.7", "subdir": "noarch", "depends": ["cuda-version >=13,<14"]}
     refused = Counter()
-    for chance in rounds("index", 60):
-        members = {"info/index.json": fuzzing.mutated_json(json.dumps(index), chance)}
+    for rng in rounds("index", 60):
+        members = {"info/index.json": fuzzing.mutated_json(json.dumps(index), rng)}
         members["lib/libnccl.so.2"] = models.library("libnccl.so.2")
         (file,) = models.write_files(".", {"nccl-2.27.7-0.tar.bz2": packaging.tar_bytes(members)})
         refused[is_refused(file, catalogue)] += 1
@@ -153,8 +153,8 @@ def test_elf_files(sources):
     sound = models.library("libnccl.so.2", versions=("NCCL_2",), needs=(needed,), calls=("v_1",))
     root, outcomes = sources.copy("wheels"), set()
     file = root / "nvidia/nccl/lib/libnccl.so.2"
-    for number, chance in enumerate(rounds("elf", 100)):
-        file.write_bytes(mutated(sound, chance))
+    for number, rng in enumerate(rounds("elf", 100)):
+        file.write_bytes(mutated(sound, rng))
         os.utime(file, ns=(number, number))  # facts are remembered by the time, and the clock is coarse
         outcomes.add(read_elf(str(file)) is None)
         read_symbols(str(file)), imported_names(str(file))
@@ -169,20 +169,20 @@ def test_static_archives():
     Path("a-name-too-long-for-the-header.o").write_bytes(models.library("x"))
     run(tool("ar"), "rcs", "x.a", "a-name-too-long-for-the-header.o")
     start, found = Path("x.a").read_bytes()[:400], set()
-    for chance in rounds("ar", 300):
-        Path("x.a").write_bytes(mutated(start, chance))
+    for rng in rounds("ar", 300):
+        Path("x.a").write_bytes(mutated(start, rng))
         found.add(archive_machine("x.a"))
     assert {"", HOST.elf} <= found
 
 
 def test_the_loader_and_its_cache():
     sound, loader, outcomes = ldcache.CACHE.read_bytes(), Path(LD_SO).read_bytes(), set()
-    for number, chance in enumerate(rounds("cache", 100)):
-        Path("cache").write_bytes(mutated(sound, chance))
+    for number, rng in enumerate(rounds("cache", 100)):
+        Path("cache").write_bytes(mutated(sound, rng))
         libraries = ldcache.HostLibraries(Path("cache"))
         assert libraries.find("libc.so.6")
         outcomes.add(len(libraries.findings))
         if number % 10 == 0:
-            Path("ld.so").write_bytes(mutated(loader, chance))
+            Path("ld.so").write_bytes(mutated(loader, rng))
             assert read_loader_config("ld.so").lib
     assert outcomes == {0, 1}

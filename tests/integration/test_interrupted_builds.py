@@ -1,4 +1,4 @@
-"""SIGKILL, Ctrl-C and a failed write at point after point of a real process. The packages are models."""
+"""SIGKILL, Ctrl-C or a failed write at each step of a real process. The packages are models."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ import pytest
 from composer.fs.atomic import remove_partial_file
 from tests.support import faults, models, packaging, roots
 from tests.support.commands import COMPOSER, composer, run, snapshot, tool, write_profile
-from tests.support.faults import attempt, contents, interrupt, kill, like_nfs, litter, no_space, sweep
+from tests.support.faults import attempt, contents, interrupt, kill, leftovers, like_nfs, no_space, sweep
 
 pytestmark = pytest.mark.slow
 PREFIX = Path("work/prefix")
@@ -35,7 +35,7 @@ def outcome(arguments, *places):
     return result
 
 
-def strike(arguments, fault, disk=None):
+def inject(arguments, fault, disk=None):
     for ending in sweep(arguments, fault, disk=disk, events=faults.CREATING if fault is no_space else None):
         if fault is kill:
             assert ending.status == -signal.SIGKILL
@@ -58,11 +58,11 @@ def test_a_rebuild(fault, disk):
     arguments = ("build", second, "-o", PREFIX)
     old, (new,), sources = contents(PREFIX), outcome(arguments, PREFIX), snapshot(site)
     lock, seen = Path("work.after/second.lock").read_text(), []
-    for _ in strike(arguments, fault, disk):
+    for _ in inject(arguments, fault, disk):
         seen.append([old, new, None].index(contents(PREFIX)))
         assert contents("work").get("second.lock") in (None, lock.encode())
         composer(*arguments)
-        assert (contents(PREFIX), litter("work")) == (new, [])
+        assert (contents(PREFIX), leftovers("work")) == (new, [])
         assert Path("work/second.lock").read_text() == lock
     assert set(seen) == ({0, 1, 2} if (fault, disk) == (kill, like_nfs) else {0, 1})
     assert snapshot(site) == sources
@@ -75,10 +75,10 @@ def test_a_rollback(fault):
         composer("build", profile, "-o", PREFIX, "--mode", "hardlink")
     old, (new,), sources = contents(PREFIX), outcome(("rollback", PREFIX), PREFIX), snapshot(site)
     seen = set()
-    for _ in strike(("rollback", PREFIX), fault):
+    for _ in inject(("rollback", PREFIX), fault):
         seen.add([old, new].index(contents(PREFIX)))
         composer("build", second, "-o", PREFIX)
-        assert (contents(PREFIX), litter("work")) == (old, [])
+        assert (contents(PREFIX), leftovers("work")) == (old, [])
     assert seen == {0, 1}
     assert snapshot(site) == sources
 
@@ -94,9 +94,9 @@ def test_a_signal_from_outside(number):
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     done = run(*strace, *COMPOSER, "build", second, "-o", PREFIX, status=-number, preexec_fn=heed)
     assert done.stderr.strip() == ("interrupted" if number == signal.SIGINT else "")
-    assert (snapshot(PREFIX), bool(litter("work"))) == (before, number == signal.SIGKILL)
+    assert (snapshot(PREFIX), bool(leftovers("work"))) == (before, number == signal.SIGKILL)
     composer("build", first, "-o", PREFIX)
-    assert (snapshot(PREFIX), litter("work")) == (before, [])
+    assert (snapshot(PREFIX), leftovers("work")) == (before, [])
 
 
 def archive_profile(version, name="profile"):
@@ -110,7 +110,7 @@ def test_an_unpack_and_a_first_build(fault):
     arguments = ("build", archive_profile("2.1"), "-o", PREFIX, "--mode", "copy")
     (packages,), sources = outcome(arguments, STORE / "packages"), snapshot("dl")
     library = models.library("libnccl.so.2", text="2.1")
-    for _ in strike(arguments, fault):
+    for _ in inject(arguments, fault):
         unpacked = {
             name: data for name, data in (contents(STORE / "packages") or {}).items() if name[0] != "."
         }
@@ -119,7 +119,7 @@ def test_an_unpack_and_a_first_build(fault):
             composer("check", PREFIX)
         composer(*arguments)
         assert (PREFIX / "lib/libnccl.so.2").read_bytes() == library
-        assert (contents(STORE / "packages"), litter("work")) == (packages, [])
+        assert (contents(STORE / "packages"), leftovers("work")) == (packages, [])
     assert snapshot("dl") == sources
 
 
@@ -129,15 +129,15 @@ def test_a_build_of_other_archives_tidies_the_store_too(place):
     attempt(
         *first, at=lambda event, path: event == "opened" and place in path, fault=kill, status=-signal.SIGKILL
     )
-    assert litter(STORE)
+    assert leftovers(STORE)
     composer("build", archive_profile("2.2", "second"))
-    assert not litter(STORE)
+    assert not leftovers(STORE)
 
 
 def test_half_a_lock_can_be_tidied_without_writing_one():
     _, first, _ = faults.two_profiles("work")
     attempt("lock", first, at=lambda event, _: event == "opened", fault=kill, status=-signal.SIGKILL)
-    assert litter("work")
+    assert leftovers("work")
     remove_partial_file(first.with_suffix(".lock"))
     assert sorted(os.listdir("work")) == ["first.toml", "second.toml"]
 
@@ -148,13 +148,13 @@ def test_gc():
     composer("build", unused)
     shutil.rmtree("work/unused.prefix")
     before, (after,) = contents(STORE / "packages"), outcome(("gc",), STORE / "packages")
-    for _ in strike(("gc",), kill):
+    for _ in inject(("gc",), kill):
         assert {name: data for name, data in contents(STORE / "packages").items() if name[0] != "."} in (
             before,
             after,
         )
         composer("gc")
-        assert (contents(STORE / "packages"), litter("work")) == (after, [])
+        assert (contents(STORE / "packages"), leftovers("work")) == (after, [])
         assert (PREFIX / "lib/libnccl.so.2").exists()
 
 
@@ -182,8 +182,8 @@ def test_a_root_or_an_export(command, options, monkeypatch):
     new = visible()
     composer(command, first, *options)
     old, sources = visible(), snapshot(system)
-    for _ in strike(arguments, kill):
+    for _ in inject(arguments, kill):
         assert visible() in (old, new)
         composer(*arguments)
-        assert (visible(), litter("work")) == (new, [])
+        assert (visible(), leftovers("work")) == (new, [])
     assert snapshot(system) == sources

@@ -37,49 +37,49 @@ def parts(tmp_path_factory):
 
 
 class Layout:
-    """A program and copies of four libraries, strewn over directories, with every way of finding them."""
+    """A program and copies of four libraries, spread over directories, with every way of finding them."""
 
     def __init__(self, seed, parts, top, seen_as):
-        self.chance, self.parts, self.top, self.seen_as = random.Random(seed), parts, top, seen_as
+        self.rng, self.parts, self.top, self.seen_as = random.Random(seed), parts, top, seen_as
         for directory in DIRECTORIES:
             (top / directory).mkdir(parents=True)
         for n in range(COUNT):
-            for directory in self.chance.sample(DIRECTORIES, self.chance.randint(2, 4)):
-                below = self.chance.choice([""] * 12 + ["glibc-hwcaps/x86-64-v2", "tls", "x86_64"])
+            for directory in self.rng.sample(DIRECTORIES, self.rng.randint(2, 4)):
+                below = self.rng.choice([""] * 12 + ["glibc-hwcaps/x86-64-v2", "tls", "x86_64"])
                 self._library(n, top / directory / below / f"lib{n}.so")
         self._link(top / "real/bin/program", -1, "-pie", "--entry=0", f"--dynamic-linker={LD_SO}", "none.o")
         (top / "a/program").symlink_to("../real/bin/program")
-        self.library_path = self._search_path(self.chance.choice(":;"), 0)
+        self.library_path = self._search_path(self.rng.choice(":;"), 0)
 
     def _search_path(self, separator, fewest):
         entries = [f"{self.seen_as}/{directory}" for directory in ("a", "b/", "c", "gone")]
         entries += ["$ORIGIN", "${ORIGIN}/../b", "$ORIGIN/../../c", "", ".", "../a"]
-        return separator.join(self.chance.sample(entries, self.chance.randint(fewest, 4)))
+        return separator.join(self.rng.sample(entries, self.rng.randint(fewest, 4)))
 
     def _link(self, path, n, *options):
         later = list(range(n + 1, COUNT))
-        for m in self.chance.sample(later, self.chance.randint(n < 0, len(later))):
+        for m in self.rng.sample(later, self.rng.randint(n < 0, len(later))):
             options += (f"use{m}.o", f"lib{m}.so")
-        if tags := self.chance.choice(["", "--enable-new-dtags", "--disable-new-dtags"]):
+        if tags := self.rng.choice(["", "--enable-new-dtags", "--disable-new-dtags"]):
             options += (tags, f"-rpath={self._search_path(':', 1) or '.'}")
-        options += ("-z", "nodefaultlib") if self.chance.random() < 0.1 else ()
+        options += ("-z", "nodefaultlib") if self.rng.random() < 0.1 else ()
         run("ld", *options, "-o", path, cwd=self.parts)
 
     def _library(self, n, path):
         path.parent.mkdir(parents=True, exist_ok=True)
         odd = ["old", "lacking", "misnamed", "link", "link", "dangling", "class", "machine", "broken"]
-        kind = self.chance.choice(["plain"] * 12 + odd)
+        kind = self.rng.choice(["plain"] * 12 + odd)
         if kind in ("dangling", "broken"):
-            content = Link("nowhere") if kind == "dangling" else self.chance.choice(["", "GROUP ( x )\n" * 9])
+            content = Link("nowhere") if kind == "dangling" else self.rng.choice(["", "GROUP ( x )\n" * 9])
             models.write_files(path.parent, {path.name: content})
             return
-        soname = f"lib{self.chance.randrange(COUNT)}.so" if kind == "misnamed" else path.name
+        soname = f"lib{self.rng.randrange(COUNT)}.so" if kind == "misnamed" else path.name
         code = "none.o" if kind == "lacking" else f"define{n}.o"
         self._link(
             path, n, "-shared", f"-soname={soname}", f"--version-script=V{1 if kind == 'old' else 2}", code
         )
         if kind == "link":
-            name = f"c/target{self.chance.random()}"
+            name = f"c/target{self.rng.random()}"
             path.rename(self.top / name)
             path.symlink_to(f"{self.seen_as}/{name}")
         elif kind in ("class", "machine"):

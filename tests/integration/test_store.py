@@ -39,8 +39,10 @@ def wheel(version):
 
 def gc(*options):
     report = composer_json("gc", *options)
-    freed, kept = (sorted(item["archive"].split("-")[1] for item in report[key]) for key in ("freed", "kept"))
-    return freed, kept, [finding["code"] for finding in report["findings"]]
+    free_the_disk, kept = (
+        sorted(item["archive"].split("-")[1] for item in report[key]) for key in ("freed", "kept")
+    )
+    return free_the_disk, kept, [finding["code"] for finding in report["findings"]]
 
 
 def start(*arguments):

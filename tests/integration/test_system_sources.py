@@ -214,11 +214,11 @@ def test_an_older_back_end_is_read_by_rpm_from_a_copy(rpm_root, monkeypatch):
 def test_a_damaged_rpm_database_is_an_error_and_a_damaged_header_never_a_crash(rpm_root):
     database = rpm_root / "var/lib/rpm/rpmdb.sqlite"
     (blob,) = rpm.read_sqlite_headers(database)
-    chance, refused = random.Random(1), 0
+    rng, refused = random.Random(1), 0
     for _ in range(1000):
         broken = bytearray(blob)
         for _ in range(8):
-            broken[chance.randrange(len(blob) // 3)] = chance.randrange(256)
+            broken[rng.randrange(len(blob) // 3)] = rng.randrange(256)
         refused += 1
         with suppress(ValueError):
             header = RpmHeader(bytes(broken))

@@ -14,7 +14,7 @@ from composer.rootfs import write
 from composer.spec.profile import SourceSpec
 from tests.support import cuda, faults, models, packaging
 from tests.support.commands import composer, snapshot, write_profile
-from tests.support.faults import attempt, contents, litter
+from tests.support.faults import attempt, contents, leftovers
 
 LIBRARY = "lib/libnccl.so.2"
 
@@ -86,7 +86,7 @@ def assert_all_were_kept(said):
     assert "while it was being replaced" in said
     assert {name: Path("prefix", place).read_text() for name, place in PLACES.items()} == LATE
     assert Path("prefix/notes").read_text() == "first"
-    assert not litter()
+    assert not leftovers()
 
 
 def test_what_is_put_there_during_a_build_is_kept(site, monkeypatch):

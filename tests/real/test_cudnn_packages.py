@@ -45,7 +45,7 @@ def layout(cudnn, include, lib):
 
 
 def unrelated(lib):
-    """Reading any of them would fail the build of the program."""
+    """Return unrelated files that would break the build of the program if it read them."""
     names = ("usr/include/stdio.h", "usr/include/curses.h", f"{lib}/libc.so.6", f"{lib}/libcurl.so.4")
     return dict.fromkeys(names, "#error the root's own\n")
 
@@ -84,7 +84,7 @@ def arch(cudnn):
 
 
 @pytest.fixture
-def _tidy():
+def _clean_up():
     yield
     for directory in ("packages", "root", "composer-store"):
         remove_tree(Path(directory))
@@ -131,7 +131,7 @@ def assert_builds_a_program(prefix, home):
     assert all(path.is_relative_to(home) for path in ours)
 
 
-@pytest.mark.usefixtures("_tidy")
+@pytest.mark.usefixtures("_clean_up")
 @pytest.mark.parametrize("install", [ubuntu, rocky, arch])
 def test_installed_or_not_the_packages_give_the_wheels_prefix(install, wheels13):
     root = install(real.site_packages(wheels13) / "nvidia/cudnn")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.support import cuda, faults
 from tests.support.commands import composer
-from tests.support.faults import contents, litter, small_disk, wheel_profile
+from tests.support.faults import contents, leftovers, small_disk, wheel_profile
 
 
 def test_a_full_disk_under_the_prefix():
@@ -16,7 +16,7 @@ def test_a_full_disk_under_the_prefix():
         disk.fill()
         said = disk.composer("build", second, "-o", "disk/prefix", status=1).stderr
         assert "disk/prefix: No space left on device\nfix: free some space" in said
-        assert (contents(disk.outside / "prefix"), litter(disk.outside)) == (before, [])
+        assert (contents(disk.outside / "prefix"), leftovers(disk.outside)) == (before, [])
         disk.composer("build", first, "-o", "disk/prefix")
 
 
@@ -41,7 +41,7 @@ def test_a_full_disk_under_the_store():
             said = disk.composer("build", profile, "-o", cause, status=1).stderr
             assert cause in said
             assert "No space left on device\nfix: make room there, or set COMPOSER_STORE" in said
-            assert not litter(disk.outside)
+            assert not leftovers(disk.outside)
             assert not Path(cause).exists()
             (disk.outside / "filler").unlink()
             disk.composer("build", profile, "-o", cause)

@@ -119,7 +119,7 @@ def test_a_cudnn_upgrade_moves_its_own_layer_and_the_generated_files(wheels13):
 
 def test_the_bill_names_wheels_and_debian_packages_with_their_licences(wheels13):
     export(write_profile(f'[components]\ncudart = "*"\nnvtx = "*"\n{MINIMAL}', wheels13), "sbom", "bill.json")
-    bill = exports.valid_bill("bill.json")
+    bill = exports.valid_sbom("bill.json")
     packages = exports.packages(bill)
     runtime = packages["nvidia-cuda-runtime"]
     assert runtime["purl"] == "pkg:pypi/nvidia-cuda-runtime@13.0.96"
@@ -135,7 +135,7 @@ def test_the_bill_names_wheels_and_debian_packages_with_their_licences(wheels13)
 
 def test_the_bill_names_conda_packages_and_the_library_that_came_along(conda129):
     export(write_profile('[components]\nnvcc = "*"\nnccl = "*"\n', conda129), "sbom", "bill.json")
-    bill = exports.valid_bill("bill.json")
+    bill = exports.valid_sbom("bill.json")
     packages = exports.packages(bill)
     cudart = packages["cuda-cudart_linux-64"]
     assert cudart["purl"].startswith("pkg:conda/cuda-cudart_linux-64@12.9.")

@@ -27,7 +27,7 @@ done
 
 
 @pytest.fixture(autouse=True)
-def freed(tmp_path):
+def free_the_disk(tmp_path):
     """pytest keeps the directories of earlier runs, and a root is over a gigabyte."""
     yield
     for name in ("root", "small", "composer-cache"):

@@ -64,12 +64,12 @@ def assert_all_is_watched(profile, **variables):
         | (read - read_again - stamped)
         | (planned - stamped)
     )
-    unwatched = sorted(path for path in unwatched if not path.startswith(own) and not is_pythons(path))
+    unwatched = sorted(path for path in unwatched if not path.startswith(own) and not belongs_to_python(path))
     assert not unwatched, "\n".join(unwatched)
 
 
-def is_pythons(path):
-    """A module, or a library or a setting that one loads."""
+def belongs_to_python(path):
+    """Return whether the path is a Python module, or a library or configuration file that one loads."""
     is_loaded = re.search(
         r"/lib(ssl|crypto|ffi|z|bz2|lzma|sqlite3|uuid|pthread)\.so|/openssl.*\.cnf|^/(dev|proc|sys)/", path
     )

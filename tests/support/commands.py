@@ -99,6 +99,6 @@ def listing(directory):
 
 
 def snapshot(directory):
-    """Enough about a tree to tell whether anything wrote to it."""
+    """Return the mode, size and modification time of every file in a tree."""
     statuses = {path: os.lstat(Path(directory, path)) for path in listing(directory)}
     return {path: (status.st_mode, status.st_size, status.st_mtime_ns) for path, status in statuses.items()}

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from tests.support import faults
 from tests.support.commands import composer, run, write_profile
-from tests.support.faults import litter
+from tests.support.faults import leftovers
 
 
 def eight_builds(sources, disk=None, meanwhile=None):
-    """Of two profiles by turns. All of them plan, and are then let go together."""
+    """Run eight builds that alternate between two profiles. All plan first, then write at the same time."""
     texts = ('components = ["nvcc"]', 'components = ["nvcc", "nvrtc"]')
     profiles = [write_profile(text, sources, path=f"{number}.toml") for number, text in enumerate(texts)]
     composer("build", write_profile('components = ["nvcc", "cublas"]', sources), "-o", "prefix")
@@ -33,7 +33,7 @@ def eight_builds(sources, disk=None, meanwhile=None):
     assert sum(any(".composer-new/" in path for _, path in ending.points) for ending in endings) >= 2
     composer("check", "prefix")
     assert Path("prefix/notes").read_text() == "precious"
-    assert not litter()
+    assert not leftovers()
 
 
 @contextmanager

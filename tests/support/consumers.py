@@ -50,7 +50,7 @@ def examples(monkeypatch):
 
 
 def _rival_wheels():
-    """Of a release that no prefix under test has."""
+    """Return wheels of a release that no prefix under test has."""
     return real.wheels("rival", "cuda-toolkit[nvcc,nvvm,crt,cccl,cudart,nvrtc]==13.1.1")
 
 

@@ -52,7 +52,7 @@ def nvcc(version, compiling="exit 0"):
     return f'#!/bin/sh\n[ "$1" = --version ] || {{ {compiling}; }}\necho "{banner}"\n'
 
 
-def said(found, release=(), cuda=()):
+def driver_problems(found, release=(), cuda=()):
     findings = driver_findings(found, DeviceQuery("no GPU", cuda=cuda), release)
     return {finding.code: finding for finding in findings if finding.severity != "note"}
 

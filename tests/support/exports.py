@@ -24,7 +24,7 @@ def inspect(image, *options, transport="oci-archive"):
 
 
 def layer_files(image, directory):
-    """Lowest first, as skopeo copies them out. It verifies each digest."""
+    """Copy the layers out with skopeo, which verifies each digest, and return them lowest first."""
     skopeo = (tool("skopeo"), "--insecure-policy", "--tmpdir", Path.cwd())
     run(*skopeo, "copy", f"oci-archive:{image}", f"dir:{directory}", timeout=300)
     layers = json.loads(Path(directory, "manifest.json").read_text())["layers"]
@@ -45,8 +45,8 @@ def members(file):
         }
 
 
-def valid_bill(file):
-    """The document, once it has passed the schema and what the schema cannot check."""
+def valid_sbom(file):
+    """Validate an SBOM against the schema, check its references, and return it."""
     text = Path(file).read_text()
     # Here, because the import takes seconds in every worker that only collects this file.
     from cyclonedx.schema import SchemaVersion
@@ -84,19 +84,19 @@ def file_digests(document):
 
 
 def random_entries(seed):
-    chance, entries = random.Random(seed), {}
+    rng, entries = random.Random(seed), {}
     owners = [model.SKELETON, model.Owner("package", "libc"), model.Owner("program", "server")]
     owners += [model.Owner("component", name) for name in ("cublas", "cudnn", "nvcc")]
     for number in range(40):
-        parts = chance.choices(["opt/cuda", "usr", "a b", "é", "\udcff", "x" * 120], k=chance.randint(1, 3))
-        path, owner = "/".join([*parts, f"f{number}"]), chance.choice(owners)
-        content = chance.randbytes(chance.choice([0, 1, 511, 512, 513, 3000]))
+        parts = rng.choices(["opt/cuda", "usr", "a b", "é", "\udcff", "x" * 120], k=rng.randint(1, 3))
+        path, owner = "/".join([*parts, f"f{number}"]), rng.choice(owners)
+        content = rng.randbytes(rng.choice([0, 1, 511, 512, 513, 3000]))
         Path(f"file{number}").write_bytes(content)
-        entries[path] = chance.choice(
+        entries[path] = rng.choice(
             [
                 model.data_entry(content, owner, executable=number % 2),
                 model.file_entry(f"file{number}", len(content), owner),
-                model.link_entry("y" * chance.choice([1, 100, 101, 300]), owner),
+                model.link_entry("y" * rng.choice([1, 100, 101, 300]), owner),
                 model.directory_entry(0o1777),
             ]
         )

@@ -25,15 +25,15 @@ _WRITING = (*CREATING, "os.remove", "os.rmdir", "os.chmod", "os.utime")
 _EVERY_POINT = bool(os.environ.get("COMPOSER_TEST_EVERY_POINT"))
 
 
-class Ending(NamedTuple):
+class Outcome(NamedTuple):
     status: int
     said: str
     points: list[tuple[str, str]]
-    """Each place where a fault could strike, as an event and a path."""
+    """Each place where a fault could be injected, as an event and a path."""
 
 
 def two_profiles(directory="."):
-    """Of modelled wheels, for the smallest prefixes that differ."""
+    """Return a site of modelled wheels, and two profiles for the smallest prefixes that differ."""
     site = cuda.install("site", 13, nccl="2.30.7", cudart="13.0.96")
     Path(directory).mkdir(exist_ok=True)
     texts = {"first": NCCL, "second": CUDART}
@@ -58,7 +58,7 @@ def no_space():
 
 
 def like_nfs():
-    """A model of the poorest file system: no exchange, no hard link, no lock on a directory."""
+    """Model the most limited file system: no exchange, no hard link, no lock on a directory."""
     flock = fcntl.flock
 
     def lock_files_only(file, operation):
@@ -83,7 +83,7 @@ def _failing(code):
 
 
 def start(*arguments, at=None, fault=None, disk=None):
-    """Fork a composer, and return a function that waits for its Ending.
+    """Fork a composer, and return a function that waits for its Outcome.
 
     `fault` is called in it before the write numbered `at`, or the first one that `at(event, path)` accepts.
     """
@@ -110,7 +110,7 @@ def start(*arguments, at=None, fault=None, disk=None):
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         with said, points:
             said.seek(0), points.seek(0)
-            return Ending(status, said.read(), [tuple(line[:-1].split(" ", 1)) for line in points])
+            return Outcome(status, said.read(), [tuple(line[:-1].split(" ", 1)) for line in points])
 
     return wait
 
@@ -159,7 +159,7 @@ def _watch(log, at, fault):
 
 
 def sweep(arguments, fault, *, disk=None, events=None):
-    """Strike at point after point, each time from what `work/` holds now, and yield each Ending.
+    """Inject the fault at each write in turn, restoring `work/` every time, and yield each Outcome.
 
     Of a run of writes inside one tree only the middle one is taken, unless COMPOSER_TEST_EVERY_POINT is set.
     """
@@ -197,8 +197,8 @@ def contents(directory):
     }
 
 
-def litter(directory="."):
-    """Hidden names, which is what all of composer's temporary ones are."""
+def leftovers(directory="."):
+    """Return the hidden paths. All of composer's temporary files have hidden names."""
     paths = Path(directory).rglob(".*")
     return sorted(
         str(path) for path in paths if path.name != ".gitignore" and "composer-cache" not in path.parts
@@ -215,7 +215,7 @@ def as_user(*arguments, status=0):
 
 class Disk(NamedTuple):
     outside: Path
-    """The way to its files for this process."""
+    """The path at which this process can reach its files."""
     enter: tuple[str, ...]
     """The start of a command that sees it at its own path."""
 

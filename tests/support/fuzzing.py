@@ -53,48 +53,46 @@ _VALUES = (
 
 
 def rounds(seed, count):
-    """A generator of chance for each round, so that one round does not depend on those before it."""
+    """Yield a random generator for each round, so that a round does not depend on earlier ones."""
     return (random.Random(f"{seed} {number}") for number in range(count * _FACTOR))
 
 
-def mutated(data, chance):
+def mutated(data, rng):
     data = bytearray(data)
-    for _ in range(chance.choice((1, 1, 2, 5))):
+    for _ in range(rng.choice((1, 1, 2, 5))):
         # Formats are mostly padding, where damage teaches nothing.
-        at = max((chance.randrange(len(data) or 1) for _ in range(8)), key=lambda at: any(data[at : at + 4]))
-        length, how = chance.choice((1, 4, 16, 200)), chance.randrange(10)
+        at = max((rng.randrange(len(data) or 1) for _ in range(8)), key=lambda at: any(data[at : at + 4]))
+        length, how = rng.choice((1, 4, 16, 200)), rng.randrange(10)
         if how == 0:
             del data[at:]
         elif how == 1:
             del data[at : at + length]
         elif how == 2:
-            data[at:at] = chance.choice((*_TOKENS, data[at : at + length]))
+            data[at:at] = rng.choice((*_TOKENS, data[at : at + length]))
         elif how == 3:
-            data[at : at + length] = chance.choice((bytes(length), chance.randbytes(length)))
+            data[at : at + length] = rng.choice((bytes(length), rng.randbytes(length)))
         elif how < 7:
-            data[at & ~3 : (at & ~3) + 4] = chance.choice(_NUMBERS).to_bytes(
-                4, chance.choice(("big", "little"))
-            )
+            data[at & ~3 : (at & ~3) + 4] = rng.choice(_NUMBERS).to_bytes(4, rng.choice(("big", "little")))
         else:
-            data[at : at + 1] = chance.choice((chance.randbytes(1), chance.choice(_TOKENS)[:1], b"7", b"f"))
+            data[at : at + 1] = rng.choice((rng.randbytes(1), rng.choice(_TOKENS)[:1], b"7", b"f"))
     return bytes(data)
 
 
-def mutated_json(data, chance):
-    """Still JSON, with one value replaced or one key gone."""
+def mutated_json(data, rng):
+    """Return valid JSON with one value replaced or one key gone."""
     top = holder = [json.loads(data)]
     key = 0
-    while isinstance(inner := holder[key], (list, dict)) and inner and chance.random() < 0.85:
-        holder, key = inner, chance.choice(list(inner) if isinstance(inner, dict) else range(len(inner)))
-    if holder is not top and chance.random() < 0.15:
+    while isinstance(inner := holder[key], (list, dict)) and inner and rng.random() < 0.85:
+        holder, key = inner, rng.choice(list(inner) if isinstance(inner, dict) else range(len(inner)))
+    if holder is not top and rng.random() < 0.15:
         del holder[key]
     else:
-        holder[key] = copy.deepcopy(chance.choice(_VALUES))
+        holder[key] = copy.deepcopy(rng.choice(_VALUES))
     return json.dumps(top[0]).encode()
 
 
 def with_tar_checksums(data):
-    """Mend the checksum of each plain tar header, so that the damage gets past it."""
+    """Fix the checksum of each plain tar header, so that the damage gets past it."""
     data = bytearray(data)
     for start in [found.start() - 257 for found in re.finditer(b"ustar", data) if found.start() >= 257]:
         data[start + 148 : start + 156] = b" " * 8
@@ -186,8 +184,8 @@ _NAMES = ("a", "a.h", "libnccl_x.so.1", "..", ".", "", ".-wrapped", "..-wrapped"
 _RARE = ("a\0b", "a\nb", "a\rb", "y" * 300, "/".join(["z" * 200] * 30), "../" * 9 + "outside")
 
 
-def odd_path(chance):
-    parts = [*chance.choices(_PARTS, k=chance.randrange(4)), chance.choice(_NAMES)]
-    if chance.random() < 0.04:
-        parts.insert(chance.randrange(len(parts) + 1), chance.choice(_RARE))
-    return chance.choice(("include/", "usr/include/", "lib/", "bin/", "/", "../", "../../")) + "/".join(parts)
+def odd_path(rng):
+    parts = [*rng.choices(_PARTS, k=rng.randrange(4)), rng.choice(_NAMES)]
+    if rng.random() < 0.04:
+        parts.insert(rng.randrange(len(parts) + 1), rng.choice(_RARE))
+    return rng.choice(("include/", "usr/include/", "lib/", "bin/", "/", "../", "../../")) + "/".join(parts)

@@ -13,7 +13,7 @@ LIB = library_directories()[0]
 
 
 def as_user():
-    """An ordinary user with no network."""
+    """Return the start of a command that runs as an ordinary user with no network."""
     return unshare("--map-user=1234", "--map-group=1234", "--net")
 
 
@@ -24,7 +24,7 @@ def sandbox(target, *command, options=(), **keywords):
 
 
 def enter(root, *command, **keywords):
-    """With chroot(8), and so with nothing of composer's, of /proc or of the host."""
+    """Run a command in a root with plain chroot: without composer, /proc or the host's files."""
     words = (tool("unshare"), "--map-root-user", f"--root={root}", *command)
     return run(*as_user(), *words, env={"PATH": "/usr/bin:/bin"}, timeout=300, **keywords)
 
@@ -35,7 +35,7 @@ def escaping_links(root):
 
 
 def core_packages():
-    """Each as its files, needs and provides. /bin is not merged with /usr/bin."""
+    """Return libc and dash, each as (files, depends, provides). /bin is not merged with /usr/bin."""
     shell = os.path.realpath(tool("dash"))
     libc = Loader().find("libc.so.6").found.real
     interpreter = read_elf(shell).interpreter

@@ -10,7 +10,7 @@ from tests.support.commands import composer
 
 
 def init(*sources, subject=None, file="profile.toml", status=0):
-    """The profile as parsed, once it has been built; or the refusal, once nothing is seen to be written."""
+    """Run `init`. Return the profile after building it, or the failed result if nothing was written."""
     options = [word for source in sources for word in ("--source", source)]
     before = set(os.listdir())
     result = composer("init", file, *options, *(["--for", subject] if subject else []), status=status)

@@ -29,7 +29,7 @@ NAMES = tuple(_OPTIONS)
 
 
 def two_prefixes(home, first='it\'s [a]  "prefix" é!'):
-    """Of modelled packages. The first has an awkward path and awkward values."""
+    """Build two prefixes of modelled packages. The first has an awkward path and awkward values."""
     site = cuda.compiler(home / "site", "13.0.88")
     prefixes = home / first, home / "second"
     for prefix, text in zip(prefixes, (PROFILE, 'components = ["cudart"]'), strict=True):

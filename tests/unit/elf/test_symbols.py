@@ -9,11 +9,11 @@ from tests.support.models import library
 
 
 def test_a_damaged_symbol_table_never_raises():
-    sound, chance = library("libx.so.1", versions=("V1",), calls=("puts",)), random.Random(0)
+    sound, rng = library("libx.so.1", versions=("V1",), calls=("puts",)), random.Random(0)
     readable = 0
     for n in range(40):
         damaged = bytearray(sound)
-        offset = chance.choice([chance.randrange(64, 1400), len(sound) - chance.randrange(4, 1700)])
+        offset = rng.choice([rng.randrange(64, 1400), len(sound) - rng.randrange(4, 1700)])
         struct.pack_into("<I", damaged, offset & ~3, 0xFFFFFF7F)
         Path(f"{n}.so").write_bytes(damaged)
         readable += read_symbols(f"{n}.so") is not None

@@ -10,7 +10,7 @@ from composer.host.driver import find_driver
 from composer.spec.data import driver_facts
 from composer.versions import parse_version
 from tests.support import drivers, models
-from tests.support.drivers import said
+from tests.support.drivers import driver_problems
 from tests.support.models import Link
 
 LIB = f"usr/lib/{machine.host().triplet}"
@@ -46,7 +46,11 @@ def test_it_lists_the_libraries_programs_and_nodes_of_one_version():
     }
     assert found.programs == {"nvidia-smi": str(Path("root/opt/smi").resolve())}
     assert found.devices == ("/dev/nvidia0", "/dev/nvidiactl", "/dev/nvidia-caps/nvidia-cap1")
-    assert (found.module_version, found.on_search_path, said(found, (13, 0))) == ("580.65.06", True, {})
+    assert (found.module_version, found.on_search_path, driver_problems(found, (13, 0))) == (
+        "580.65.06",
+        True,
+        {},
+    )
 
 
 @pytest.mark.parametrize(
@@ -73,7 +77,7 @@ def test_nixos_has_no_ldconfig_and_its_links_stay_in_the_root(monkeypatch):
     found = find_driver(root)
     assert (found.driver.path, found.on_search_path) == ("/run/opengl-driver/lib/libcuda.so.1", False)
     assert found.driver.real == f"{root}/nix/store/abc-nvidia/lib/libcuda.so.580.65.06"
-    assert said(found) == {}
+    assert driver_problems(found) == {}
 
 
 def test_an_empty_mount_point_is_passed_over_for_a_good_copy():
@@ -82,7 +86,7 @@ def test_an_empty_mount_point_is_passed_over_for_a_good_copy():
     assert [(rejected.path, rejected.kind) for rejected in found.rejected] == [
         (f"/{LIB}/libcuda.so.1", "empty")
     ]
-    assert "(an empty file) before the driver" in said(found)["driver-hidden"].message
+    assert "(an empty file) before the driver" in driver_problems(found)["driver-hidden"].message
 
 
 def test_whatever_lies_in_the_way_the_first_real_driver_is_found():
@@ -95,9 +99,9 @@ def test_whatever_lies_in_the_way_the_first_real_driver_is_found():
         "real": drivers.driver(),
     }
     root = models.tree("root", {f"{kind}/libcuda.so.1": content for kind, content in decoys.items()})
-    chance = random.Random(6)
+    rng = random.Random(6)
     for _ in range(30):
-        order = chance.sample(list(decoys), chance.randint(1, len(decoys)))
+        order = rng.sample(list(decoys), rng.randint(1, len(decoys)))
         found = find_driver(root, ":".join(f"/{kind}" for kind in order))
         assert [driver.path for driver in found.drivers] == ["/real/libcuda.so.1"] * ("real" in order)
         assert {rejected.path: rejected.kind for rejected in found.rejected} == {
@@ -111,7 +115,7 @@ def test_a_library_that_is_not_the_kernel_modules():
     files = drivers.installed(LIB, "580.65.06") | drivers.installed("usr/lib64", "570.26")
     found = found_in(files | {"proc/driver/nvidia/version": MODULE.format("570.26")})
     assert found.host_driver.version == "570.26"
-    assert set(said(found)) == {"driver-mismatch"}
+    assert set(driver_problems(found)) == {"driver-mismatch"}
 
 
 @pytest.mark.parametrize(
@@ -131,7 +135,7 @@ def test_a_library_that_is_not_the_kernel_modules():
     ],
 )
 def test_a_driver_against_a_toolkit(version, cuda, release, codes):
-    assert set(said(found_in(drivers.installed(LIB, version)), release, cuda)) == codes
+    assert set(driver_problems(found_in(drivers.installed(LIB, version)), release, cuda)) == codes
 
 
 def test_later_releases_came_with_later_drivers():

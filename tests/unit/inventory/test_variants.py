@@ -24,15 +24,15 @@ def dereferenced(files):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_versions_copied_over_each_other_are_never_mixed(seed):
-    chance = random.Random(seed)
-    versions = chance.sample(["8.6.0", "8.9.7", "9.1.0", "9.1.1", "9.10.2"], chance.randint(2, 4))
+    rng = random.Random(seed)
+    versions = rng.sample(["8.6.0", "8.9.7", "9.1.0", "9.1.1", "9.10.2"], rng.randint(2, 4))
     contents = {}
     for version in versions:
         files = cudnn(version, "lib64")
         contents[version] = {
             data if isinstance(data, bytes) else data.encode() for data in dereferenced(files).values()
         }
-        models.tree("cuda", dereferenced(files) if chance.random() < 0.5 else files)
+        models.tree("cuda", dereferenced(files) if rng.random() < 0.5 else files)
     candidates = inventory("cuda").candidates("cudnn")
     assert sorted(candidate.version_text for candidate in candidates) == sorted(versions)
     for candidate in candidates:

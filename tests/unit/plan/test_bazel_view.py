@@ -13,7 +13,7 @@ def test_the_data_names_real_components():
 
 
 def test_any_text_stays_one_word():
-    chance = random.Random(5)
+    rng = random.Random(5)
     for _ in range(300):
-        text = "".join(chance.choices("a /#'\"\\é=", k=chance.randrange(8)))
+        text = "".join(rng.choices("a /#'\"\\é=", k=rng.randrange(8)))
         assert shlex.split(quote_rc(text), comments=True) == [text]

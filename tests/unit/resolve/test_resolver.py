@@ -25,7 +25,7 @@ from composer.versions import ANY, Constraint
 MATES = ("nvcc", "ptxas", "nvvm", "crt", "cudart")
 
 
-class Shelf(Inventory):
+class FakeInventory(Inventory):
     """Candidates made up directly, with no files behind them."""
 
     def __init__(self, catalogue, rng):
@@ -42,7 +42,7 @@ class Shelf(Inventory):
             ]
 
 
-def brute_force(shelf, wanted, is_jax):
+def brute_force(inventory, wanted, is_jax):
     """Every consistent set, by the rules as the docs state them and with none of the resolver's code."""
     names = {*wanted, "cudart", "crt", "cccl"}
     names |= set(MATES) if "nvcc" in names else set()
@@ -50,7 +50,7 @@ def brute_force(shelf, wanted, is_jax):
     names |= {"nvjitlink"} if "cusparse" in names else set()
     for major in (12, 13):
         pools = [
-            [candidate for candidate in shelf.candidates(name) if candidate.cuda[0] == major]
+            [candidate for candidate in inventory.candidates(name) if candidate.cuda[0] == major]
             for name in sorted(names)
         ]
         for picks in itertools.product(*pools):
@@ -75,16 +75,16 @@ def test_it_finds_the_best_set_whenever_brute_force_finds_any(seed, monkeypatch)
     monkeypatch.setattr("composer.resolve.problem.Choice.files", ["any"])
     monkeypatch.setattr(sys.modules["composer.resolve.resolver"], "resolution_findings", lambda *_: ())
     for _ in range(50):
-        shelf, is_jax = Shelf(catalogue, rng), rng.random() < 0.4
+        inventory, is_jax = FakeInventory(catalogue, rng), rng.random() < 0.4
         names = [name for name in ("nvcc", "cudnn", "cusparse", "nccl") if rng.random() < 0.7] or ["nvcc"]
         wanted = {
             name: Constraint.parse("12.9") if name == "nvcc" and rng.random() < 0.2 else ANY for name in names
         }
         frameworks = (FrameworkSpec("jax", Constraint.parse("0.9"), "jax==0.9"),) if is_jax else ()
         requests = tuple(Request(name, constraint) for name, constraint in wanted.items())
-        sets = list(brute_force(shelf, wanted, is_jax))
+        sets = list(brute_force(inventory, wanted, is_jax))
         try:
-            resolution = resolve(Profile(Path("p.toml"), "p", requests, frameworks=frameworks), shelf)
+            resolution = resolve(Profile(Path("p.toml"), "p", requests, frameworks=frameworks), inventory)
         except Unsatisfiable as error:
             resolution, conflicts = None, error.diagnosis.conflicts
         outcomes.append(bool(resolution))
@@ -93,7 +93,7 @@ def test_it_finds_the_best_set_whenever_brute_force_finds_any(seed, monkeypatch)
             found = {name: choice.candidate for name, choice in resolution.choices.items()}
             ranks = [
                 [
-                    shelf.candidates(name).index(selection[name])
+                    inventory.candidates(name).index(selection[name])
                     for name in sorted(names, key=lambda n: (n != "nvcc", n))
                 ]
                 for selection in (found, *sets)
@@ -114,13 +114,13 @@ def test_a_set_resolves_to_itself_under_its_own_lock(seed, monkeypatch):
     catalogue, rng, skipped = load_catalogue(), random.Random(seed), 0
     monkeypatch.setattr("composer.resolve.resolver.Choice", ChoiceWithoutFiles)
     for _ in range(25):
-        shelf, names = Shelf(catalogue, rng), rng.sample(("nvcc", "cudnn", "cusparse", "nccl"), 3)
+        inventory, names = FakeInventory(catalogue, rng), rng.sample(("nvcc", "cudnn", "cusparse", "nccl"), 3)
         requests = tuple(Request(name, optional=name != names[0]) for name in names)
         frameworks = (FrameworkSpec("jax", Constraint.parse("0.9"), "jax==0.9"),) * rng.randrange(2)
         profile = Profile(Path("p.toml"), "p", requests, frameworks=frameworks)
         with contextlib.suppress(Unsatisfiable):
-            first = resolve(profile, shelf)
-            second = resolve(profile, shelf, make_lock(first, {}))
+            first = resolve(profile, inventory)
+            second = resolve(profile, inventory, make_lock(first, {}))
             assert (second.choices, second.findings) == (first.choices, first.findings)
             assert describe_resolution(second) == describe_resolution(first)
             skipped += "optional-skipped" in (finding.code for finding in first.findings)

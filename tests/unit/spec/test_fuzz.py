@@ -54,7 +54,7 @@ def texts(directory, pattern):
     return [path.read_text() for path in sorted(directory.glob(pattern))]
 
 
-def scratched(text, rng):
+def mutated_text(text, rng):
     for _ in range(rng.randint(1, 3)):
         at = rng.randint(0, len(text))
         text = text[:at] + rng.choice([*SCRAPS, ""]) + text[at + rng.choice([0, 0, 1, 5]) :]
@@ -67,9 +67,9 @@ def slots(value):
 
 
 def damaged(text, rng):
-    """Mostly still TOML, or little would get past the parser."""
+    """Damage a file, but usually keep it valid TOML so that it gets past the parser."""
     if rng.random() < 0.25:
-        data = scratched(text, rng).encode(rng.choice(["utf-8", "utf-8", "utf-16", "utf-32-be"]))
+        data = mutated_text(text, rng).encode(rng.choice(["utf-8", "utf-8", "utf-16", "utf-32-be"]))
         return data[: rng.choice([None, None, rng.randint(0, len(data))])]
     values = tomli.loads(text)
     holder, key = rng.choice(slots(values))
@@ -77,9 +77,9 @@ def damaged(text, rng):
     if action < 0.1:
         del holder[key]
     elif action < 0.3 and isinstance(key, str):
-        holder[scratched(key, rng)] = holder.pop(key)
+        holder[mutated_text(key, rng)] = holder.pop(key)
     elif action < 0.6 and isinstance(holder[key], str):
-        holder[key] = scratched(holder[key], rng)
+        holder[key] = mutated_text(holder[key], rng)
     else:
         holder[key] = copy.deepcopy(rng.choice(VALUES))
     return tomli_w.dumps(values).encode()
