@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from composer.prefix import manifest
-from tests.support.commands import COMPOSER, PROJECT, run, tool
+from tests.support.commands import COMPOSER, COVERAGE_DATA, PROJECT, run, tool
 
 PYTHON = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 
@@ -55,9 +55,8 @@ def assert_all_is_watched(profile, **variables):
     listings = set(map(os.path.realpath, answers["listing"]))
     stamped = set(map(os.path.realpath, (*answers["file"], *answers["entry"])))
     planned = {entry.value for entry in manifest.load(Path("out/again")).entries.values() if entry.is_sourced}
-    own = tuple(
-        map(os.path.abspath, ("out", "tmp", "composer-cache", "composer-store/prefixes", ".profile.lock"))
-    )
+    written = ("out", "tmp", "composer-cache", "composer-store/prefixes", ".profile.lock", COVERAGE_DATA)
+    own = tuple(map(os.path.abspath, written))
     unwatched = (
         (looked - asked)
         | (listed - listed_again - listings)

@@ -15,6 +15,7 @@ from composer.cli.main import main
 
 PROJECT = Path(__file__).parents[2]
 PROGRAMS = PROJECT / "tests/programs"
+COVERAGE_DATA = PROJECT / ".coverage-data"
 COMPOSER = [sys.executable, "-m", "composer"]
 
 

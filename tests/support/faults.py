@@ -16,7 +16,16 @@ from typing import NamedTuple
 from composer.cli.main import main
 from composer.fs import atomic
 from tests.support import cuda, models, packaging
-from tests.support.commands import COMPOSER, PROJECT, listing, run, tool, unavailable, unshare, write_profile
+from tests.support.commands import (
+    COMPOSER,
+    COVERAGE_DATA,
+    listing,
+    run,
+    tool,
+    unavailable,
+    unshare,
+    write_profile,
+)
 
 NCCL = 'outputs = ["runtime"]\ncomponents = ["nccl"]'
 CUDART = 'outputs = ["runtime"]\ncomponents = ["cudart"]'
@@ -123,11 +132,11 @@ def attempt(*arguments, status=0, **options):
 
 
 def _watch(log, at, fault):
-    """The cache and temporary files are left out: their writes differ from run to run."""
+    """The cache, temporary files and coverage data are left out: their writes differ from run to run."""
     sys.dont_write_bytecode = True
     tempfile.tempdir = os.path.abspath("scratch")
     os.makedirs(tempfile.tempdir, exist_ok=True)
-    ignored = (os.environ["COMPOSER_CACHE"], tempfile.tempdir, "/dev/null", str(PROJECT / ".coverage-data"))
+    ignored = (os.environ["COMPOSER_CACHE"], tempfile.tempdir, "/dev/null", str(COVERAGE_DATA))
     numbers, pending = itertools.count(), [fault]
 
     def point(event, path):
