@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from composer.cli.main import main
 
 PROJECT = Path(__file__).parents[2]
 PROGRAMS = PROJECT / "tests/programs"
+COVERAGE_DATA = PROJECT / ".coverage-data"
 COMPOSER = [sys.executable, "-m", "composer"]
 
 
@@ -26,6 +28,20 @@ def unavailable(reason):
 
 def tool(name):
     return shutil.which(name) or unavailable(f"{name} is not installed")
+
+
+@cache
+def unshare(*options):
+    """Return the start of a command that runs in a user namespace, or skip where those are forbidden."""
+    command = (tool("unshare"), *options)
+    if (done := run(*command, "true", status=None)).returncode:
+        unavailable(f"user namespaces are not available: {done.stderr.strip()}")
+    return command
+
+
+def coverage_variables():
+    """Return the variables that a cleared environment needs for `tests/run --coverage` to measure it."""
+    return {name: value for name, value in os.environ.items() if name.startswith("COVERAGE_")}
 
 
 def composer(*arguments, status=0):
@@ -41,7 +57,7 @@ def composer_json(*arguments, status=0):
 
 def chosen(*arguments):
     """The components that `composer list` reports, by name."""
-    return {each["name"]: each for each in composer_json("list", *arguments)["components"]}
+    return {component["name"]: component for component in composer_json("list", *arguments)["components"]}
 
 
 def fix_of(result):
@@ -84,6 +100,6 @@ def listing(directory):
 
 
 def snapshot(directory):
-    """Enough about a tree to tell whether anything wrote to it."""
+    """Return the mode, size and modification time of every file in a tree."""
     statuses = {path: os.lstat(Path(directory, path)) for path in listing(directory)}
-    return {path: (each.st_mode, each.st_size, each.st_mtime_ns) for path, each in statuses.items()}
+    return {path: (status.st_mode, status.st_size, status.st_mtime_ns) for path, status in statuses.items()}

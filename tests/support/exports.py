@@ -1,11 +1,14 @@
 """Read what `composer export` wrote, with other tools than composer."""
 
 import json
+import os
+import random
 import tarfile
 from pathlib import Path
 
 from packageurl import PackageURL
 
+from composer.rootfs import model
 from tests.support.commands import composer, run, tool
 
 MINIMAL = '[chroot]\nbase = "minimal"\n'
@@ -21,7 +24,7 @@ def inspect(image, *options, transport="oci-archive"):
 
 
 def layer_files(image, directory):
-    """Lowest first, as skopeo copies them out. It verifies each digest."""
+    """Copy the layers out with skopeo, which verifies each digest, and return them lowest first."""
     skopeo = (tool("skopeo"), "--insecure-policy", "--tmpdir", Path.cwd())
     run(*skopeo, "copy", f"oci-archive:{image}", f"dir:{directory}", timeout=300)
     layers = json.loads(Path(directory, "manifest.json").read_text())["layers"]
@@ -32,18 +35,18 @@ def members(file):
     """Each member's type, mode, link target and content, by name."""
     with tarfile.open(file) as archive:
         return {
-            each.name: (
-                each.type,
-                each.mode,
-                each.linkname,
-                each.isreg() and archive.extractfile(each).read(),
+            member.name: (
+                member.type,
+                member.mode,
+                member.linkname,
+                member.isreg() and archive.extractfile(member).read(),
             )
-            for each in archive
+            for member in archive
         }
 
 
-def valid_bill(file):
-    """The document, once it has passed the schema and what the schema cannot check."""
+def valid_sbom(file):
+    """Validate an SBOM against the schema, check its references, and return it."""
     text = Path(file).read_text()
     # Here, because the import takes seconds in every worker that only collects this file.
     from cyclonedx.schema import SchemaVersion
@@ -51,26 +54,52 @@ def valid_bill(file):
 
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
     document = json.loads(text)
-    refs = [each["bom-ref"] for each in (document["metadata"]["component"], *document["components"])]
+    refs = [
+        component["bom-ref"] for component in (document["metadata"]["component"], *document["components"])
+    ]
     assert len(refs) == len(set(refs))
-    assert {ref for each in document["dependencies"] for ref in (each["ref"], *each["dependsOn"])} == set(
-        refs
-    )
-    for url in filter(None, (each.get("purl") for each in document["components"])):
+    assert {
+        ref
+        for dependency in document["dependencies"]
+        for ref in (dependency["ref"], *dependency["dependsOn"])
+    } == set(refs)
+    for url in filter(None, (component.get("purl") for component in document["components"])):
         assert PackageURL.from_string(url).to_string() == url
     return document
 
 
 def packages(document):
-    return {each["name"]: each for each in document["components"] if "purl" in each}
+    return {component["name"]: component for component in document["components"] if "purl" in component}
 
 
 def licence_names(item):
-    return [each.get("expression") or each["license"]["name"] for each in item.get("licenses", ())]
+    return [licence.get("expression") or licence["license"]["name"] for licence in item.get("licenses", ())]
 
 
 def file_digests(document):
-    files = [file for each in document["components"] for file in each.get("components", ())]
+    files = [file for component in document["components"] for file in component.get("components", ())]
     digests = {file["name"]: file["hashes"][0]["content"] for file in files}
     assert len(digests) == len(files)
     return digests
+
+
+def random_entries(seed):
+    rng, entries = random.Random(seed), {}
+    owners = [model.SKELETON, model.Owner("package", "libc"), model.Owner("program", "server")]
+    owners += [model.Owner("component", name) for name in ("cublas", "cudnn", "nvcc")]
+    for number in range(40):
+        parts = rng.choices(["opt/cuda", "usr", "a b", "é", "\udcff", "x" * 120], k=rng.randint(1, 3))
+        path, owner = "/".join([*parts, f"f{number}"]), rng.choice(owners)
+        content = rng.randbytes(rng.choice([0, 1, 511, 512, 513, 3000]))
+        Path(f"file{number}").write_bytes(content)
+        entries[path] = rng.choice(
+            [
+                model.data_entry(content, owner, executable=number % 2),
+                model.file_entry(f"file{number}", len(content), owner),
+                model.link_entry("y" * rng.choice([1, 100, 101, 300]), owner),
+                model.directory_entry(0o1777),
+            ]
+        )
+        while path := os.path.dirname(path):
+            entries[path] = model.directory_entry()
+    return dict(sorted(entries.items()))

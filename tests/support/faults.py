@@ -15,8 +15,17 @@ from typing import NamedTuple
 
 from composer.cli.main import main
 from composer.fs import atomic
-from tests.support import cuda
-from tests.support.commands import COMPOSER, listing, run, tool, unavailable, write_profile
+from tests.support import cuda, models, packaging
+from tests.support.commands import (
+    COMPOSER,
+    COVERAGE_DATA,
+    listing,
+    run,
+    tool,
+    unavailable,
+    unshare,
+    write_profile,
+)
 
 NCCL = 'outputs = ["runtime"]\ncomponents = ["nccl"]'
 CUDART = 'outputs = ["runtime"]\ncomponents = ["cudart"]'
@@ -25,19 +34,24 @@ _WRITING = (*CREATING, "os.remove", "os.rmdir", "os.chmod", "os.utime")
 _EVERY_POINT = bool(os.environ.get("COMPOSER_TEST_EVERY_POINT"))
 
 
-class Ending(NamedTuple):
+class Outcome(NamedTuple):
     status: int
     said: str
     points: list[tuple[str, str]]
-    """Each place where a fault could strike, as an event and a path."""
+    """Each place where a fault could be injected, as an event and a path."""
 
 
 def two_profiles(directory="."):
-    """Of modelled wheels, for the smallest prefixes that differ."""
+    """Return a site of modelled wheels, and two profiles for the smallest prefixes that differ."""
     site = cuda.install("site", 13, nccl="2.30.7", cudart="13.0.96")
     Path(directory).mkdir(exist_ok=True)
     texts = {"first": NCCL, "second": CUDART}
     return site, *(write_profile(text, site, path=f"{directory}/{name}.toml") for name, text in texts.items())
+
+
+def wheel_profile():
+    files = {"nvidia/nccl/lib/libnccl.so.2": models.library("libnccl.so.2")}
+    return write_profile(NCCL, packaging.wheel_file("dl", "nvidia-nccl-cu13", "2.1", files))
 
 
 def kill():
@@ -53,7 +67,7 @@ def no_space():
 
 
 def like_nfs():
-    """A model of the poorest file system: no exchange, no hard link, no lock on a directory."""
+    """Model the most limited file system: no exchange, no hard link, no lock on a directory."""
     flock = fcntl.flock
 
     def lock_files_only(file, operation):
@@ -78,7 +92,7 @@ def _failing(code):
 
 
 def start(*arguments, at=None, fault=None, disk=None):
-    """Fork a composer, and return a function that waits for its Ending.
+    """Fork a composer, and return a function that waits for its Outcome.
 
     `fault` is called in it before the write numbered `at`, or the first one that `at(event, path)` accepts.
     """
@@ -92,7 +106,7 @@ def start(*arguments, at=None, fault=None, disk=None):
             if disk:
                 disk()
             _watch(points, at, fault)
-            main([str(each) for each in arguments], prog_name="composer")
+            main([str(argument) for argument in arguments], prog_name="composer")
         except SystemExit as end:
             status = end.code or 0
         except BaseException:
@@ -105,7 +119,7 @@ def start(*arguments, at=None, fault=None, disk=None):
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         with said, points:
             said.seek(0), points.seek(0)
-            return Ending(status, said.read(), [tuple(line[:-1].split(" ", 1)) for line in points])
+            return Outcome(status, said.read(), [tuple(line[:-1].split(" ", 1)) for line in points])
 
     return wait
 
@@ -118,15 +132,12 @@ def attempt(*arguments, status=0, **options):
 
 
 def _watch(log, at, fault):
-    """The cache and temporary files are left out: their writes differ from run to run."""
+    """The cache, temporary files and coverage data are left out: their writes differ from run to run."""
     sys.dont_write_bytecode = True
     tempfile.tempdir = os.path.abspath("scratch")
     os.makedirs(tempfile.tempdir, exist_ok=True)
-    ignored, numbers, pending = (
-        (os.environ["COMPOSER_CACHE"], tempfile.tempdir, "/dev/null"),
-        itertools.count(),
-        [fault],
-    )
+    ignored = (os.environ["COMPOSER_CACHE"], tempfile.tempdir, "/dev/null", str(COVERAGE_DATA))
+    numbers, pending = itertools.count(), [fault]
 
     def point(event, path):
         print(event, path, file=log)
@@ -157,7 +168,7 @@ def _watch(log, at, fault):
 
 
 def sweep(arguments, fault, *, disk=None, events=None):
-    """Strike at point after point, each time from what `work/` holds now, and yield each Ending.
+    """Inject the fault at each write in turn, restoring `work/` every time, and yield each Outcome.
 
     Of a run of writes inside one tree only the middle one is taken, unless COMPOSER_TEST_EVERY_POINT is set.
     """
@@ -171,7 +182,7 @@ def sweep(arguments, fault, *, disk=None, events=None):
     numbers = [number for number, (event, _) in enumerate(points) if events is None or event in events]
     runs = [list(group) for _, group in itertools.groupby(numbers, lambda number: _tree(points, number))]
     assert len(runs) > 2
-    for number in numbers if _EVERY_POINT else (each[len(each) // 2] for each in runs):
+    for number in numbers if _EVERY_POINT else (group[len(group) // 2] for group in runs):
         reset()
         sys.stdout.write(f"point {number}: {points[number]}\n")  # shown if the test fails
         ending = attempt(*arguments, at=number, fault=fault, disk=disk, status=None)
@@ -195,17 +206,17 @@ def contents(directory):
     }
 
 
-def litter(directory="."):
-    """Hidden names, which is what all of composer's temporary ones are."""
+def leftovers(directory="."):
+    """Return the hidden paths. All of composer's temporary files have hidden names."""
     paths = Path(directory).rglob(".*")
     return sorted(
-        str(each) for each in paths if each.name != ".gitignore" and "composer-cache" not in each.parts
+        str(path) for path in paths if path.name != ".gitignore" and "composer-cache" not in path.parts
     )
 
 
 def as_user(*arguments, status=0):
     """Run composer as the owner of the test's files, with no power to ignore their modes."""
-    user = (tool("unshare"), "--map-user=1234", "--map-group=1234") if os.geteuid() == 0 else ()
+    user = unshare("--map-user=1234", "--map-group=1234") if os.geteuid() == 0 else ()
     done = run(*user, *COMPOSER, *arguments, status=status, timeout=120)
     assert "Traceback" not in done.stderr
     return done
@@ -213,7 +224,7 @@ def as_user(*arguments, status=0):
 
 class Disk(NamedTuple):
     outside: Path
-    """The way to its files for this process."""
+    """The path at which this process can reach its files."""
     enter: tuple[str, ...]
     """The start of a command that sees it at its own path."""
 

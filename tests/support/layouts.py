@@ -195,10 +195,18 @@ def inventory(*paths):
 
 def offered(path, component):
     """Version, CUDA major and fullest output of each candidate that has any."""
-    usable = [each for each in inventory(path).candidates(component) if each.levels]
-    return [(each.version_text, *each.cuda[:1], each.levels[-1].name) for each in usable]
+    usable = [candidate for candidate in inventory(path).candidates(component) if candidate.levels]
+    return [(candidate.version_text, *candidate.cuda[:1], candidate.levels[-1].name) for candidate in usable]
 
 
 def origin(prefix, place):
     """The source's file behind a place, relative to the test's directory."""
     return os.path.relpath(os.path.realpath(prefix / place, strict=True))
+
+
+def for_machine(files, number):
+    """The same files, with the ELF ones marked as another machine's."""
+    return {
+        path: data[:18] + number.to_bytes(2, "little") + data[20:] if isinstance(data, bytes) else data
+        for path, data in files.items()
+    }

@@ -6,15 +6,15 @@ from pathlib import Path
 from composer.elf.loader import Loader
 from composer.elf.reader import read_elf
 from composer.machine import library_directories
-from tests.support import models, packaging, real
-from tests.support.commands import COMPOSER, listing, run, tool
+from tests.support import models, packaging
+from tests.support.commands import COMPOSER, listing, run, tool, unshare
 
 LIB = library_directories()[0]
 
 
 def as_user():
-    """An ordinary user with no network."""
-    return (tool("unshare"), "--map-user=1234", "--map-group=1234", "--net")
+    """Return the start of a command that runs as an ordinary user with no network."""
+    return unshare("--map-user=1234", "--map-group=1234", "--net")
 
 
 def sandbox(target, *command, options=(), **keywords):
@@ -24,7 +24,7 @@ def sandbox(target, *command, options=(), **keywords):
 
 
 def enter(root, *command, **keywords):
-    """With chroot(8), and so with nothing of composer's, of /proc or of the host."""
+    """Run a command in a root with plain chroot: without composer, /proc or the host's files."""
     words = (tool("unshare"), "--map-root-user", f"--root={root}", *command)
     return run(*as_user(), *words, env={"PATH": "/usr/bin:/bin"}, timeout=300, **keywords)
 
@@ -35,7 +35,7 @@ def escaping_links(root):
 
 
 def core_packages():
-    """Each as its files, needs and provides. /bin is not merged with /usr/bin."""
+    """Return libc and dash, each as (files, depends, provides). /bin is not merged with /usr/bin."""
     shell = os.path.realpath(tool("dash"))
     libc = Loader().find("libc.so.6").found.real
     interpreter = read_elf(shell).interpreter
@@ -50,7 +50,11 @@ def core_packages():
 
 def system(kind, packages, root="system"):
     made = [_PACKERS[kind](name, *parts) for name, parts in (core_packages() | packages).items()]
-    install = {"dpkg": real.dpkg_install, "rpm": packaging.rpm_install, "pacman": packaging.pacman_install}
+    install = {
+        "dpkg": packaging.dpkg_install,
+        "rpm": packaging.rpm_install,
+        "pacman": packaging.pacman_install,
+    }
     return install[kind](root, *made)
 
 
@@ -71,13 +75,13 @@ def _deb(name, files, needs, provides):
 
 
 def _rpm(name, files, needs, provides):
-    lines = [f"Requires: {each}" for each in needs] + [f"Provides: {each}" for each in provides]
+    lines = [f"Requires: {need}" for need in needs] + [f"Provides: {provided}" for provided in provides]
     return packaging.rpm("packages", name, _version(name), files, preamble="\n".join(lines))
 
 
 def _pacman(name, files, needs, provides):
     lines = [f"pkgname = {name}", f"pkgver = {_version(name)}", "arch = any"]
-    lines += [f"depend = {each}" for each in needs] + [f"provides = {each}" for each in provides]
+    lines += [f"depend = {need}" for need in needs] + [f"provides = {provided}" for provided in provides]
     staging = models.tree(Path(f"packages/{name}"), {**files, ".PKGINFO": "\n".join(lines) + "\n"})
     package = Path(f"packages/{name}.pkg.tar").absolute()
     run(tool("bsdtar"), "-cf", package, *sorted(os.listdir(staging)), cwd=staging)

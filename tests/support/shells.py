@@ -29,7 +29,7 @@ NAMES = tuple(_OPTIONS)
 
 
 def two_prefixes(home, first='it\'s [a]  "prefix" é!'):
-    """Of modelled packages. The first has an awkward path and awkward values."""
+    """Build two prefixes of modelled packages. The first has an awkward path and awkward values."""
     site = cuda.compiler(home / "site", "13.0.88")
     prefixes = home / first, home / "second"
     for prefix, text in zip(prefixes, (PROFILE, 'components = ["cudart"]'), strict=True):
@@ -42,7 +42,7 @@ def snapshots(output):
     """The environment at each SNAP, less what shells set for themselves."""
     blocks = [block.split("\0") for block in ("\0" + output).split("\0=\0")[:-1]]
     pairs = [[line.partition("=")[::2] for line in block if line] for block in blocks]
-    return [{name: value for name, value in each if name not in _OWN} for each in pairs]
+    return [{name: value for name, value in variables if name not in _OWN} for variables in pairs]
 
 
 class Shell:
