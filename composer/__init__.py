@@ -1,12 +1,11 @@
 """Compose the CUDA packages already on a machine into one consistent toolchain prefix."""
 
-import time
 from typing import TYPE_CHECKING
 
+from composer import log  # noqa: F401 (it notes the time of this import)
 from composer.errors import ComposerError
 
 __all__ = ["ComposerError", "Prefix", "build"]
-_imported_at = time.time_ns()
 
 if TYPE_CHECKING:
     from composer.api import Prefix, build

@@ -1,8 +1,11 @@
 """Debug messages for the `composer` logger, which `--verbose` prints."""
 
 import sys
+import time
 
 NAME = "composer"
+START_TIME = time.time_ns()
+"""When this process began to import composer."""
 
 
 def debug(message: str, *arguments: object) -> None:

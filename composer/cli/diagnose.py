@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from composer.cli import output
-from composer.cli.options import json_option
+from composer.cli.options import json_option, use_data
 from composer.errors import ComposerError, InvalidInput
 from composer.prefix.activation import activated
 from composer.prefix.manifest import open_prefix
@@ -32,6 +32,7 @@ def check(prefix: str, deep: bool, as_json: bool) -> None:
     from composer.diagnose.check import check_prefix
 
     plan = open_prefix(prefix)
+    use_data(_profile_recipe_directories(plan))
     findings = check_prefix(plan, Path(prefix), deep=deep)
     counts = Counter(finding.severity for finding in findings)
     if as_json:
@@ -67,7 +68,9 @@ def doctor(prefix: str | None, program: str | None, forbid: tuple[str, ...], as_
         raise InvalidInput("--forbid needs a file" if forbid else "--program is empty", "give --program FILE")
     plan = None if prefix is None else open_prefix(prefix, in_place=True)
     environ: Mapping[str, str] = activated(os.environ, plan.environment) if plan else os.environ
-    catalogue = load_catalogue(_profile_recipe_directories(plan))
+    directories = _profile_recipe_directories(plan)
+    use_data(directories)
+    catalogue = load_catalogue(directories)
     if program:
         examined = examine_program(program, forbid, environ, catalogue)
         facts, lines, findings = {"program": examined.as_json()}, [*examined.lines, ""], examined.findings

@@ -23,7 +23,7 @@ from composer.rootfs.sandbox import (
     has_program,
     sandbox_environment,
 )
-from composer.spec.profile import Profile, RootBase, SourceSpec, load_profile
+from composer.spec.profile import Profile, RootBase, SourceSpec
 
 
 @click.command()
@@ -163,9 +163,12 @@ def sandbox_argv(target: str, command: Sequence[str], use_gpu: bool, driver: str
     """Return the bubblewrap command line that runs `command`, or a shell, in the target's root."""
     program, workdir = find_bubblewrap(), Path.cwd()
     libraries = None if driver is None else Path(os.path.expanduser(driver))
+    loaded = (
+        None if is_root(Path(target)) else _sandbox_profile(target)
+    )  # its data may say where the driver is
     gpu = find_gpu(os.environ, libraries) if use_gpu else None
     output.findings(gpu.findings if gpu else ())
-    root, lock_options = (Path(target).resolve(), []) if is_root(Path(target)) else _acquire_root(target)
+    root, lock_options = _acquire_root(target, *loaded) if loaded else (Path(target).resolve(), [])
     variables = sandbox_environment(root, os.environ, gpu)
     argv = list(command) or ["bash" if has_program(root, workdir, "bash", variables, gpu) else "sh"]
     options = bubblewrap_options(root, workdir, variables, gpu, roots_directory())
@@ -175,17 +178,21 @@ def sandbox_argv(target: str, command: Sequence[str], use_gpu: bool, driver: str
     return [program, *lock_options, *options, "--", *argv]
 
 
-def _acquire_root(target: str) -> tuple[Path, list[str]]:
+def _sandbox_profile(target: str) -> tuple[Profile, Plan | None]:
+    """Return the profile to make a root from, and the target's plan if it is a prefix."""
+    loaded = open_target(target)
+    return (_load_prefix_profile(loaded), loaded) if isinstance(loaded, Plan) else (loaded, None)
+
+
+def _acquire_root(target: str, profile: Profile, prefix: Plan | None) -> tuple[Path, list[str]]:
     """Build or reuse a cached root. Return it and the options that keep it locked while the sandbox runs."""
     from composer.rootfs.chroot import cached_root
     from composer.rootfs.planner import plan_root
     from composer.store.store import open_store
 
-    loaded = open_target(target)
-    profile = _load_prefix_profile(loaded) if isinstance(loaded, Plan) else loaded
     # Archives are kept in the store, or each run would unpack them again.
     with open_store() as store, plan_root(profile, store.unpack_to_store) as root:
-        if isinstance(loaded, Plan) and _component_keys(loaded) != _component_keys(root.prefix):
+        if prefix and _component_keys(prefix) != _component_keys(root.prefix):
             message = f"{profile.label} no longer matches {target}, and a sandbox is made from the profile"
             raise ComposerError(message, "build the prefix again, or give the profile as TARGET")
         path, lock_fd, is_new = cached_root(root)
@@ -196,10 +203,10 @@ def _acquire_root(target: str) -> tuple[Path, list[str]]:
 
 def _load_prefix_profile(prefix: Plan) -> Profile:
     """Load a prefix's profile with the sources that it was built from, which --source may have replaced."""
-    if not all(component.source_path for component in prefix.components):
+    if prefix.is_for_root:
         message = "that prefix is part of a root, and does not record the profile that a sandbox is made from"
         raise ComposerError(message, "give the root or the profile as TARGET")
-    profile = load_profile(prefix.profile)
+    profile = open_profile(prefix.profile)
     profile = replace(profile, chroot=replace(profile.chroot, base=RootBase.BUILD))
     used = {Path(component.source_path): component.source for component in prefix.components}
     if set(used) <= {spec.path for spec in profile.sources or ()}:

@@ -14,7 +14,7 @@ from composer import machine
 from composer.fs import tracked
 from composer.machine import library_directories
 
-CACHE = "/etc/ld.so.cache"
+CACHE = Path("/etc/ld.so.cache")
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
 _CACHE_HEADER_SIZE = 48
 _CACHE_ENTRY = struct.Struct("=iIIIQ")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from composer import _imported_at, dirs, log
+from composer import dirs, log
 from composer.dirs import store_directory
 from composer.findings import Finding
 from composer.fs import cache, tracked
@@ -110,7 +110,7 @@ def track_own_files() -> None:
             status = tracked.stat(item.path)
             if item.is_dir():
                 pending.append(item.path)
-            elif status and status.st_ctime_ns > _imported_at:
+            elif status and status.st_ctime_ns > log.START_TIME:
                 tracked.mark_uncacheable("composer was upgraded while this process ran")
     for module in filter(None, map(sys.modules.get, _TRACKED_LIBRARIES)):
         tracked.stat(module.__file__ or "")

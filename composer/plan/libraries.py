@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, product
-from pathlib import Path
 from typing import NamedTuple
 
-from composer.elf.ldcache import CACHE, cache_problem
+from composer.elf import ldcache
 from composer.elf.loader import Loader, expand_tokens, symbol_version_key
 from composer.elf.reader import ElfFacts, read_elf
 from composer.errors import ComposerError
@@ -39,8 +38,8 @@ class HostLibraries:
 
     def __init__(self) -> None:
         self._loader = Loader()
-        if not self._loader.cache and (problem := cache_problem(Path(CACHE))):
-            message = f"skipped {CACHE}: {problem}; only the host's default directories were searched"
+        if not self._loader.cache and (problem := ldcache.cache_problem(ldcache.CACHE)):
+            message = f"skipped {ldcache.CACHE}: {problem}; only the host's default directories were searched"
             self.findings = (Finding("loader-cache-unreadable", "warning", message, "run ldconfig as root"),)
 
     def find(self, soname: str) -> str | None:

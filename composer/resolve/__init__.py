@@ -1,1 +1,1 @@
-"""Dependency resolution: from packages to candidates, and from candidates to one consistent set."""
+"""Dependency resolution: choose one consistent set of candidates, or explain why there is none."""

@@ -108,7 +108,7 @@ def test_a_wrapper_that_cannot_be_run_is_mended(profile):
 
 
 def test_a_process_that_composer_was_upgraded_under_keeps_no_plan(profile, monkeypatch):
-    monkeypatch.setattr(cache, "_imported_at", os.stat(cache.__file__).st_ctime_ns - 1)
+    monkeypatch.setattr("composer.log.START_TIME", os.stat(cache.__file__).st_ctime_ns - 1)
     build(profile)
     assert not PLANS.exists()
 

@@ -192,8 +192,7 @@ def test_a_tree_with_a_space_in_its_name_is_not_said_to_be_removed():
 def test_the_hosts_libraries_are_tested_again_on_each_node(monkeypatch):
     new, old = (library("libhost.so.1", versions=(version,)) for version in ("HOST_2", "HOST_1"))
     host = models.tree("host", {"libhost.so.1": new}) / "libhost.so.1"
-    for module in ("ldcache", "loader"):
-        monkeypatch.setattr(f"composer.elf.{module}.read_cache", lambda _: {host.name: [str(host)]})
+    monkeypatch.setattr("composer.elf.loader.read_cache", lambda _: {host.name: [str(host)]})
     build(NCCL, install(needs=(new,), calls=("host_2",)))
     assert check() == {}
     for content, code in (

@@ -15,12 +15,16 @@ from tests.support.commands import (
 PAGES = {path: path.read_text() for path in (PROJECT / "README.md", *PROJECT.glob("docs/**/*.md"))}
 
 
-def test_every_finding_code_is_in_a_table():
+def test_one_page_lists_every_finding_code_once_with_its_severity():
     source = "".join(path.read_text() for path in PROJECT.glob("composer/**/*.py"))
-    codes = set(re.findall(r'Finding\(\s*"([a-z-]+)"', source))
-    rows = "".join(re.findall(r"(?m)^\| `[^|]*\|", "".join(PAGES.values())))
-    assert len(codes) > 50
-    assert {code for code in codes if f"`{code}`" not in rows} == set()
+    made = r'(?:Finding\(|Fault\(|_finding\(|code, what =)\s*"([a-z-]+)",\s*(?:"(error|warning|note)")?'
+    used = re.findall(made, source) + re.findall(r'"([a-z-]+)": \(\s*"(error|warning|note)"', source)
+    row = re.compile(r"^\| `([a-z-]+)` \| ((?:error|warning|note)[^|]*)", re.MULTILINE)
+    (page,) = (path for path, text in PAGES.items() if row.search(text))
+    rows = row.findall(PAGES[page])
+    assert page.name == "findings.md"
+    assert sorted(code for code, _ in rows) == sorted({code for code, _ in used})
+    assert [code for code, severity in used if severity not in dict(rows)[code]] == []
 
 
 @pytest.mark.parametrize("name", main.commands)
@@ -33,7 +37,7 @@ def test_the_synopsis_of_a_command_has_its_options_and_no_others(name):
         min(parameter.opts, key=len) for parameter in parameters if isinstance(parameter, click.Option)
     }
     assert synopses
-    assert options == written | (set() if name == "run" else {"--json"})
+    assert options == written | {"--verbose"} | (set() if name == "run" else {"--json"})
 
 
 def test_every_key_of_a_profile_is_listed():
@@ -57,27 +61,3 @@ def test_every_link_leads_to_a_file_and_a_heading():
             if not target.exists() or (anchor and anchor not in anchors):
                 broken.append((page.name, file, anchor))
     assert broken == []
-
-
-def test_the_manual_lists_every_code():
-    diagnose = PROJECT / "composer/diagnose"
-    files = [diagnose / f"{name}.py" for name in ("check", "loading", "program")]
-    pattern = r'(?:Finding\(|Fault\(|_finding\(|code, what =)\s*"([a-z-]+)"'
-    codes = {code for file in files for code in re.findall(pattern, file.read_text())}
-    assert codes == set(
-        re.findall(
-            r"^\| `([a-z-]+)` \| (?:error|warning|note)",
-            (PROJECT / "docs/reference/check.md").read_text(),
-            re.MULTILINE,
-        )
-    )
-
-
-def test_the_manual_has_every_code_with_its_severity():
-    manual = (PROJECT / "docs/reference/doctor.md").read_text()
-    modules = ("doctor", "toolchain", "libraries", "smoke_tests", "../plan/shadowing")
-    source = "".join((PROJECT / f"composer/diagnose/{name}.py").read_text() for name in modules)
-    rows = dict(re.findall(r"^\| `([a-z-]+)` \| ((?:error|warning|note)[^|]*)", manual, re.MULTILINE))
-    used = re.findall(r'Finding\(\s*"([a-z-]+)",\s*(?:"(\w+)")?', source)
-    assert {code for code, _ in used} == set(rows)
-    assert [code for code, severity in used if severity not in rows[code]] == []

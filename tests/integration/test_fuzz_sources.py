@@ -19,6 +19,7 @@ from composer.elf.symbols import imported_names, read_symbols
 from composer.errors import ComposerError, InvalidInput
 from composer.inventory.inventory import Inventory
 from composer.inventory.scan import scan_inventory
+from composer.plan.libraries import HostLibraries
 from composer.sources.detect import open_source
 from composer.spec.catalogue import load_catalogue
 from composer.spec.profile import SourceSpec
@@ -175,11 +176,12 @@ def test_static_archives():
     assert {"", HOST.elf} <= found
 
 
-def test_the_loader_and_its_cache():
+def test_the_loader_and_its_cache(monkeypatch):
     sound, loader, outcomes = ldcache.CACHE.read_bytes(), Path(LD_SO).read_bytes(), set()
     for number, rng in enumerate(rounds("cache", 100)):
         Path("cache").write_bytes(mutated(sound, rng))
-        libraries = ldcache.HostLibraries(Path("cache"))
+        monkeypatch.setattr(ldcache, "CACHE", Path("cache").absolute())
+        libraries = HostLibraries()
         assert libraries.find("libc.so.6")
         outcomes.add(len(libraries.findings))
         if number % 10 == 0:

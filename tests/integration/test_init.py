@@ -9,7 +9,7 @@ import tomli
 
 from composer.scaffold import profile
 from tests.support import cuda, models
-from tests.support.commands import chosen, composer, fix_of, listing
+from tests.support.commands import chosen, composer, fix_of, listing, run
 from tests.support.scaffold import init, linked_with
 from tests.support.traces import libraries_loaded
 
@@ -189,3 +189,18 @@ def test_a_program_with_its_own_tbb_is_not_told_to_install_one(monkeypatch):
 def test_a_program_gets_whichever_opencl_loader_is_installed():
     models.conda_package("env", "ocl-icd", "2.3.3", {"lib/libOpenCL.so.1": models.library("libOpenCL.so.1")})
     assert list(init("env", subject=linked_with("libOpenCL.so.1"))["components"]) == ["opencl-loader"]
+
+
+@pytest.mark.parametrize(("tags", "major"), [("--enable-new-dtags", "13"), ("--disable-new-dtags", "12")])
+def test_ld_library_path_comes_after_an_rpath_and_before_a_runpath(monkeypatch, tags, major):
+    for number, version in ((12, "12.9.79"), (13, "13.0.96")):
+        cuda.install(f"site{number}", number, cudart=version)
+        cudart = models.library(f"libcudart.so.{number}")
+        helper = models.library("libhelper.so", needs=(cudart,))
+        models.tree(f"lib{number}", {"libhelper.so": helper, f"libcudart.so.{number}": cudart})
+    flags = f"-Wl,--no-as-needed,--allow-shlib-undefined,{tags},-rpath,$ORIGIN/lib12"
+    run("gcc", flags, "-xc", "-", "-Llib12", "-lhelper", "-o", "app", input="int main() {}")
+    monkeypatch.setenv("LD_LIBRARY_PATH", os.path.abspath("lib13"))
+    assert f"libcudart.so.{major} =>" in run("ldd", "./app").stdout
+    composer("init", "--for", "./app", "--source", "site12", "--source", "site13")
+    assert tomli.loads(Path("profile.toml").read_text())["cuda"] == major

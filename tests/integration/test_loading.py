@@ -1,11 +1,15 @@
 """What is brought into a prefix so that its libraries load. The libraries are models."""
 
+import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
 from composer.elf.ldcache import read_cache
+from composer.host.driver import is_driver_file
 from tests.support import models
-from tests.support.commands import build, composer, in_prefix, listing, run, write_profile
+from tests.support.commands import build, composer, composer_json, in_prefix, listing, run, write_profile
 from tests.support.models import library
 
 NCCL = 'outputs = ["runtime"]\ncomponents = ["nccl"]'
@@ -72,14 +76,14 @@ def test_the_driver_is_left_to_the_host_even_where_a_package_leaks_a_stub():
 
 def test_another_toolkit_on_the_host_does_not_cover_for_a_cuda_library(monkeypatch):
     cudart = models.tree("host", {"libcudart.so.13": library("libcudart.so.13")}) / "libcudart.so.13"
-    monkeypatch.setattr("composer.elf.ldcache.read_cache", lambda _: {cudart.name: [str(cudart)]})
+    monkeypatch.setattr("composer.elf.loader.read_cache", lambda _: {cudart.name: [str(cudart)]})
     refusal = composer("build", write_profile(NCCL, environment(needs=(cudart.read_bytes(),))), status=1)
     assert "add a cudart" in refusal.stderr
 
 
 def test_the_hosts_opencl_loader_will_do_though_cuda_has_one_too(monkeypatch):
     loader = models.tree("host", {"libOpenCL.so.1": library("libOpenCL.so.1")}) / "libOpenCL.so.1"
-    monkeypatch.setattr("composer.elf.ldcache.read_cache", lambda _: {loader.name: [str(loader)]})
+    monkeypatch.setattr("composer.elf.loader.read_cache", lambda _: {loader.name: [str(loader)]})
     assert libraries(build(NCCL, environment(needs=(loader.read_bytes(),)))) == {"libnccl.so.2"}
 
 
@@ -107,3 +111,14 @@ def test_the_loader_cache_reads_as_ldconfig_prints_it():
     cache = read_cache(Path("/etc/ld.so.cache"))
     assert {(name, path) for name in cache for path in cache[name]} == {(line[0], line[-1]) for line in lines}
     assert "libc.so.6" in cache
+
+
+@pytest.mark.parametrize("name", ["libnvrm_gpu.so", "libnvcuvid.so.1", "libdxcore.so", "libcuda.so.1"])
+def test_a_drivers_library_is_neither_linked_nor_bundled_nor_missed(name):
+    driver = {f"lib/{name}": library(name)}
+    for arguments in ({"more": driver}, {"beside": driver}, {}):
+        shutil.rmtree("env", ignore_errors=True)
+        prefix = build(NCCL, environment(needs=(library(name),), **arguments))
+        assert libraries(prefix) == {"libnccl.so.2"}
+        assert [finding["code"] for finding in composer_json("check", prefix)["findings"]] == []
+    assert is_driver_file(f"usr/lib/{name}")  # which is what a root goes by

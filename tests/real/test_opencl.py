@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.elf.ldcache import HostLibraries
+from composer.plan.libraries import HostLibraries
 from tests.support import models, real
 from tests.support.commands import PROGRAMS, PROJECT, build, composer, in_prefix, run, tool
 from tests.support.ldso import without_its_loader

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from composer.cli.options import open_profile
 from composer.pipeline import resolving
 from composer.rootfs.licences import licence_files
 from composer.sources.metadata import package_metadata
+from composer.spec.profile import load_profile
 from tests.support import models
 from tests.support.commands import write_profile
 
@@ -18,7 +18,7 @@ def library(directory):
 
 def found(source):
     """The texts of nccl's licence files by name, and the record of its package."""
-    resolution = resolving.resolve_profile(open_profile(str(write_profile(PROFILE, source))))
+    resolution = resolving.resolve_profile(load_profile(str(write_profile(PROFILE, source))))
     files = licence_files(resolution)
     texts = {
         path.removeprefix("share/licenses/nccl/"): Path(file).read_text() for path, file in files.items()

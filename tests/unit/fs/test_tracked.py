@@ -14,4 +14,4 @@ def test_a_file_that_changed_within_a_tick_of_the_reading_is_not_trusted():
     time.sleep(0.03)
     with recording() as settled:
         tracked.stat("file")
-    assert (fresh.is_cacheable, settled.is_cacheable) == (False, True)
+    assert (bool(fresh.obstacle), settled.obstacle) == (True, "")

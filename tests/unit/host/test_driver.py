@@ -7,7 +7,7 @@ import pytest
 
 from composer import machine
 from composer.host.driver import find_driver
-from composer.spec.data import driver_facts
+from composer.spec.facts import driver_facts
 from composer.versions import parse_version
 from tests.support import drivers, models
 from tests.support.drivers import driver_problems

@@ -3,9 +3,9 @@
 import random
 import shlex
 
-from composer.plan.bazel.trees import bazel_rules
 from composer.plan.bazel.view import quote_rc
 from composer.spec.catalogue import load_catalogue
+from composer.spec.facts import bazel_rules
 
 
 def test_the_data_names_real_components():

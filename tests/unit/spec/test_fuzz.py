@@ -14,7 +14,7 @@ import tomli_w
 from composer import dirs
 from composer.errors import ComposerError
 from composer.spec import globs
-from composer.spec.catalogue import load_repositories
+from composer.spec.facts import repository_facts
 from composer.spec.lock import read_lock
 from composer.spec.profile import load_profile
 from composer.spec.recipe import read_recipe
@@ -41,7 +41,7 @@ VALUES = [
     *("", " ", "*", "/", "..", "~nobody-at-all/x", "a/" * 3000, "(?u)(a)", "(a{99999999999})", "[!]", "\0"),
     *(0, -1, 10**30, 1.5, float("inf"), True, False, datetime.date(2020, 1, 1), [], {}, [[]], [{}], {"": ""}),
 ]
-REPOSITORIES = tuple(load_repositories())
+REPOSITORIES = tuple(repository_facts())
 READERS = {
     "profile": (lambda: [CLEAN, *texts(dirs.PROFILES, "*.toml")], load_profile),
     "recipe": (lambda: texts(dirs.RECIPES, "*.toml"), lambda path: read_recipe(path, REPOSITORIES)),
@@ -134,7 +134,23 @@ def test_a_version_constraint():
     assert min(outcomes["read"], outcomes["refused"]) > ROUNDS // 2
 
 
-def test_a_glob_matches_alike_by_either_means():
+def as_regex(glob):
+    """Translate a glob naively, with a group for each wildcard."""
+    regex, depth = "", 0
+    for token in re.findall(r"\*\*/|\*\*|\[[^\]]+\]|.", glob):
+        if token == "{" or (depth and token in ",}"):
+            depth += {"{": 1, ",": 0, "}": -1}[token]
+            regex += {"{": "(?:", ",": "|", "}": ")"}[token]
+        elif token[0] == "[" and token[1:]:
+            regex += globs._character_class(token).pattern
+        else:
+            regex += {"**/": "((?:.*/)?)", "**": "(.*)", "*": "([^/]*)", "?": "[^/]"}.get(
+                token, re.escape(token)
+            )
+    return regex
+
+
+def test_a_glob_matches_and_captures_as_a_regular_expression_would():
     rng, matches = random.Random(0), 0
     pieces = [*"aab/*?{},[]!-^\\", "**", "**/", "{a,b}", "{,a*}", "[a-b]", "[!a]", "--"]
     for _ in range(ROUNDS * 10):
@@ -142,10 +158,10 @@ def test_a_glob_matches_alike_by_either_means():
         if outcome(Table({}, Path("r.toml")).glob, "key", glob) == "refused":
             continue
         for text in ("".join(rng.choices("aab/-", k=rng.randint(0, 5))) for _ in range(10)):
-            found = re.fullmatch(globs.translate(glob), text)
-            taken = globs._linear_matcher(glob).match(text)
+            found = re.fullmatch(as_regex(glob), text)
+            taken = globs._matcher(glob).match(text)
             expected = found and [group for group in found.groups() if group is not None]
-            assert (taken and [captured for _, captured in taken]) == expected, (glob, text)
+            assert (None if taken is None else [captured for _, captured in taken]) == expected, (glob, text)
             assert (text in globs.Globs((glob,))) == bool(found)
             matches += bool(found)
     assert matches > ROUNDS

@@ -8,7 +8,7 @@ import pytest
 
 from composer import dirs
 from composer.errors import InvalidInput
-from composer.spec import globs, limits
+from composer.spec import limits
 from composer.spec.catalogue import load_catalogue
 from composer.spec.globs import Globs, Rename
 from composer.spec.profile import load_profile
@@ -43,13 +43,11 @@ def test_the_shipped_files_pass_the_checks_that_builds_skip():
         assert read_document(path).values == read_document(dirs.RECIPES.parent / path).values
 
 
-def test_no_shipped_glob_needs_the_slow_matcher(monkeypatch):
+def test_the_shipped_files_pass_the_checks_that_a_users_get():
     shutil.copytree(dirs.RECIPES, "recipes")
-    checked = []
-    monkeypatch.setattr("composer.spec.table.translate", checked.append)
-    load_catalogue([Path("recipes")])
-    assert len(checked) > 500
-    assert list(filter(globs._is_slow_as_regex, checked)) == []
+    catalogue = load_catalogue([Path("recipes")])
+    assert {recipe.path.parent for recipe in catalogue.recipes.values()} == {Path("recipes")}
+    assert catalogue.findings == ()
 
 
 @pytest.mark.parametrize(

@@ -37,5 +37,5 @@ def test_no_path_leaves_the_prefix(line, path):
 def test_the_manual_has_every_key_and_repository():
     manual = (PROJECT / "docs/reference/recipes.md").read_text()
     repositories = re.findall(r"^\[([\w-]+)\]", (dirs.DATA / "repositories.toml").read_text(), re.MULTILINE)
-    keys = (*recipe._KEYS, *recipe._FILE_KEY_DIRECTORIES, *recipe._RELATIONS, *repositories)
+    keys = (*recipe._KEYS, *recipe._FILE_KEY_DIRECTORIES, *recipe.Relation, *repositories)
     assert [key for key in keys if not re.search(rf"`\[*{key}[\]`.]", manual)] == []

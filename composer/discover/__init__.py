@@ -1,1 +1,0 @@
-"""Discovery of what a machine has and what a program needs, and validation of recipes."""

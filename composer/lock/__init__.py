@@ -1,1 +1,0 @@
-"""Create, store and compare locks."""

@@ -1,1 +1,0 @@
-"""Layouts of directories that have no package database."""

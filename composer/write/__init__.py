@@ -1,1 +1,0 @@
-"""Writing a plan to a directory."""

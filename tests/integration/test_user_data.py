@@ -1,0 +1,113 @@
+"""A recipe directory's data/ adds to the shipped data files. The packages are models."""
+
+import re
+import time
+from pathlib import Path
+
+import pytest
+
+import composer as api
+from composer import dirs
+from composer.spec import facts
+from tests.support import cuda, models, packaging
+from tests.support.commands import build, chosen, composer, composer_json, listing, write_profile
+
+OWN = 'recipes = ["own"]\n'
+NCCL = OWN + 'outputs = ["runtime"]\ncomponents = ["nccl"]\n'
+
+
+def data(**files):
+    models.tree("own/data", {f"{name}.toml": text for name, text in files.items()})
+    time.sleep(0.025)  # what changed a moment ago is not cached
+
+
+def test_every_shipped_file_has_a_schema_and_a_row_in_the_manual():
+    names = {path.stem for path in dirs.DATA.glob("*.toml")}
+    manual = (dirs.RECIPES.parent / "docs/reference/recipes.md").read_text()
+    assert names == set(facts._FILES) == set(re.findall(r"(?m)^\| \[`(\w+)\.toml`", manual))
+
+
+@pytest.mark.stable_files
+def test_an_architecture_variable_is_added_and_a_change_to_it_is_noticed():
+    profile = write_profile(
+        f'architectures = ["sm_80", "sm_90a"]\n{NCCL}', cuda.install("site", 13, nccl="2.30.7")
+    )
+    Path("own").mkdir()
+    assert "GPUS" not in composer_json("env", profile)["variables"]
+    for template, value in (("sm_{{ gpu.number }}", "sm_80;sm_90"), ("{{ gpu }}", "sm_80;sm_90a")):
+        data(toolkit=f'[architecture-variables]\nGPUS = "{template}"')
+        variables = composer_json("env", profile)["variables"]
+        assert (variables["GPUS"], variables["CUDAARCHS"]) == (value, "80;90a")
+
+
+def test_a_usual_root_and_a_directory_of_a_tree():
+    files = {"odd/lib/libnccl.so.2.99.1": models.library("libnccl.so.2"), "include/other.h": ""}
+    tree = models.tree("site-cuda-13.0", files)
+    data(toolkit=f'roots = ["{tree.with_name("site-cuda")}"]\n[tree.depths]\n"odd/lib" = 1')
+    profile = write_profile(OWN + 'outputs = ["runtime"]\ncomponents = ["nccl==2.99.1"]')
+    assert chosen(profile)["nccl"]["source_path"] == str(tree)
+
+
+def test_a_drivers_library_holds_for_build_and_check_and_for_that_profile_alone():
+    needy = {"lib/libnccl.so.2": models.library("libnccl.so.2", needs=(models.library("libnewgpu.so"),))}
+    site = cuda.install("site", 13, nccl="2.30.7", extra=needy)
+    data(driver='libraries = ["libnewgpu.so"]')
+    prefix = api.build(write_profile(NCCL, site))
+    assert composer_json("check", prefix.path)["findings"] == []
+    with pytest.raises(api.ComposerError, match=r"needs libnewgpu\.so"):
+        api.build(write_profile(NCCL.removeprefix(OWN), site, path="plain.toml"))
+
+
+def test_the_name_of_a_tarball_even_after_it_was_cached_as_unknown():
+    Path("downloads").mkdir()
+    Path("own").mkdir()
+    tarball = packaging.tarball(
+        "downloads", "mirror.nccl.2.30.7", {"lib/libnccl.so.2": models.library("libnccl.so.2")}
+    )
+    profile = write_profile(NCCL, Path(tarball).parent)
+    composer("list", profile, status=1)
+    data(tarballs=r"names = ['mirror\.(?P<name>\w+)\.(?P<version>[\d.]*\d)']")
+    assert chosen(profile)["nccl"]["version"] == "2.30.7"
+
+
+def test_a_repositorys_command_is_replaced_and_its_other_keys_stay():
+    data(repositories='[pypi]\npin = "site-{{ package }}"')
+    profile = write_profile(f"cuda = 13\n{NCCL}", cuda.install("site", 13, cudart="13.0.96"))
+    assert composer("build", profile, status=1).stderr.endswith(" site-nvidia-nccl-cu13\n")
+
+
+def test_a_stub():
+    stub = "component = 'nccl'\nsoname = 'libown.so.1'\nheaders = ['own.h']\nreturns = 1\n"
+    data(stubs=f"['lib/stubs/libown.so']\n{stub}functions = [{{ pattern = '(own_\\w+)' }}]")
+    site = cuda.install("site", 13, nccl="2.30.7", extra={"include/own.h": "int own_call(void);"})
+    assert "lib/stubs/libown.so" in listing(build(OWN + 'components = ["nccl"]', site))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("toolkit", "root = []", "toolkit.toml: root is not a known key\nfix: did you mean 'roots'?"),
+        ("toolkit", "tree.depths.bin = 'deep'", "toolkit.toml: tree.depths.bin is a string"),
+        ("toolkit", "newest-releases = ['new']", "which is not a number or a version"),
+        ("driver", "libraries = ['{']", "a '{' is not closed"),
+        ("driver", "version = 'x'", "captures nothing"),
+        ("root", "files.'../outside' = ''", "root.toml: files.../outside names '../outside'"),
+        ("stubs", "['lib/x.so']\ncomponent = 'cudart'", "stubs.toml: lib/x.so.soname is missing"),
+        ("tarballs", "names = ['(x)']", "finds no name or no version"),
+        ("bazel", "components.nccl.tree = 'other'", "which is not in [trees]"),
+        ("repositories", "own.format = 'zip'", "cannot be 'zip'"),
+        ("trials", "nccl.main = 1", "trials.toml: nccl.main is a whole number"),
+        ("image", "format = 2", "upgrade composer"),
+    ],
+)
+def test_a_mistake_is_refused_by_any_build(name, text, message):
+    data(**{name: text})
+    profile = write_profile(NCCL, cuda.install("site", 13, nccl="2.30.7"))
+    assert message in composer("build", profile, status=2).stderr
+
+
+def test_a_file_that_nothing_reads_is_named():
+    data(drivers="")
+    profile = write_profile(NCCL, cuda.install("site", 13, nccl="2.30.7"))
+    found = {finding["code"]: finding["hint"] for finding in composer_json("build", profile)["findings"]}
+    assert found["data-file-unknown"] == "did you mean 'driver.toml'?"
