@@ -62,7 +62,7 @@ def test_the_name_of_a_tarball_even_after_it_was_cached_as_unknown():
     Path("downloads").mkdir()
     Path("own").mkdir()
     tarball = packaging.tarball(
-        "downloads", "mirror.nccl.2.30.7", {"lib/libnccl.so.2": models.library("libnccl.so.2")}
+        "downloads", "mirror.nccl.2.30.7.tar.gz", {"lib/libnccl.so.2": models.library("libnccl.so.2")}
     )
     profile = write_profile(NCCL, Path(tarball).parent)
     composer("list", profile, status=1)
@@ -79,6 +79,7 @@ def test_a_repositorys_command_is_replaced_and_its_other_keys_stay():
 def test_a_stub():
     stub = "component = 'nccl'\nsoname = 'libown.so.1'\nheaders = ['own.h']\nreturns = 1\n"
     data(stubs=f"['lib/stubs/libown.so']\n{stub}functions = [{{ pattern = '(own_\\w+)' }}]")
+    cuda.compiler("site", "13.0.88")
     site = cuda.install("site", 13, nccl="2.30.7", extra={"include/own.h": "int own_call(void);"})
     assert "lib/stubs/libown.so" in listing(build(OWN + 'components = ["nccl"]', site))
 

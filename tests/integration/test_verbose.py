@@ -14,7 +14,7 @@ from tests.support.commands import COMPOSER, composer, run, write_profile
 
 @pytest.fixture
 def profile():
-    return write_profile('components = ["nccl"]', cuda.install("site", 13, nccl="2.30.7"))
+    return write_profile('components = ["nccl"]', cuda.compiler("site", "13.0.88", nccl="2.30.7"))
 
 
 def log_of(*arguments):
@@ -31,7 +31,7 @@ def test_every_command_has_it_once(name):
 def test_it_names_the_sources_and_what_was_skipped(profile):
     Path("site/six-1.0.dist-info").mkdir()
     log = log_of("list", profile)
-    assert f"debug: read the source {Path('site').absolute()} (wheels): 1 packages, 1 with a recipe" in log
+    assert f"debug: read the source {Path('site').absolute()} (wheels): 6 packages, 6 with a recipe" in log
     assert "debug: skipped six 1.0 in " in log
     assert "debug: found nccl 2.30.7" in log
 
