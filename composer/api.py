@@ -93,9 +93,8 @@ def build(profile: str | os.PathLike[str], prefix: str | os.PathLike[str] | None
         with using_data(loaded.recipe_directories):
             plan = build_prefix(loaded, output).plan
     except OSError as error:
-        raise ComposerError(
-            f"cannot build {profile}: {error}", "check that path and its permissions"
-        ) from error
+        hint = "check that path and its permissions"
+        raise ComposerError(f"cannot build {profile}: {error}", hint) from error
     for finding in plan.findings:
         if finding.severity != "note":
             warnings.warn("; ".join(filter(None, (finding.message, finding.hint))), stacklevel=2)

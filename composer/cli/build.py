@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -46,15 +45,15 @@ def build(
     if as_json:
         output.result_json(
             {
-                "prefix": str(plan.prefix),
+                "prefix": plan.prefix,
                 "mode": plan.mode,
                 "cuda": plan.cuda,
                 "host_compiler": plan.host_compiler,
                 "dry_run": dry_run,
                 "changed": changed,
                 "entries": len(plan.entries),
-                "components": [asdict(component) for component in plan.components],
-                "findings": [asdict(finding) for finding in plan.findings],
+                "components": plan.components,
+                "findings": plan.findings,
             }
         )
         return
@@ -96,9 +95,8 @@ def lock(profile: str, update: bool, as_json: bool) -> None:
         return
     for change in changes:
         output.result(str(change))
-    output.result(
-        f"{output.short_path(path)} is up to date." if old == new else f"Wrote {output.short_path(path)}."
-    )
+    shown = output.short_path(path)
+    output.result(f"{shown} is up to date." if old == new else f"Wrote {shown}.")
 
 
 @click.command()
@@ -147,11 +145,7 @@ def _load_as_lock(target: str) -> Lock:
 
 
 def _changes_json(changes: list[Difference]) -> list[dict[str, object]]:
-    return [
-        change._asdict()
-        | {side: locked and vars(locked) for side, locked in (("old", change.old), ("new", change.new))}
-        for change in changes
-    ]
+    return [change._asdict() for change in changes]
 
 
 @click.command()
@@ -165,7 +159,7 @@ def gc(dry_run: bool, forget: tuple[str, ...], as_json: bool) -> None:
     result = collect_garbage(dry_run=dry_run, forget=[Path(os.path.expanduser(path)) for path in forget])
     output.findings(result.findings)
     if as_json:
-        output.result_json({**asdict(result), "store": str(result.store), "dry_run": dry_run})
+        output.result_json(vars(result) | {"dry_run": dry_run})
         return
     if rows := [
         (item.archive, format_size(item.bytes), abbreviate_list(item.prefixes, 2) or "nothing")

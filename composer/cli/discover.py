@@ -4,7 +4,6 @@ import os
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from composer import dirs
 from composer.cli import output
 from composer.cli.options import json_option, open_profile, source_specs
 from composer.findings import abbreviate_list
+from composer.spec.fields import SourceLocation
 from composer.spec.profile import Profile
 from composer.spec.recipe import Recipe
 
@@ -43,22 +43,16 @@ def scan(sources: tuple[str, ...], as_json: bool) -> None:
     result = scan_inventory(inventory)
     output.findings(result.findings)
     if as_json:
-        searched = [{"name": s.name, "kind": s.kind, "path": str(s.path)} for s in inventory.sources]
-        output.result_json({**scan_json(result), "sources": searched})
+        searched = [SourceLocation(source.name, source.kind, source.path) for source in inventory.sources]
+        output.result_json(result._asdict() | {"sources": searched})
         return
-    print_scan(result)
+    _print_scan(result)
     names = ", ".join(f"{source.name} ({source.kind})" for source in inventory.sources)
-    hint = (
-        "" if result.components else "give another path with --source; `composer init` says what to install"
-    )
-    output.diagnostic("note", f"looked in {names or 'no source at all'}", hint)
+    hint = "give another path with --source; `composer init` says what to install"
+    output.diagnostic("note", f"looked in {names or 'no source at all'}", "" if result.components else hint)
 
 
-def scan_json(result: "ScanResult") -> dict[str, object]:
-    return {key: [asdict(item) for item in values] for key, values in result._asdict().items()}
-
-
-def print_scan(result: "ScanResult") -> None:
+def _print_scan(result: "ScanResult") -> None:
     rows = [
         (
             *(item.name, item.version or "?", str(item.cuda or "-"), ",".join(item.outputs)),
@@ -97,13 +91,7 @@ def init(file: str, subject: str | None, sources: tuple[str, ...], as_json: bool
     plan = write_starter_profile(path, subject, source_specs(sources))
     output.findings(plan.findings)
     if as_json:
-        output.result_json(
-            {
-                "profile": str(path),
-                "components": [asdict(component) for component in plan.components],
-                "findings": [asdict(finding) for finding in plan.findings],
-            }
-        )
+        output.result_json({"profile": path, "components": plan.components, "findings": plan.findings})
         return
     output.component_table(plan.components)
     output.result(f"\nWrote {output.short_path(path)}. To make the prefix:")
@@ -137,16 +125,15 @@ def recipes(
     result = result._replace(findings=[*findings, *unclaimed_file_warnings(leftovers), *inventory.findings])
     if as_json:
         files = [
-            {**file._asdict(), "source": file.source.name, "package": file.package.name} for file in leftovers
+            file._asdict() | {"source": file.source.name, "package": file.package.name} for file in leftovers
         ]
-        output.result_json(
-            {"recipes": list(map(_recipe_json, selected)), **scan_json(result), "unclaimed": files}
-        )
+        described = list(map(_recipe_json, selected))
+        output.result_json({"recipes": described, **result._asdict(), "unclaimed": files})
     elif references:
         for recipe in selected:
             _print_recipe(recipe)
         if not all(recipe.is_group for recipe in selected):
-            print_scan(result)
+            _print_scan(result)
         _print_ignored_files(leftovers)
     else:
         installed = {component.name for component in result.components}

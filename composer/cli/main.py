@@ -27,7 +27,7 @@ COMMANDS = {
     "env": ("run", "Print the environment of a prefix or a profile."),
     "export": ("rootfs", "Pack a root as a tar or an image, or write its SBOM."),
     "gc": ("build", "Free the unpacked archives that no prefix uses."),
-    "graph": ("inspect", "Draw the dependency graph."),
+    "graph": ("graph", "Draw the dependency graph."),
     "init": ("discover", "Write a starter profile."),
     "list": ("inspect", "List the components of a prefix or a profile."),
     "lock": ("build", "Write or update a profile's lock."),
@@ -83,7 +83,7 @@ class _LazyGroup(click.Group):
         command.short_help = summary
         if _VERBOSE not in command.params:
             command.params.append(_VERBOSE)
-        return add_completion(command)
+        return _add_completion(command)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -105,9 +105,8 @@ class _LazyGroup(click.Group):
 
         output.diagnostic("error", failure.message, failure.hint)
         if ctx.meta.get(JSON_META_KEY):
-            output.result_json(
-                {"error": {"message": failure.message, "hint": failure.hint, **failure.details()}}
-            )
+            document = {"message": failure.message, "hint": failure.hint, **failure.details()}
+            output.result_json({"error": document})
         raise click.exceptions.Exit(failure.exit_code)
 
 
@@ -169,7 +168,7 @@ _TYPE_BY_METAVAR = {
 }
 
 
-def add_completion(command: click.Command) -> click.Command:
+def _add_completion(command: click.Command) -> click.Command:
     """Add completion to a command's parameters, chosen by metavar so that new commands get it for free."""
     for parameter in command.params:
         if parameter.type is click.STRING:

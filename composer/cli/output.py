@@ -27,7 +27,12 @@ def result(text: str) -> None:
 
 
 def result_json(document: object) -> None:
-    result(json.dumps(document, indent=2))
+    """Print a JSON document, in which paths and dataclasses may stand as they are."""
+
+    def encode(value: object) -> object:
+        return str(value) if isinstance(value, Path) else vars(value)
+
+    result(json.dumps(document, indent=2, default=encode))
 
 
 def diagnostic(label: str, message: str, hint: str = "") -> None:

@@ -133,9 +133,8 @@ def _query_paths(kind: str, argument: str) -> list[str]:
 
 def _record_status(kind: str, path: AnyPath, status: Status) -> Status:
     if record := current_record.get():
-        record.add(
-            kind, os.fspath(path), path_state(status), None if status and S_ISDIR(status.st_mode) else status
-        )
+        is_directory = status and S_ISDIR(status.st_mode)
+        record.add(kind, os.fspath(path), path_state(status), None if is_directory else status)
     return status
 
 

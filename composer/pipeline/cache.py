@@ -83,19 +83,21 @@ def _read_plan(request: BuildRequest, lock: Lock | None) -> RelocatablePlan:
     )
 
 
-def save_plan(request: BuildRequest, lock: Lock | None, draft: RelocatablePlan, record: InputRecord) -> None:
+def save_plan(
+    request: BuildRequest, lock: Lock | None, planned: RelocatablePlan, record: InputRecord
+) -> None:
     """Cache a plan together with the inputs that it was computed from."""
     if record.obstacle:
         log.debug("not caching the plan: %s", record.obstacle)
         return
-    locks = [version and (version.requested, version.components) for version in (lock, draft.lock)]
-    sources = [(str(source.path), source.name, source.kind) for source in draft.sources]
-    details = [*locks, sources, draft.max_prefix_lengths, draft.advice, draft.plan.entries]
+    locks = [version and (version.requested, version.components) for version in (lock, planned.lock)]
+    sources = [(str(source.path), source.name, source.kind) for source in planned.sources]
+    details = [*locks, sources, planned.max_prefix_lengths, planned.advice, planned.plan.entries]
     lines = [
         json.dumps(part, default=vars, separators=(",", ":")).encode() for part in (record.results, details)
     ]
     cache.save(
-        _TOPIC, request.key, b"\n".join([*lines, manifest.dump(replace(draft.plan, entries={})).encode()])
+        _TOPIC, request.key, b"\n".join([*lines, manifest.dump(replace(planned.plan, entries={})).encode()])
     )
 
 

@@ -34,15 +34,15 @@ def compute_plan(
         resolution = resolve_with_lock(request.profile, lock, unpacker)
         digests = file_digests(resolution, remember=remember)
         prefix = PLACEHOLDER_PREFIX if _is_relocatable(request.prefix, resolution) else request.prefix
-        draft = make_plan(resolution, prefix, request.mode, digests)
+        planned = make_plan(resolution, prefix, request.mode, digests)
         if request.active_environment:
             from composer.plan.shadowing import prefix_override_findings
 
-            draft = draft._replace(advice=prefix_override_findings(draft.plan, os.environ))
+            planned = planned._replace(advice=prefix_override_findings(planned.plan, os.environ))
     _check_inputs_unchanged(record)
     if remember:
-        save_plan(request, lock, draft, record)
-    return draft
+        save_plan(request, lock, planned, record)
+    return planned
 
 
 def resolve_with_lock(

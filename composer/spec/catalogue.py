@@ -73,9 +73,8 @@ class Catalogue:
     def provider(self, library: str) -> Recipe | None:
         """Return the recipe whose runtime has this library, preferring a non-CUDA one (as for libOpenCL)."""
         path = f"lib/{library}"
-        providers = (
-            recipe for recipe in self.recipes.values() if path in recipe.outputs[Output.runtime].files
-        )
+        recipes = self.recipes.values()
+        providers = (recipe for recipe in recipes if path in recipe.outputs[Output.runtime].files)
         return min(providers, key=lambda recipe: recipe.cuda is not None, default=None)
 
 
@@ -115,10 +114,8 @@ def _read_recipe_directory(directory: Path, repositories: Mapping[str, Repositor
         raise InvalidInput(f"{directory} is not a directory of recipes", hint)
     recipes: dict[str, Recipe] = {}
     for path in tracked.glob(directory, "*.toml"):
-        recipe = (
-            _read_shipped_recipe(path, tuple(repositories))
-            if directory == dirs.RECIPES
-            else read_recipe(path, repositories)
+        recipe = (_read_shipped_recipe if directory == dirs.RECIPES else read_recipe)(
+            path, tuple(repositories)
         )
         first = recipes.setdefault(recipe.name, recipe)
         if first is not recipe:
@@ -126,10 +123,8 @@ def _read_recipe_directory(directory: Path, repositories: Mapping[str, Repositor
     return recipes
 
 
-@cache
-def _read_shipped_recipe(path: Path, repositories: tuple[str, ...]) -> Recipe:
-    """Read a shipped recipe once: it cannot change during a run, and a script may build several prefixes."""
-    return read_recipe(path, repositories)
+# A shipped recipe cannot change during a run, and a script may build several prefixes.
+_read_shipped_recipe = cache(read_recipe)
 
 
 def check_references(recipe: Recipe, catalogue: Catalogue) -> None:
@@ -195,7 +190,5 @@ def _component_for_package(package: str, stem: str, recipes: Mapping[str, Recipe
         raise InvalidInput("has no recipe", suggest(stem, recipes))
     groups = [name for name, recipe in recipes.items() if recipe.is_group and owners & set(recipe.members)]
     hint = f"name those that you want: {', '.join(sorted(owners))}"
-    raise InvalidInput(
-        "is a package that holds several components",
-        hint + "".join(f"; or the group {group}" for group in groups),
-    )
+    hint += "".join(f"; or the group {group}" for group in groups)
+    raise InvalidInput("is a package that holds several components", hint)

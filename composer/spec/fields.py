@@ -143,11 +143,8 @@ class Architecture(NamedTuple):
 def read_frameworks(table: Table) -> tuple[FrameworkSpec, ...]:
     specs = []
     for written in table.strings("frameworks"):
-        text = re.sub(
-            r"^[\w-]+",
-            lambda name: normalize_name(name[0]),
-            table.check_length("frameworks", written).strip(),
-        )
+        text = table.check_length("frameworks", written).strip()
+        text = re.sub(r"^[\w-]+", lambda name: normalize_name(name[0]), text)
         # Accept what pip shows: a local version, as in 2.6.0+cu124, and extras, as in jax[cuda12].
         match = re.fullmatch(r"([A-Za-z][A-Za-z_-]*)(?:\[.*\])?\s*([^+]*)(?:\+\w+)?", text)
         try:

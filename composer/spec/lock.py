@@ -61,11 +61,8 @@ def read_lock(path: Path) -> Lock:
     except InvalidInput as error:
         if isinstance(error, NewerFormat) or isinstance(error.__cause__, OSError):
             raise
-        hint = (
-            "write it again with `composer lock --update`"
-            if is_composer_lock(path)
-            else f"move {path.name} away"
-        )
+        rewrite = "write it again with `composer lock --update`"
+        hint = rewrite if is_composer_lock(path) else f"move {path.name} away"
         raise InvalidInput(f"not a usable lock: {error.message}", hint) from error
 
 
@@ -143,9 +140,6 @@ def _field_changes(old: LockedComponent, new: LockedComponent) -> Iterator[str]:
     for label, (before, after) in fields.items():
         if before != after:
             yield f"{label} {before or '(unknown)'} -> {after or '(unknown)'}"
-    if old.digest != new.digest and (old.packages, old.version, old.output) == (
-        new.packages,
-        new.version,
-        new.output,
-    ):
+    is_same_build = (old.packages, old.version, old.output) == (new.packages, new.version, new.output)
+    if is_same_build and old.digest != new.digest:
         yield f"the files of {_describe_locked(new)} differ"

@@ -28,24 +28,9 @@ from composer.spec.toml import match_name, normalize_name
 from composer.versions import ANY, Constraint
 
 _KEYS = (
-    "format",
-    "name",
-    "extends",
-    "sources",
-    "outputs",
-    "cuda",
-    "architectures",
-    "host-compiler",
-    "frameworks",
-    "allow",
-    "library-path",
-    "views",
-    "bazel",
-    "recipes",
-    "components",
-    "overrides",
-    "env",
-    "chroot",
+    *("format", "name", "extends", "sources", "outputs", "cuda", "architectures", "host-compiler"),
+    *("frameworks", "allow", "library-path", "views", "bazel", "recipes", "components", "overrides"),
+    *("env", "chroot"),
 )
 VIEWS = ("bazel",)
 
@@ -162,7 +147,10 @@ def _read_with_ancestors(path: Path, descendants: tuple[Path, ...]) -> tuple[Pro
     raw_requests += read_raw_requests(table, _KEYS)
     if not raw_requests and not descendants:
         raise table.invalid("[components]", "is empty", 'add a [components] table with toolkit = "*"')
-    directories = [table.path("recipes", text) for text in table.strings("recipes")]
+    directories = (
+        *(table.path("recipes", text) for text in table.strings("recipes")),
+        *base.recipe_directories,
+    )
     views = table.choices("views", VIEWS, "a view") if "views" in table else base.views
     profile = replace(
         base,
@@ -178,10 +166,10 @@ def _read_with_ancestors(path: Path, descendants: tuple[Path, ...]) -> tuple[Pro
         library_path=table.get("library-path", bool, base.library_path),
         views=views,
         bazel_cccl=_read_bazel_cccl(table, views) or base.bazel_cccl,
-        recipe_directories=(*directories, *base.recipe_directories),
+        recipe_directories=directories,
         settings=base.settings + read_settings(table.table("env")),
-        overrides={**base.overrides, **read_overrides(table.table("overrides"))},
-        chroot=read_chroot(table.table("chroot"), base.chroot),
+        overrides={**base.overrides, **_read_overrides(table.table("overrides"))},
+        chroot=_read_chroot(table.table("chroot"), base.chroot, directories),
     )
     return profile, raw_requests
 
@@ -206,31 +194,29 @@ def _read_sources(profile: Table) -> tuple[SourceSpec, ...]:
     for table in profile.tables("sources", shorthand="path"):
         written = table.only("path", "name", "kind").get("path", str)
         path = table.path("path", written)
-        source = SourceSpec(
-            path, to_fs_encoding(table.get("name", str, written)), normalize_name(table.get("kind", str, ""))
-        )
-        if sources.setdefault(source.name, source) != source:
-            raise table.invalid(
-                "name", f"is '{source.name}', which an earlier source also uses", "rename one"
-            )
+        name = to_fs_encoding(table.get("name", str, written))
+        source = SourceSpec(path, name, normalize_name(table.get("kind", str, "")))
+        if sources.setdefault(name, source) != source:
+            raise table.invalid("name", f"is '{name}', which an earlier source also uses", "rename one")
     if not sources:
         raise profile.invalid("sources", "is empty", "list a source, or remove the key to search the machine")
     return tuple(sources.values())
 
 
-def read_chroot(table: Table, inherited: ChrootSpec) -> ChrootSpec:
+def _read_chroot(table: Table, inherited: ChrootSpec, recipe_directories: tuple[Path, ...]) -> ChrootSpec:
     table.only("base", "packages", "programs", "prefix")
+    programs = tuple(table.path("programs", text) for text in table.strings("programs"))
     return replace(
         inherited,
         base=table.member("base", RootBase, inherited.base),
         packages=inherited.packages + table.strings("packages"),
-        programs=inherited.programs
-        + tuple(table.path("programs", text) for text in table.strings("programs")),
-        prefix=_read_chroot_prefix(table) if "prefix" in table else inherited.prefix,
+        programs=inherited.programs + programs,
+        prefix=_read_chroot_prefix(table, recipe_directories) if "prefix" in table else inherited.prefix,
     )
 
 
-def _read_chroot_prefix(table: Table) -> str:
+def _read_chroot_prefix(table: Table, recipe_directories: tuple[Path, ...]) -> str:
+    from composer.spec.data import using_data
     from composer.spec.facts import root_facts
 
     text = table.get("prefix", str)
@@ -241,12 +227,14 @@ def _read_chroot_prefix(table: Table) -> str:
     # The loader splits paths at ':' and ';', and nvcc passes paths to a shell.
     if match := re.search(r"[:;$\n]", text):
         raise table.invalid("prefix", f"contains {match[0]!r}, which nvcc or the loader cannot handle", hint)
-    if not parts or "/".join(parts) in root_facts().reserved:
+    with using_data(recipe_directories):
+        reserved = root_facts().reserved
+    if not parts or "/".join(parts) in reserved:
         raise table.invalid("prefix", f"is '{text}', which the system itself uses", hint)
     return "/" + "/".join(parts)
 
 
-def read_overrides(table: Table) -> dict[str, Path]:
+def _read_overrides(table: Table) -> dict[str, Path]:
     for destination in table:
         if isinstance(table.values[destination], dict):
             hint = 'put the path in quotes, as in "lib/libcudart.so.13" = "..."'

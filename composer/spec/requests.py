@@ -39,17 +39,15 @@ class RawRequest(NamedTuple):
     file: Path
 
     def invalid(self, problem: str, hint: str) -> InvalidInput:
-        return InvalidInput(
-            f"{self.file}: components names '{self.request.component}', which {problem}", hint
-        )
+        name = self.request.component
+        return InvalidInput(f"{self.file}: components names '{name}', which {problem}", hint)
 
 
 def read_raw_requests(profile: Table, settings: Collection[str]) -> list[RawRequest]:
     """Read [components]. `settings` are the top-level keys, which are an error inside that table."""
     if type(profile.values.get("components")) in (list, str):
-        return [
-            RawRequest(_list_request(profile, text), profile.file) for text in profile.strings("components")
-        ]
+        texts = profile.strings("components")
+        return [RawRequest(_list_request(profile, text), profile.file) for text in texts]
     table = profile.table("components")
     for name in table:
         if match_name(name, settings):
@@ -93,10 +91,8 @@ def merge_requests(
         if not earlier or earlier[0][0].file != raw.file:
             earlier = by_component[parsed.component] = []
         elif replace(earlier[0][0].request, component=raw.request.component) != raw.request:
-            problem = (
-                f"conflicts with '{earlier[0][0].request.component}', also a name for {parsed.component}"
-            )
-            raise raw.invalid(problem, "keep one of the two")
+            problem = f"conflicts with '{earlier[0][0].request.component}', which also names"
+            raise raw.invalid(f"{problem} {parsed.component}", "keep one of the two")
         earlier.append((raw, parsed))
     for raw, parsed in (pair for pairs in by_component.values() for pair in pairs):
         _check_implied_version_and_output(raw, parsed, level)

@@ -63,13 +63,9 @@ def load_rules(directories: Iterable[Path]) -> Rules:
     rules = Rules()
     for directory in reversed(list(directories)):
         for path in tracked.glob(directory / "rules", "*.toml"):
-            file = read_document(path).only(
-                "format", "known-bad", "frameworks", "architectures", "host-compilers"
-            )
-            known_bad, frameworks = (
-                file.table("known-bad").normalize_keys(),
-                file.table("frameworks").normalize_keys(),
-            )
+            file = read_document(path)
+            file.only("format", "known-bad", "frameworks", "architectures", "host-compilers")
+            known_bad, frameworks = (file.table(key).normalize_keys() for key in ("known-bad", "frameworks"))
             rules.known_bad |= {name: _read_known_bad(name, known_bad.table(name)) for name in known_bad}
             rules.frameworks |= {name: _read_framework_builds(frameworks.table(name)) for name in frameworks}
             _add_architectures(rules, file.table("architectures"))
@@ -97,14 +93,12 @@ def _read_known_bad(name: str, table: Table) -> KnownBad:
         architectures=table.constraint("architectures") if "architectures" in table else None,
         glibc=table.constraint("glibc") if "glibc" in table else None,
         partner=next(((key, partners.constraint(key)) for key in partners), None),
-        unpatched=_read_unpatched(table.table("unpatched").only("header", "text"))
-        if "unpatched" in table
-        else None,
+        unpatched=_read_unpatched(table.table("unpatched")) if "unpatched" in table else None,
     )
 
 
 def _read_unpatched(table: Table) -> tuple[str, bytes]:
-    pattern = table.regex("text", captures=False).encode()
+    pattern = table.only("header", "text").regex("text", captures=False).encode()
     return f"include/{table.get('header', str)}", pattern
 
 
@@ -134,9 +128,8 @@ def _add_compilers(rules: Rules, table: Table) -> None:
     rules.newest_compilers |= {
         parse_version(release): _read_compiler_majors(newest.table(release)) for release in newest
     }
-    rules.reads_ccbin_since = (
-        parse_version(table.get("reads-ccbin-since", str, "")) or rules.reads_ccbin_since
-    )
+    if since := parse_version(table.get("reads-ccbin-since", str, "")):
+        rules.reads_ccbin_since = since
     for row in table.tables("rejected"):
         row.only("family", "versions", "nvcc", "machine")
         scope = row.constraint("versions"), row.constraint("nvcc"), row.get("machine", str, "")

@@ -59,11 +59,8 @@ def _compile_template(text: str, is_trusted: bool) -> Callable[[dict[str, object
     from jinja2 import StrictUndefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-    options: dict[str, Any] = {
-        "undefined": StrictUndefined,
-        "keep_trailing_newline": True,
-        "trim_blocks": True,
-    }
+    options: dict[str, Any] = {"undefined": StrictUndefined, "keep_trailing_newline": True}
+    options["trim_blocks"] = True
     if not is_trusted:
         from composer.spec.template_sandbox import compile_limited
 

@@ -37,13 +37,7 @@ _TYPO = (
     "|(?P<hyphen>[\u2010-\u2014\u2212])"
     r"|\b(?P<boolean>True|TRUE|False|FALSE)(?=[ \t]*(?:[,}#\n]|\Z))"
 )
-_TYPO_FIXES = {
-    "double": '"{}"',
-    "single": "'{}'",
-    "space": " ",
-    "invisible": "",
-    "hyphen": "-",
-}
+_TYPO_FIXES = {"double": '"{}"', "single": "'{}'", "space": " ", "invisible": "", "hyphen": "-"}
 _LINE_HINTS = (
     ("^```", "remove the Markdown fence (```)"),
     (f"[{_DOUBLE}{_SINGLE}]", 'replace the curly quotes with straight ones (")'),
@@ -147,9 +141,8 @@ def match_name(name: str, known: Collection[str]) -> str | None:
         return name
     if (normalized := normalize_name(name)) in known:
         return normalized
-    matches = [
-        option for option in known if normalize_name(option).replace("-", "") == normalized.replace("-", "")
-    ]
+    letters = normalized.replace("-", "")
+    matches = [option for option in known if normalize_name(option).replace("-", "") == letters]
     return matches[0] if len(matches) == 1 else None
 
 

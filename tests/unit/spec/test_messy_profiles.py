@@ -112,7 +112,7 @@ def test_another_way_to_say_it(messy, clean):
         ("[components]\ncudnn = 9\nlibcudnn = 8", "'libcudnn', which conflicts with 'cudnn'", "keep one"),
         (
             'components = ["cudnn>=9", "cudnn<10"]',
-            "conflicts with 'cudnn', also a name for cudnn",
+            "conflicts with 'cudnn', which also names cudnn",
             "keep one",
         ),
         ('components = ["rdma-core"]', "'rdma-core', which is a package that holds several", "ibverbs, mlx5"),
