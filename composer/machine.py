@@ -21,6 +21,7 @@ _KNOWN_MACHINES = (
     Machine("aarch64", "EM_AARCH64", "arm64", "aarch64-linux-gnu", ("sbsa-linux", "aarch64-linux")),
     Machine("ppc64le", "EM_PPC64", "ppc64el", "powerpc64le-linux-gnu", ("ppc64le-linux",)),
 )
+KNOWN_TARGETS = frozenset(target for machine in _KNOWN_MACHINES for target in machine.targets)
 
 
 def glibc() -> Numbers:

@@ -42,6 +42,8 @@ class MissingOutput(NamedTuple):
     reason: str
     damaged: tuple[Package, ...] = ()
     """The packages that would provide it if they were reinstalled."""
+    is_fault: bool = False
+    """Whether a required file is listed but unusable."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +75,7 @@ class Candidate:
         return [level for level in Output if not self.why_missing(level)]
 
     def why_missing(self, level: Output) -> MissingOutput | None:
-        return next(
-            (self.missing_outputs[implied] for implied in level.implied if implied in self.missing_outputs),
-            None,
-        )
+        return next(filter(None, map(self.missing_outputs.get, level.implied)), None)
 
     def files(self, level: Output) -> list[ComponentFile]:
         return [file for file in self.all_files if file.real and file.level <= level]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from composer import machine
 from composer.elf.reader import DAMAGED, archive_machine, read_elf, unreadable_reason
+from composer.elf.scripts import is_script
 from composer.errors import ComposerError, InvalidInput, suggest
 from composer.findings import Finding
 from composer.fs import tracked
@@ -22,16 +23,46 @@ from composer.spec.fields import Output, PackageFormat
 from composer.spec.recipe import Recipe
 from composer.versions import dotted
 
-GONE = "is gone"
 _UNREADABLE = "cannot be read"
 _WRONG_MACHINE = "is for another type of machine"
 
 
 def inspect_files(
     matches: Sequence[FileMatch], package: Package, overwritten: Mapping[str, str]
-) -> list[ComponentFile]:
-    files = (_inspect_file(match, package, overwritten.get(match.file.path, "")) for match in matches)
-    return [file for file in files if file]
+) -> Iterator[ComponentFile]:
+    """Yield each match with its real path or its fault. `overwritten` names who overwrote each path."""
+    for place, level, listed in matches:
+        if not package.on_disk:
+            yield ComponentFile(place, level, package, listed, package.root.host_path(listed.path))
+            continue
+        real = package.root.resolve(listed.path) or ""
+        if real and not os.path.isfile(real):
+            if os.path.isdir(real):
+                continue
+            fault = _UNREADABLE
+        elif listed.path in overwritten:
+            fault = f"was overwritten by {overwritten[listed.path]}"
+        else:
+            fault = _file_fault(place, real) if real else "is gone"
+        yield ComponentFile(place, level, package, listed, "" if fault else real, fault)
+
+
+def _file_fault(place: str, real: str) -> str:
+    if not os.access(real, os.R_OK):
+        return _UNREADABLE
+    if place.endswith(".a"):
+        built_for = archive_machine(real)
+        return "" if built_for in ("", machine.host().elf) else f"{_WRONG_MACHINE} ({built_for})"
+    is_library = SHARED_LIBRARY.fullmatch(place)
+    is_helper = "/bin/" in place  # such as nvvm/bin/cicc, or a tool's agent for another machine
+    if not (is_library or is_helper or place.startswith("bin/")):
+        return ""
+    facts = read_elf(real)
+    if facts is None:
+        # A program may be a script, and a bare libX.so a linker script.
+        problem = unreadable_reason(real)
+        return problem if problem == DAMAGED or (is_library and is_library["suffix"]) else ""
+    return "" if facts.is_native or is_helper else f"{_WRONG_MACHINE} ({facts.machine}, {facts.bits}-bit)"
 
 
 def deduplicate_places(files: Sequence[ComponentFile]) -> list[ComponentFile]:
@@ -42,6 +73,15 @@ def deduplicate_places(files: Sequence[ComponentFile]) -> list[ComponentFile]:
         if key not in best or _is_better_copy(file, best[key]):
             best[key] = file
     return list(best.values())
+
+
+def _is_better_copy(file: ComponentFile, other: ComponentFile) -> bool:
+    """Return True if `file` is preferable. Debian and Nix have both nvcc and a fixed-path wrapper for it."""
+    if not (file.real and other.real):
+        return bool(file.real)
+    if not file.place.startswith("bin/"):
+        return False
+    return file.listed.path.endswith("-wrapped") or bool(not read_elf(other.real) and read_elf(file.real))
 
 
 def remove_dev_links(files: Sequence[ComponentFile], recipe: Recipe) -> Iterator[ComponentFile]:
@@ -80,62 +120,19 @@ def find_missing_outputs(variant: Variant, recipe: Recipe) -> dict[Output, Missi
                 absent = f"its {level.name} files are not installed"
                 missing[level] = MissingOutput(f"it has no {required.globs[0]}" if has_some else absent)
             elif not any(file.real for file in matching):
-                damaged = {
-                    file.package: None for file in matching if file.package.format != PackageFormat.TREE
-                }
-                missing[level] = MissingOutput(describe_fault(matching[0]), tuple(damaged))
+                owners = (file.package for file in matching if file.package.format != PackageFormat.TREE)
+                damaged = tuple(dict.fromkeys(owners))
+                missing[level] = MissingOutput(describe_faults(matching[:1]), damaged, is_fault=True)
     return missing
 
 
-def describe_fault(file: ComponentFile) -> str:
-    path = file.package.root.host_path(file.listed.path)
-    if file.package.format == PackageFormat.TREE:
-        return f"{path} {file.fault}"
-    return f"{file.package.name} is installed, but its file {path} {file.fault}"
-
-
-def _inspect_file(match: FileMatch, package: Package, overwriter: str) -> ComponentFile | None:
-    if not package.on_disk:
-        return ComponentFile(
-            match.place, match.level, package, match.file, package.root.host_path(match.file.path)
-        )
-    real = package.root.resolve(match.file.path)
-    if real and not os.path.isfile(real):
-        if os.path.isdir(real):
-            return None
-        return ComponentFile(match.place, match.level, package, match.file, "", _UNREADABLE)
-    fault = f"was overwritten by {overwriter}" if overwriter else _file_fault(match.place, real)
-    return ComponentFile(match.place, match.level, package, match.file, "" if fault else real or "", fault)
-
-
-def _file_fault(place: str, real: str | None) -> str:
-    if real is None:
-        return GONE
-    if not os.access(real, os.R_OK):
-        return _UNREADABLE
-    if place.endswith(".a"):
-        built_for = archive_machine(real)
-        return "" if built_for in ("", machine.host().elf) else f"{_WRONG_MACHINE} ({built_for})"
-    is_library = SHARED_LIBRARY.fullmatch(place)
-    is_helper = "/bin/" in place  # such as nvvm/bin/cicc, or a tool's agent for another machine
-    if not (is_library or is_helper or place.startswith("bin/")):
-        return ""
-    facts = read_elf(real)
-    if facts is None:
-        # A program may be a script, and a bare libX.so a linker script.
-        problem = unreadable_reason(real)
-        return problem if problem == DAMAGED or (is_library and is_library["suffix"]) else ""
-    return "" if facts.is_native or is_helper else f"{_WRONG_MACHINE} ({facts.machine}, {facts.bits}-bit)"
-
-
-def _is_better_copy(file: ComponentFile, other: ComponentFile) -> bool:
-    """Return True if `file` is preferable. Debian and Nix have both nvcc and a fixed-path wrapper for it."""
-    if not (file.real and other.real):
-        return bool(file.real)
-    if not file.place.startswith("bin/"):
-        return False
-    is_script = read_elf(other.real) is None
-    return file.listed.path.endswith("-wrapped") or (is_script and bool(read_elf(file.real)))
+def describe_faults(files: Sequence[ComponentFile]) -> str:
+    """Describe the fault of the first file, and count the others."""
+    file, *rest = files
+    text = f"{file.package.root.host_path(file.listed.path)} {file.fault}"
+    if file.package.format != PackageFormat.TREE:
+        text = f"{file.package.name} is installed, but its file {text}"
+    return f"{text}, and {len(rest)} more like it" if rest else text
 
 
 def find_overwritten(packages: Iterable[Package]) -> dict[Package, dict[str, Package]]:
@@ -184,11 +181,8 @@ def check_overrides_readable(overrides: Mapping[str, Path]) -> None:
 
 def apply_overrides(candidate: Candidate, overrides: Mapping[str, Path]) -> Candidate:
     """Apply overrides under every name of a replaced file, or its SONAME would still lead to the old one."""
-    replacements = {
-        file.real: overrides[file.place]
-        for file in candidate.all_files
-        if file.real and file.place in overrides
-    }
+    usable = (file for file in candidate.all_files if file.real)
+    replacements = {file.real: overrides[file.place] for file in usable if file.place in overrides}
     if not replacements:
         return candidate
     files = tuple(
@@ -196,9 +190,14 @@ def apply_overrides(candidate: Candidate, overrides: Mapping[str, Path]) -> Cand
         for file in candidate.all_files
     )
     replaced = [(file.place, file.real) for file in files if file.replaces]
-    return replace(
-        candidate, all_files=files, override_version=probe_version(candidate.recipe.version_probes, replaced)
-    )
+    version = probe_version(candidate.recipe.version_probes, replaced)
+    return replace(candidate, all_files=files, override_version=version)
+
+
+def _override_file(file: ComponentFile, path: Path) -> ComponentFile:
+    real = Path(tracked.realpath(path))
+    package = Package(OVERRIDE, "", PackageFormat.TREE, Sysroot(real.parent), tuple)
+    return file._replace(package=package, listed=ListedFile(real.name), real=str(real), replaces=file.real)
 
 
 def validate_overrides(
@@ -216,24 +215,14 @@ def validate_overrides(
         yield Finding("file-overridden", "note", f"{place} is {path}{version}, not {candidate.name}'s own")
 
 
-def _override_file(file: ComponentFile, path: Path) -> ComponentFile:
-    real = Path(tracked.realpath(path))
-    package = Package(OVERRIDE, "", PackageFormat.TREE, Sysroot(real.parent), tuple)
-    return ComponentFile(
-        file.place, file.level, package, ListedFile(real.name), str(real), replaces=file.real
-    )
-
-
 def _override_mismatch(file: ComponentFile) -> str:
     old, new = read_elf(file.replaces), read_elf(file.real)
     if new and not new.is_native:
         return f"it is for another type of machine ({new.machine})"
     if old and not new:
-        with open(file.real, "rb") as stream:
-            is_script = stream.read(2) == b"#!"
         if ".so" in file.place:
             return "it is not a shared library"
-        return "" if is_script else "it is neither a program nor a script"
+        return "" if is_script(file.real) else "it is neither a program nor a script"
     if old and new and old.soname != new.soname:
         return f"its SONAME is {new.soname or 'unset'}, not {old.soname or 'unset'}"
     return ""

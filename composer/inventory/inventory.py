@@ -1,4 +1,4 @@
-"""Load a profile's sources and list the candidates for each component."""
+"""Load a profile's sources, and list each component's candidates and the files that no recipe claims."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from composer import log
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding, Severity, abbreviate_list
 from composer.fs import tracked
-from composer.inventory.candidate import Candidate, Variant
+from composer.inventory.candidate import Candidate, ComponentFile, Variant
 from composer.inventory.files import (
     apply_overrides,
     check_overrides_readable,
@@ -43,31 +43,22 @@ class Inventory:
     def __init__(self, sources: Sequence[Source], catalogue: Catalogue) -> None:
         self.sources = tuple(sources)
         self.catalogue = catalogue
-        self.findings = [
-            *catalogue.findings,
-            *(item for source in sources for item in source.contents.findings),
-        ]
-        self.all_matches = {
-            source: list(find_matches(source.contents.packages, catalogue)) for source in sources
-        }
+        self.findings = list(catalogue.findings)
+        self.all_matches: dict[Source, list[PackageMatch]] = {}
+        for source in sources:
+            self.findings += source.contents.findings
+            self.all_matches[source] = list(find_matches(source.contents.packages, catalogue))
         self._readable: dict[PackageMatch, bool] = {}
         # Skip archives: they never overwrite each other, and listing one is as slow as unpacking it.
-        self.overwritten = find_overwritten(
-            match.package
-            for source, matches in self.all_matches.items()
-            for match in matches
-            if source.kind != SourceKind.ARCHIVES and self.is_readable(match, source)
-        )
+        installed = (source for source in self.all_matches if source.kind != SourceKind.ARCHIVES)
+        matches = (match for source in installed for match in self.readable_matches(source))
+        self.overwritten = find_overwritten(match.package for match in matches)
         self._candidates: dict[str, list[Candidate]] = {}
         self._overrides: Mapping[str, Path] = {}
 
-    @property
-    def readable_matches(self) -> dict[Source, list[PackageMatch]]:
-        """Return the matched packages whose files can be listed. This reads every archive."""
-        return {
-            source: [match for match in matches if self.is_readable(match, source)]
-            for source, matches in self.all_matches.items()
-        }
+    def readable_matches(self, source: Source) -> list[PackageMatch]:
+        """Return the source's matched packages whose files can be listed. This reads every archive."""
+        return [match for match in self.all_matches[source] if self.is_readable(match, source)]
 
     def with_overrides(self, overrides: Mapping[str, Path]) -> "Inventory":
         if not overrides:
@@ -87,9 +78,8 @@ class Inventory:
                 for candidate in self._candidates_in(source, recipe)
             ]
             for candidate in self._candidates[component]:
-                reasons = (
-                    f"; no {key.name} output: {why.reason}" for key, why in candidate.missing_outputs.items()
-                )
+                missing = candidate.missing_outputs.items()
+                reasons = (f"; no {level.name} output: {why.reason}" for level, why in missing)
                 log.debug("found %s%s", candidate, "".join(reasons))
         return self._candidates[component]
 
@@ -114,30 +104,28 @@ class Inventory:
                 self.findings.append(damaged_metadata(f"{match.package} in {source.name}", error))
         return self._readable[match]
 
-    def _matches_of(self, source: Source, recipe: Recipe) -> list[PackageMatch]:
-        return [
-            match
-            for match in self.all_matches[source]
-            if recipe in match.recipes and self.is_readable(match, source)
-        ]
-
     def _candidates_in(self, source: Source, recipe: Recipe) -> list[Candidate]:
-        groups = _group_split_packages(self._matches_of(source, recipe), recipe)
-        found = [candidate for group in groups for candidate in self._candidates_of(source, recipe, group)]
+        named = (match for match in self.all_matches[source] if recipe in match.recipes)
+        matches = [match for match in named if self.is_readable(match, source)]
+        packages = {match.package for match in matches}
+        groups = _group_split_packages(matches, recipe)
+        found = [
+            candidate
+            for group in groups
+            for candidate in self._candidates_of(source, recipe, group, packages)
+        ]
         return sorted(found, key=lambda candidate: (candidate.version, candidate.cuda), reverse=True)
 
     def _candidates_of(
-        self, source: Source, recipe: Recipe, matches: list[PackageMatch]
+        self, source: Source, recipe: Recipe, matches: list[PackageMatch], same_component: set[Package]
     ) -> Iterator[Candidate]:
-        listed = [
-            file
-            for match in matches
-            for file in inspect_files(
-                match.file_matches(recipe),
-                match.package,
-                self._overwritten_paths(match.package, recipe, source),
-            )
-        ]
+        listed: list[ComponentFile] = []
+        for match in matches:
+            # A file that another component overwrote stays usable: CUPTI and the sanitizer each ship
+            # their own copy of the same generated headers, and either works.
+            winners = self.overwritten.get(match.package, {})
+            overwritten = {path: str(winner) for path, winner in winners.items() if winner in same_component}
+            listed += inspect_files(match.file_matches(recipe), match.package, overwritten)
         providers = {file.package for file in listed}
         matches = [match for match in matches if match.package in providers]
         for variant in split_variants(listed, recipe):
@@ -154,16 +142,6 @@ class Inventory:
                 all_files=tuple(variant.files),
                 missing_outputs=find_missing_outputs(variant, recipe),
             )
-
-    def _overwritten_paths(self, package: Package, recipe: Recipe, source: Source) -> dict[str, str]:
-        """Map each file that another build of the same component overwrote to that build's package.
-
-        A file that another component overwrote stays usable: CUPTI and the sanitizer each ship their own
-        copy of the same generated headers, and either works.
-        """
-        same_component = {match.package for match in self._matches_of(source, recipe)}
-        overwritten = self.overwritten.get(package, {})
-        return {path: str(winner) for path, winner in overwritten.items() if winner in same_component}
 
 
 def _group_split_packages(matches: Sequence[PackageMatch], recipe: Recipe) -> list[list[PackageMatch]]:
@@ -244,9 +222,8 @@ def _without_duplicate_builds(source: Source, catalogue: Catalogue) -> Source:
         package = match.package
         # A wheel's CUDA is in its name or its version, and finding it by path would mean reading the file.
         cuda = () if package.format == PackageFormat.WHEEL else declared_cuda(match)[:1]
-        newest = first.setdefault(
-            (package.format, package.name, parse_version(package.version), cuda), package
-        )
+        build = package.format, package.name, parse_version(package.version), cuda
+        newest = first.setdefault(build, package)
         if newest is not package and isinstance(newest.root, ArchiveRoot):
             duplicates[package] = f"{newest.root.archive.path.name} is another build of that version"
     packages = tuple(package for package in source.contents.packages if package not in duplicates)
@@ -286,23 +263,16 @@ def unclaimed_findings(files: Iterable[UnclaimedFile], severity: Severity, hint:
         if not file.reason:
             by_package[f"{file.package} in {file.source.name}"].append(file.path)
     for package, paths in by_package.items():
-        yield Finding(
-            "file-unclaimed", severity, f"no output claims {abbreviate_list(paths)} of {package}", hint
-        )
+        message = f"no output claims {abbreviate_list(paths)} of {package}"
+        yield Finding("file-unclaimed", severity, message, hint)
 
 
 def _unclaimed_paths(match: PackageMatch) -> Iterator[tuple[str, str]]:
     claimed = {file_match.file.path for recipe in match.recipes for file_match in match.file_matches(recipe)}
     for place, file in match.placed_files:
-        if (
-            file.path in claimed
-            or not _REPORTABLE_FILE.fullmatch(place)
-            or _is_package_directory(match.package, file.path)
-        ):
+        if file.path in claimed or not _REPORTABLE_FILE.fullmatch(place):
+            continue
+        if match.package.on_disk and os.path.isdir(match.package.root.resolve(file.path) or ""):
             continue
         reasons = (match.reason_to_ignore(apply_moves(place, recipe), recipe) for recipe in match.recipes)
         yield file.path, next(filter(None, reasons), "")
-
-
-def _is_package_directory(package: Package, path: str) -> bool:
-    return package.on_disk and os.path.isdir(package.root.resolve(path) or "")

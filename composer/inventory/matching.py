@@ -1,4 +1,4 @@
-"""Match packages to recipes, and each file to an output and a *place*: its path in the prefix.
+"""Match packages to recipes, and each of their files to an output and a place.
 
 A *place* is a path in the prefix. Recipes refer only to places, so they need not know whether a header
 is in nvidia/cu13/include, targets/x86_64-linux/include or usr/include/x86_64-linux-gnu.
@@ -22,7 +22,6 @@ from composer.spec.recipe import Packaging, Recipe
 
 _TRIPLET = re.compile(r"[a-z0-9_]+-linux-gnu\w*")
 _NOT_PAYLOAD = {"doc", "docs", "man", "samples", "examples", "src", "__pycache__"}
-_TARGET_DIRECTORY = re.compile(r"(?:x86_64|sbsa|aarch64|ppc64le)-(?:linux|qnx)")
 _ANCHOR_DIRECTORIES = {"bin": "bin", "lib": "lib", "lib64": "lib"}
 
 SHARED_LIBRARY = re.compile(r"lib/(?P<stem>[^/]+\.so)(?P<suffix>(?:\.[0-9]+)*)")
@@ -86,23 +85,17 @@ class PackageMatch:
     def reason_to_ignore(self, place: str, recipe: Recipe) -> str:
         if place.startswith("lib/") and is_driver_library(place.removeprefix("lib/")):
             return "the driver is the host's, and a stub must never be on a run-time path"
-        return next(
-            (reason for globs, reason in recipe.ignored + self.catalogue.ignored if place in globs), ""
-        )
+        ignored = recipe.ignored + self.catalogue.ignored
+        return next((reason for globs, reason in ignored if place in globs), "")
 
     def _placed_files_for(self, recipe: Recipe) -> list[tuple[str, ListedFile]]:
         if not recipe.kept:
             return self.placed_files
-        places = (
-            (apply_renames(file.path, recipe.kept) or standard_place(file.path), file)
-            for file in self.package.files
-        )
-        return [(place, file) for place, file in places if place]
+        kept = ((_apply_renames(file.path, recipe.kept), file) for file in self.package.files)
+        return [(place, file) for renamed, file in kept if (place := renamed or standard_place(file.path))]
 
     def _is_shared(self, default_place: str) -> bool:
-        return any(
-            _declared_output(apply_moves(default_place, recipe), recipe) for recipe in self.shared_with
-        )
+        return any(_declared_output(apply_moves(default_place, other), other) for other in self.shared_with)
 
 
 def find_matches(packages: Sequence[Package], catalogue: Catalogue) -> Iterator[PackageMatch]:
@@ -118,12 +111,8 @@ def find_matches(packages: Sequence[Package], catalogue: Catalogue) -> Iterator[
         is_tree = package.format == PackageFormat.TREE
         kind = PackageFormat.REDIST if is_tree and package.version else package.format
         if kind not in name_prefixes:
-            name_globs = (
-                globs for _, _, packaging in packagings[kind] for globs in (packaging.match, packaging.shared)
-            )
-            name_prefixes[kind] = tuple(
-                {name_prefix for globs in name_globs for name_prefix in globs.prefixes}
-            )
+            starts = ((*names.match.prefixes, *names.shared.prefixes) for _, _, names in packagings[kind])
+            name_prefixes[kind] = tuple(set().union(*starts))
         # Of a system's thousands of packages, this leaves a few dozen.
         known = packagings[kind] if package.name.startswith(name_prefixes[kind]) else []
         owners = [(name, recipe) for name, recipe, packaging in known if package.name in packaging.match]
@@ -168,9 +157,7 @@ def _default_directory(path: str, host: machine.Machine) -> str | None:
         index, anchor = directories.index("include"), "include"
     else:
         # Take the last: Debian's nvcc is in usr/lib/nvidia-cuda-toolkit/bin.
-        index = max(
-            (index for index, part in enumerate(directories) if part in _ANCHOR_DIRECTORIES), default=-1
-        )
+        index = max((at for at, part in enumerate(directories) if part in _ANCHOR_DIRECTORIES), default=-1)
         anchor = _ANCHOR_DIRECTORIES[directories[index]] if index >= 0 else ""
     above, below = (directories[:index], directories[index + 1 :]) if anchor else (directories, directories)
     if "__pycache__" in directories or _NOT_PAYLOAD.intersection(above):
@@ -184,25 +171,25 @@ def _default_directory(path: str, host: machine.Machine) -> str | None:
     return "/".join(filter(None, (anchor, *below)))
 
 
-def library_stem(place: str) -> str:
-    """Return `libX.so` for a library with a version in its name, or else an empty string."""
-    found = SHARED_LIBRARY.fullmatch(place)
-    return found["stem"] if found and found["suffix"] else ""
+def _is_cross_directory(directory: str, host: machine.Machine) -> bool:
+    """Return True if the directory is for cross-compiling. A header's content would not reveal that."""
+    if "-" not in directory or directory in (host.triplet, *host.targets):
+        return False
+    return directory.replace("-qnx", "-linux") in machine.KNOWN_TARGETS or bool(_TRIPLET.fullmatch(directory))
 
 
-def apply_renames(path: str, renames: Iterable[Rename]) -> str | None:
+def apply_moves(place: str, recipe: Recipe) -> str:
+    """Apply the recipe's [move] table to `place`."""
+    return _apply_renames(place, recipe.moves) or place
+
+
+def _apply_renames(path: str, renames: Iterable[Rename]) -> str | None:
     """Apply the first matching rename to `path`. Return None if none matches or it would leave the prefix."""
     place = next(filter(None, (rename.apply(path) for rename in renames)), None)
     return place if place and is_plain_path(place) else None
 
 
-def apply_moves(place: str, recipe: Recipe) -> str:
-    """Apply the recipe's [move] table to `place`."""
-    return apply_renames(place, recipe.moves) or place
-
-
-def _is_cross_directory(directory: str, host: machine.Machine) -> bool:
-    """Return True if the directory is for cross-compiling. A header's content would not reveal that."""
-    if "-" not in directory or not (_TRIPLET.fullmatch(directory) or _TARGET_DIRECTORY.fullmatch(directory)):
-        return False
-    return directory not in (host.triplet, *host.targets)
+def library_stem(place: str) -> str:
+    """Return `libX.so` for a library with a version in its name, or else an empty string."""
+    found = SHARED_LIBRARY.fullmatch(place)
+    return found["stem"] if found and found["suffix"] else ""

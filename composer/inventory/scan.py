@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from composer.findings import Finding
 from composer.inventory.candidate import Candidate, ComponentFile, as_component
-from composer.inventory.files import describe_fault
+from composer.inventory.files import describe_faults
 from composer.inventory.inventory import Inventory
 from composer.inventory.matching import find_matches
 from composer.prefix.model import Component
@@ -47,9 +47,8 @@ def scan_inventory(inventory: Inventory, names: Iterable[str] | None = None) -> 
     candidates = [candidate for candidate in candidates if not _is_misidentified(candidate, candidates)]
     passed_over = [part for candidate in candidates for part in _unusable_parts(candidate)]
     for source in inventory.sources:
-        passed_over += (
-            entry for entry in _unusable_packages(inventory, source, selected) if entry.name in selected
-        )
+        unusable = _unusable_packages(inventory, source, selected)
+        passed_over += (entry for entry in unusable if entry.name in selected)
     shown = {package for candidate in candidates for package in candidate.packages}
     return ScanResult(
         [_describe_candidate(candidate) for candidate in candidates if usable_outputs(candidate)],
@@ -60,7 +59,7 @@ def scan_inventory(inventory: Inventory, names: Iterable[str] | None = None) -> 
 
 def usable_outputs(candidate: Candidate) -> list[Output]:
     """Return the usable outputs, up to the last that adds a file: headers alone make no static output."""
-    filled = {member.level for member in candidate.all_files if member.real}
+    filled = {file.level for file in candidate.all_files if file.real}
     levels = [level for level in candidate.levels if level in filled]
     return levels[-1].implied if levels else []
 
@@ -79,17 +78,14 @@ def _is_misidentified(candidate: Candidate, candidates: Sequence[Candidate]) -> 
         if other.packages == candidate.packages
         and (other.recipe.cuda is None if candidate.recipe.cuda else other.cuda)
     ]
-    files = {member.listed for member in candidate.all_files}
-    return bool(alternatives) and files <= {
-        member.listed for other in alternatives for member in other.all_files
-    }
+    theirs = {file.listed for other in alternatives for file in other.all_files}
+    return bool(alternatives) and all(file.listed in theirs for file in candidate.all_files)
 
 
 def _describe_candidate(candidate: Candidate) -> FoundComponent:
-    return FoundComponent(
-        **vars(as_component(candidate, candidate.packages, usable_outputs(candidate))),
-        lacks={level.name: lack.reason for level, lack in candidate.missing_outputs.items()},
-    )
+    component = as_component(candidate, candidate.packages, usable_outputs(candidate))
+    reasons = {level.name: why.reason for level, why in candidate.missing_outputs.items()}
+    return FoundComponent(**vars(component), lacks=reasons)
 
 
 def _unusable_parts(candidate: Candidate) -> Iterator[UnusableComponent]:
@@ -98,23 +94,18 @@ def _unusable_parts(candidate: Candidate) -> Iterator[UnusableComponent]:
     An output that is simply not installed is reported only if the candidate has no usable output.
     """
     faults: dict[tuple[Package, str], list[ComponentFile]] = defaultdict(list)
-    for member in candidate.all_files:
-        if member.fault:
-            faults[member.package, member.fault].append(member)
-    explained = {describe_fault(member) for members in faults.values() for member in members}
-    reasons = [
-        describe_fault(first) + (f", and {len(rest)} more like it" if rest else "")
-        for first, *rest in faults.values()
-    ]
-    listed = {member.level for member in candidate.all_files}
-    lacks = [(level, lack.reason) for level, lack in candidate.missing_outputs.items()]
-    lacks = [lack for lack in lacks if lack[0] in listed] if usable_outputs(candidate) else lacks[:1]
-    reasons += (f"no {level.name} output: {reason}" for level, reason in lacks if reason not in explained)
+    for file in candidate.all_files:
+        if file.fault:
+            faults[file.package, file.fault].append(file)
+    reasons = list(map(describe_faults, faults.values()))
+    listed = {file.level for file in candidate.all_files}
+    missing = list(candidate.missing_outputs.items())
+    missing = [item for item in missing if item[0] in listed] if usable_outputs(candidate) else missing[:1]
+    reasons += (f"no {level.name} output: {why.reason}" for level, why in missing if not why.is_fault)
+    version = dotted(candidate.version) or None
     packages = sorted(package.name for package in candidate.packages)
     for reason in reasons:
-        yield UnusableComponent(
-            candidate.name, dotted(candidate.version) or None, candidate.source.name, packages, reason
-        )
+        yield UnusableComponent(candidate.name, version, candidate.source.name, packages, reason)
 
 
 def _unusable_packages(
@@ -130,9 +121,7 @@ def _unusable_packages(
         for recipe in (match.owner,) if match.owner else match.shared_with:
             yield skipped(recipe.name, match.package, reasons[match.package])
     # A package can match by name alone: the nvcc wheels for CUDA 11 and 12 contain no nvcc.
-    for match in inventory.readable_matches[source]:
+    for match in inventory.readable_matches(source):
         name = match.owner.name if match.owner else ""
-        if name in selected and not any(
-            candidate.source is source for candidate in inventory.candidates(name)
-        ):
+        if name in selected and not any(found.source is source for found in inventory.candidates(name)):
             yield skipped(name, match.package, f"it has none of {name}'s files")

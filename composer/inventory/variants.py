@@ -2,7 +2,7 @@
 
 cuTENSOR's archive has lib/11/ and lib/12/, and a /usr can have nvshmem/12/ and nvshmem/13/.
 
-Such a tree has both sets of libraries, and the headers of whichever was copied last.
+A tree that two versions were copied into has both sets of libraries, and the headers of the last.
 """
 
 import os
@@ -15,7 +15,7 @@ from typing import NamedTuple
 from composer.inventory.candidate import ComponentFile, Variant
 from composer.inventory.files import deduplicate_places, remove_dev_links
 from composer.inventory.matching import library_stem
-from composer.inventory.versions import probe_version
+from composer.inventory.versions import probe_version, usable_paths
 from composer.spec.fields import Output, PackageFormat, ProbeKind
 from composer.spec.recipe import Recipe
 from composer.versions import Numbers, dotted, parse_version
@@ -24,20 +24,23 @@ _CUDA_DIRECTORY = re.compile(r"(?:^|/)(?:include|lib|lib64|bin)/(?:.*?[/_])?([0-
 _MAJOR_IN_NAME = re.compile(r"_v([0-9]+)\.[ha]$")
 
 
+class _Library(NamedTuple):
+    """One file under all of its names."""
+
+    stem: str
+    version: Numbers
+    files: list[ComponentFile]
+
+
 def split_variants(files: Sequence[ComponentFile], recipe: Recipe) -> Iterator[Variant]:
     """Split a component's files into one variant per CUDA major and version."""
     for cuda, listed in _group_by_cuda_directory(files):
-        without_dev_links = list(remove_dev_links(listed, recipe))
+        kept = list(remove_dev_links(listed, recipe))
         # Only trees are split: a package manager's list is trusted, and an archive cannot be read yet.
         is_tree = all(file.package.format == PackageFormat.TREE for file in listed)
-        variants = (
-            split_versions(without_dev_links, listed, recipe) if is_tree else [Variant(without_dev_links)]
-        )
-        yield from (
-            Variant(deduplicate_places(variant.files), cuda, variant.header_mismatch)
-            for variant in variants
-            if variant.files
-        )
+        for variant in _split_versions(kept, listed, recipe) if is_tree else [Variant(kept)]:
+            if variant.files:
+                yield Variant(deduplicate_places(variant.files), cuda, variant.header_mismatch)
 
 
 def _group_by_cuda_directory(files: Sequence[ComponentFile]) -> Iterator[tuple[Numbers, list[ComponentFile]]]:
@@ -57,15 +60,7 @@ def _group_by_cuda_directory(files: Sequence[ComponentFile]) -> Iterator[tuple[N
         yield parse_version(name)[:1], variant + ([] if stands_alone else plain)
 
 
-class _Library(NamedTuple):
-    """One file under all of its names."""
-
-    stem: str
-    version: Numbers
-    files: list[ComponentFile]
-
-
-def split_versions(
+def _split_versions(
     files: list[ComponentFile], listed: Sequence[ComponentFile], recipe: Recipe
 ) -> list[Variant]:
     """Return one variant per version. `listed` is `files` before the bare `libX.so` names were removed."""
@@ -79,6 +74,9 @@ def split_versions(
     unmarked = [file for file in rest if _major_in_name(file) not in majors]
     headers = _version_of_headers(unmarked, mains[0], recipe)
     header_owner = _header_owner(mains, headers, listed)
+    mismatch = "it lies beside another version, and nothing tells whose the headers are"
+    if headers:
+        mismatch = f"the headers beside it are those of {dotted(headers)}"
     variants = []
     for main in mains:
         own = _companions_of(main, mains, libraries)
@@ -87,15 +85,12 @@ def split_versions(
         if main is header_owner:
             # The older copy leaves behind the headers of parts that the newer one does not have.
             others = {library.stem for library in libraries} - {library.stem for library in own}
-            variants.append(
-                Variant(selected + [file for file in unmarked if _library_for(file) not in others])
-            )
+            selected += [file for file in unmarked if _library_for(file) not in others]
+            variants.append(Variant(selected))
         else:
             selected += [file for file in unmarked if len(mains) == 1 and file.level is Output.runtime]
             has_headers = any(file.level > Output.runtime for file in unmarked)
-            variants.append(
-                Variant(selected, header_mismatch=_header_mismatch(headers) if has_headers else "")
-            )
+            variants.append(Variant(selected, header_mismatch=mismatch if has_headers else ""))
     return variants
 
 
@@ -119,9 +114,7 @@ def _main_libraries(libraries: Sequence[_Library], recipe: Recipe) -> list[_Libr
     return []
 
 
-def _companions_of(
-    main: _Library, mains: Sequence[_Library], libraries: Sequence[_Library]
-) -> list[_Library]:
+def _companions_of(main: _Library, mains: list[_Library], libraries: list[_Library]) -> list[_Library]:
     """Return `main` and, for each other library name, the closest copy that no other variant is closer to."""
     closest = [
         library
@@ -136,19 +129,13 @@ def _companions_of(
 def _version_of_headers(files: Sequence[ComponentFile], main: _Library, recipe: Recipe) -> Numbers:
     """Return the headers' version, or () if the library's name has none to compare, only an ABI number."""
     probes = recipe.version_probes
-    if not any(
-        version_probe.kind == ProbeKind.NAME and main.files[0].place in version_probe.files
-        for version_probe in probes
-    ):
+    if not any(probe.kind == ProbeKind.NAME and main.files[0].place in probe.files for probe in probes):
         return ()
-    readable = [(file.place, file.real) for file in files if file.real]
-    return probe_version(
-        (version_probe for version_probe in probes if version_probe.kind == ProbeKind.MACROS), readable
-    )
+    return probe_version((probe for probe in probes if probe.kind == ProbeKind.MACROS), usable_paths(files))
 
 
 def _header_owner(
-    mains: Sequence[_Library], headers: Numbers, listed: Sequence[ComponentFile]
+    mains: list[_Library], headers: Numbers, listed: Sequence[ComponentFile]
 ) -> _Library | None:
     """Return the main library that the headers, static archives and programs came with."""
     # Whichever copy installed them also replaced the bare libX.so.
@@ -157,20 +144,10 @@ def _header_owner(
     if not headers:
         return linked[0] if linked else None
     # A SONAME gives only the major: CUDA 11.8 has libcudart.so.11.0.
-    fitting = [
-        main
-        for main in mains
-        if _common_length(main.version, headers) >= min(len(headers), 2 if main.version[2:] else 1)
-    ]
-    return max(
-        fitting, key=lambda main: (_common_length(main.version, headers), main in linked), default=None
-    )
-
-
-def _header_mismatch(version: Numbers) -> str:
-    if version:
-        return f"the headers beside it are those of {dotted(version)}"
-    return "it lies beside another version, and nothing tells whose the headers are"
+    shared = {main.version: _common_length(main.version, headers) for main in mains}
+    needed = {version: min(len(headers), 2 if version[2:] else 1) for version in shared}
+    fitting = [main for main in mains if shared[main.version] >= needed[main.version]]
+    return max(fitting, key=lambda main: (shared[main.version], main in linked), default=None)
 
 
 def _closeness(library: _Library, main: _Library) -> tuple[int, bool]:

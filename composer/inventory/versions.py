@@ -44,7 +44,7 @@ def find_version(recipe: Recipe, matches: Sequence[PackageMatch], files: Sequenc
     if first.owner is recipe or (first.owner and first.owner.is_release and recipe.is_release):
         return listed
     # The version of a package that holds many components is not this one's.
-    if found := probe_version(recipe.version_probes, _usable_paths(files)):
+    if found := probe_version(recipe.version_probes, usable_paths(files)):
         return found
     if recipe.is_release:
         return _bundle_release(matches) or listed
@@ -73,13 +73,12 @@ def _cuda_evidence(
         yield version
     yield variant.cuda
     yield from map(declared_cuda, matches)
-    yield probe_version(binding.probes, _usable_paths(variant.files))
+    yield probe_version(binding.probes, usable_paths(variant.files))
     if binding.since:
         # A package of CCCL has the toolkit's version, and only its headers have CCCL's own.
         on_disk = all(match.package.on_disk for match in matches)
-        yield binding.release_of(
-            (on_disk and probe_version(recipe.version_probes, _usable_paths(variant.files))) or version
-        )
+        own = probe_version(recipe.version_probes, usable_paths(variant.files)) if on_disk else ()
+        yield binding.release_of(own or version)
     yield _bundle_release(matches)
 
 
@@ -88,16 +87,16 @@ def _bundle_release(matches: Sequence[PackageMatch]) -> Numbers:
     return probe_version(matches[0].catalogue.release_probes, files)
 
 
-def _usable_paths(files: Sequence[ComponentFile]) -> list[tuple[str, str]]:
+def usable_paths(files: Sequence[ComponentFile]) -> list[tuple[str, str]]:
     return [(file.place, file.real) for file in files if file.real]
 
 
 def probe_version(probes: Iterable[Probe], files: Sequence[tuple[str, str]]) -> Numbers:
     """Return the first version found in `files`, which are (place, real path) pairs."""
-    for version_probe in probes:
-        for real in dict.fromkeys(real for place, real in files if place in version_probe.files):
+    for probe in probes:
+        for real in dict.fromkeys(real for place, real in files if place in probe.files):
             try:
-                if version := _run_probe(version_probe, real, file_identity(real)):
+                if version := _run_probe(probe, real, file_identity(real)):
                     return version
             except (OSError, ValueError):
                 continue  # an empty or unreadable file has no version
@@ -112,10 +111,8 @@ def _run_probe(probe: Probe, real: str, _identity: object) -> Numbers:
     if probe.kind == ProbeKind.TEXT:
         with open(real, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as text:
             return _version_from_match(regex.search(text))
-    return max(
-        (_version_from_match(regex.search(os.fsencode(name))) for name in _names_to_probe(probe.kind, real)),
-        default=(),
-    )
+    names = map(os.fsencode, _names_to_probe(probe.kind, real))
+    return max((_version_from_match(regex.search(name)) for name in names), default=())
 
 
 def _names_to_probe(kind: ProbeKind, real: str) -> Iterator[str]:

@@ -46,6 +46,10 @@ class Diagnosis:
     conflicts: tuple[Conflict, ...]
 
     @property
+    def contradictory(self) -> list[Conflict]:
+        return [conflict for conflict in self.conflicts if conflict.is_contradictory]
+
+    @property
     def release(self) -> Numbers:
         """Return the CUDA release to install for, or only the major if nothing determines the minor."""
         known = [kept.version[:2] for kept in self.kept.values() if kept.recipe.sets_release]
@@ -61,7 +65,7 @@ class Diagnosis:
         major = self.problem.major
         if (releases & Constraint.under((major,))) == Constraint.under((major,)):
             return (major,)
-        newest = self.problem.inventory.catalogue.newest_releases.get(major, (major, 0))
+        newest = self.problem.catalogue.newest_releases.get(major, (major, 0))
         minors = (*range(newest[1], -1, -1), *releases.low[1:2])
         return next(((major, minor) for minor in minors if releases.overlaps((major, minor))), (major,))
 
@@ -74,8 +78,7 @@ def diagnose(problems: Iterable[Problem]) -> Diagnosis:
 def _diagnose_problem(problem: Problem) -> Diagnosis:
     """Keep each component in turn if possible, so that the conflicts are independent of each other."""
     diagnosis = _keep_in_order(problem, _keep_order(problem))
-    contradictory = [conflict for conflict in diagnosis.conflicts if conflict.is_contradictory]
-    if not contradictory:
+    if not (contradictory := diagnosis.contradictory):
         return diagnosis
     # If no version of a component can work, try changing the components it conflicts with instead.
     order = [*(conflict.recipe.name for conflict in contradictory), *_keep_order(problem)]
@@ -83,14 +86,7 @@ def _diagnose_problem(problem: Problem) -> Diagnosis:
         req for conflict in contradictory for req in _release_group_requirements(problem, conflict)
     )
     alternatives = (_keep_in_order(attempt, order) for attempt in (problem, widened))
-    return next(
-        (
-            result
-            for result in alternatives
-            if not any(conflict.is_contradictory for conflict in result.conflicts)
-        ),
-        diagnosis,
-    )
+    return next((result for result in alternatives if not result.contradictory), diagnosis)
 
 
 def _release_group_requirements(problem: Problem, conflict: Conflict) -> Iterator[Requirement]:
@@ -101,10 +97,8 @@ def _release_group_requirements(problem: Problem, conflict: Conflict) -> Iterato
         is_own = req in problem.requirements[name]
         if release_group and req.versions != ANY and (is_own or req.rule):
             yield from () if is_own else (req,)
-            releases = req.versions.widened(2)
-            yield from (
-                require_version(other, req.origin, releases) for other in release_group if other != name
-            )
+            others = (other for other in release_group if other != name)
+            yield from (require_version(other, req.origin, req.versions.widened(2)) for other in others)
 
 
 def _keep_in_order(problem: Problem, order: Sequence[str]) -> Diagnosis:
@@ -136,37 +130,31 @@ def _build_conflict(problem: Problem, name: str, kept: Mapping[str, Candidate]) 
     def contradict(subset: Sequence[Requirement]) -> bool:
         versions = _allowed_versions(subset)
         if recipe.cuda and any(req.is_major for req in subset):
-            versions &= recipe.cuda.versions_for((problem.major,)) & recipe.cuda.builds.get(
-                problem.major, ANY
-            )
+            built = recipe.cuda.builds.get(problem.major, ANY)
+            versions &= recipe.cuda.versions_for((problem.major,)) & built
         return versions.is_empty
 
     def reject_all(subset: Sequence[Requirement]) -> bool:
-        return all(any(req.rejection(candidate) is not None for req in subset) for candidate in candidates)
+        return not any(all(req.accepts(candidate) for req in subset) for candidate in candidates)
 
     requirements = [
         replace(req, origin=_major_origin(problem, kept)) if req.is_major else req
         for req in problem.requirements_on(name, kept)
     ]
     mandatory = [req for req in requirements if not req.rule]
-    reasons = (
-        _minimal_subset(requirements, reject_all)
-        if candidates
-        else [req for req in mandatory if req.versions != ANY]
-    )
+    pins = [req for req in mandatory if req.versions != ANY]
+    causes = _minimal_subset(requirements, reject_all) if candidates else pins
     # A rule's "instead" is only a suggestion: drop it if it contradicts the rest and is not a cause.
     requirements = [
-        req for req in requirements if not req.rule or req in reasons or not contradict([*mandatory, req])
+        req for req in requirements if not req.rule or req in causes or not contradict([*mandatory, req])
     ]
-    if contradict(requirements):
+    if is_contradictory := contradict(requirements):
         needed = _minimal_subset(requirements, contradict)
-        reasons = [req for req in requirements if req in needed or (candidates and req in reasons)]
-    rejected = tuple((candidate, _rejection_reason(candidate, reasons)) for candidate in candidates)
+        causes = [req for req in requirements if req in needed or (candidates and req in causes)]
+    rejected = tuple((candidate, _rejection_reason(candidate, causes)) for candidate in candidates)
     root = "" if name in problem.requests else problem.closure.chain(name)[0].component
     level = problem.closure.levels[name]
-    return Conflict(
-        recipe, level, root, tuple(requirements), tuple(reasons), rejected, contradict(requirements)
-    )
+    return Conflict(recipe, level, root, tuple(requirements), tuple(causes), rejected, is_contradictory)
 
 
 def _minimal_subset(
@@ -183,35 +171,28 @@ def _allowed_versions(requirements: Iterable[Requirement]) -> Constraint:
     return reduce(and_, (req.versions for req in requirements), ANY)
 
 
-def _rejection_reason(candidate: Candidate, reasons: Sequence[Requirement]) -> str:
-    rejections = [(req, req.rejection(candidate)) for req in reasons]
-    if not candidate.version and any(
-        reason is not None and req.versions != ANY for req, reason in rejections
-    ):
+def _rejection_reason(candidate: Candidate, causes: Sequence[Requirement]) -> str:
+    if not candidate.version and any(req.versions != ANY and not req.accepts(candidate) for req in causes):
         return "its version cannot be found, so it matches only *"
-    return next((reason for _, reason in rejections if reason), "")
+    return next(filter(None, (req.rejection(candidate) for req in causes)), "")
 
 
 def _major_origin(problem: Problem, kept: Mapping[str, Candidate]) -> str:
     profile = problem.profile
     if Constraint.under((problem.major,)) == profile.cuda.widened(1):
         return f"cuda = {profile.cuda}"
-    origins = [str(candidate) for candidate in kept.values() if candidate.cuda] + [
-        framework.text for framework in profile.frameworks
-    ]
+    origins = [str(candidate) for candidate in kept.values() if candidate.cuda]
+    origins += (framework.text for framework in profile.frameworks)
     return origins[0] if origins else ""
 
 
 def _distance_from_solvable(diagnosis: Diagnosis) -> tuple[object, ...]:
     problem = diagnosis.problem
     # A profile can allow a known-bad version, so such a conflict does not rule out the user's CUDA.
-    impossible = sum(
-        conflict.is_contradictory and not any(req.rule for req in conflict.causes)
-        for conflict in diagnosis.conflicts
-    )
+    impossible = any(not any(req.rule for req in conflict.causes) for conflict in diagnosis.contradictory)
     cuda_dependent = [name for name in _keep_order(problem) if problem.recipes[name].cuda]
     lost = [name not in diagnosis.kept for name in cuda_dependent if name in problem.requests]
     # Not the number of conflicts: that would favour an old CUDA for having fewer parts.
     candidates = (candidate for name in cuda_dependent for candidate in problem.inventory.candidates(name))
     found = sum(candidate.cuda[:1] == (problem.major,) for candidate in candidates)
-    return bool(impossible), lost, -len(diagnosis.kept), -found, -problem.major
+    return impossible, lost, -len(diagnosis.kept), -found, -problem.major

@@ -31,6 +31,12 @@ class Requirement:
     rule: str = ""
     """The known-bad rule that it comes from, which a profile may allow."""
     is_major: bool = False
+    """Whether it is the requirement to be built for the problem's CUDA major."""
+    is_output: bool = False
+    """Whether it is the requirement to have the files of the needed output."""
+
+    def accepts(self, candidate: Candidate) -> bool:
+        return self.rejection(candidate) is None
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class PairRule:
 
     def holds(self, chosen: Candidate, target: Candidate) -> bool:
         requirement = self.requirement(chosen)
-        return requirement is None or requirement.rejection(target) is None
+        return requirement is None or requirement.accepts(target)
 
 
 def require_version(component: str, origin: str, versions: Constraint, reason: str = "") -> Requirement:
@@ -55,11 +61,8 @@ def require_version(component: str, origin: str, versions: Constraint, reason: s
 
 def release_groups(closure: Closure) -> list[list[str]]:
     """Return the groups of components that must share one major.minor release."""
-    pairs = [
-        (dependent.component, need.component)
-        for dependent, need in closure.needs()
-        if need.match == Relation.SAME_RELEASE
-    ]
+    needs = closure.needs()
+    pairs = [(node.component, need.component) for node, need in needs if need.match == Relation.SAME_RELEASE]
     graph: nx.Graph[str] = nx.Graph(pairs)
     return [sorted(group) for group in nx.connected_components(graph)]
 
@@ -69,9 +72,13 @@ def dependency_pair_rules(closure: Closure) -> Iterator[PairRule]:
     for group in release_groups(closure):
         for trigger, target in permutations(group, 2):
             yield PairRule(trigger, target, partial(_require_same_release, target))
+    relations = {
+        Relation.AT_LEAST_RELEASE: (_require_at_least_release, _require_built_no_later),
+        Relation.SAME_ORIGIN: (_require_same_origin, _require_same_origin),
+    }
     for dependent, need in closure.needs():
-        if need.match in _RELATIONS:
-            forward, backward = _RELATIONS[need.match]
+        if need.match in relations:
+            forward, backward = relations[need.match]
             yield PairRule(dependent.component, need.component, partial(forward, need.component))
             yield PairRule(need.component, dependent.component, partial(backward, dependent.component))
 
@@ -102,22 +109,14 @@ def _require_built_no_later(dependent: str, chosen: Candidate) -> Requirement | 
     return Requirement(dependent, str(chosen), f"for CUDA {releases}", rejection, cuda=releases)
 
 
-def _require_same_origin(target: str, chosen: Candidate) -> Requirement:
+def _require_same_origin(target: str, chosen: Candidate) -> Requirement | None:
     def rejection(candidate: Candidate) -> str | None:
         if (candidate.source, candidate.version) == (chosen.source, chosen.version):
             return None
         return f"it must come from the same build as {chosen}"
 
-    return Requirement(
-        target, str(chosen), dotted(chosen.version), rejection, Constraint.under(chosen.version)
-    )
-
-
-_Relation = Callable[[str, Candidate], Requirement | None]
-_RELATIONS: dict[Relation, tuple[_Relation, _Relation]] = {
-    Relation.AT_LEAST_RELEASE: (_require_at_least_release, _require_built_no_later),
-    Relation.SAME_ORIGIN: (_require_same_origin, _require_same_origin),
-}
+    versions = Constraint.under(chosen.version)
+    return Requirement(target, str(chosen), dotted(chosen.version), rejection, versions)
 
 
 def architecture_requirements(
@@ -127,9 +126,8 @@ def architecture_requirements(
     later = Constraint.parse(f">{dotted(max(catalogue.newest_releases.values()))}")
     for architecture in map(str, profile.architectures):
         releases = catalogue.rules.architectures.get(architecture, later)
-        reason = f"it cannot compile for {architecture}" + (
-            ", nor can any known release" if releases is later else ""
-        )
+        reason = f"it cannot compile for {architecture}"
+        reason += ", nor can any known release" if releases is later else ""
         for name in catalogue.rules.gpu_compilers:
             if name in components:
                 yield require_version(name, f"the architecture {architecture}", releases, reason)

@@ -1,6 +1,6 @@
 """The dependency graph of (component, output) nodes, and the closure of a set of requests."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,6 +9,7 @@ import networkx as nx
 from composer.spec.catalogue import Catalogue
 from composer.spec.fields import Output
 from composer.spec.recipe import Need, Recipe
+from composer.spec.requests import Request
 
 
 class Node(NamedTuple):
@@ -46,16 +47,13 @@ def _graph_of(recipes: tuple[Recipe, ...], major: int) -> Graph:
 
 
 class Closure:
-    """The part of the graph that is reachable from the given roots."""
+    """The part of the graph that is reachable from the requests."""
 
-    def __init__(self, full: Graph, roots: Mapping[str, Output]) -> None:
-        self.roots = dict(roots)
+    def __init__(self, full: Graph, requests: Iterable[Request]) -> None:
+        self.roots = {request.component: request.level or Output.dev for request in requests}
         # Breadth first from each root in turn, so that no order here depends on hashing.
-        reached = {
-            node: None
-            for name, level in roots.items()
-            for node in nx.single_source_shortest_path_length(full, Node(name, level))
-        }
+        walks = (nx.single_source_shortest_path_length(full, Node(*root)) for root in self.roots.items())
+        reached = {node: None for walk in walks for node in walk}
         self.graph = Graph()
         self.graph.add_nodes_from(reached)
         self.graph.add_edges_from((node, *edge) for node in reached for edge in full[node].items())

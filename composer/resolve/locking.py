@@ -5,6 +5,8 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
+from composer import log
+from composer.elf.scripts import is_script
 from composer.fs import cache
 from composer.fs.cache import file_digest
 from composer.fs.tracked import stamp
@@ -19,98 +21,68 @@ from composer.versions import dotted
 
 def make_lock(resolution: Resolution, digests: Mapping[str, str]) -> Lock:
     profile = resolution.profile
-    return Lock(
-        requested={request.component: (request.level or profile.level).name for request in profile.requests},
-        components={
-            name: _as_locked(choice, profile, digests) for name, choice in resolution.choices.items()
-        },
-    )
+    requested = {request.component: (request.level or profile.level).name for request in profile.requests}
+    components = {name: _as_locked(choice, profile, digests) for name, choice in resolution.choices.items()}
+    return Lock(requested=requested, components=components)
 
 
 def _as_locked(choice: Choice, profile: Profile, digests: Mapping[str, str]) -> LockedComponent:
     candidate = choice.candidate
     # Prefer packaged digests: conda writes the environment's path into files, and wheels can overlap.
-    digests = {**digests, **packaged_digests(choice.files)}
-    lines = sorted(
-        {f"{file.place}\0{digests[file.real]}\0" for file in choice.files if not _is_launcher(file)}
-    )
+    digests = {**digests, **{file.real: listed.digest for file, listed in _recorded_listings(choice.files)}}
+    lines = {f"{file.place}\0{digests[file.real]}\0" for file in choice.files if not _is_launcher(file)}
+    # A tree's only name is its directory's, which differs between machines.
+    packages = (package for package in choice.packages if package.format != PackageFormat.TREE)
     return LockedComponent(
         version=dotted(candidate.version),
         cuda=dotted(candidate.cuda[:1]),
         output=choice.level.name,
         source=source_label(candidate.source, profile),
-        digest=f"sha256:{hashlib.sha256(os.fsencode(''.join(lines))).hexdigest()}",
-        # A tree's only name is its directory's, which differs between machines.
-        packages={
-            package.name: package.version
-            for package in choice.packages
-            if package.format != PackageFormat.TREE
-        },
+        digest=f"sha256:{hashlib.sha256(os.fsencode(''.join(sorted(lines)))).hexdigest()}",
+        packages={package.name: package.version for package in packages},
     )
 
 
 def _is_launcher(file: ComponentFile) -> bool:
     """Return True for a wheel's command script, which pip and uv each write with the environment's path."""
-    if file.package.format != PackageFormat.WHEEL or not file.listed.path.startswith("../"):
-        return False
-    with open(file.real, "rb") as stream:
-        return stream.read(2) == b"#!"
+    is_outside = file.package.format == PackageFormat.WHEEL and file.listed.path.startswith("../")
+    return is_outside and is_script(file.real)
 
 
 def file_digests(resolution: Resolution, *, remember: bool) -> dict[str, str]:
     """Map each chosen file's real path to its digest on disk. With `remember`, cache the new digests."""
-    digest_cache = _DigestCache()
-    overwritten = resolution.problem.inventory.overwritten
+    overwritten = resolution.inventory.overwritten
     files = [file for choice in resolution.choices.values() for file in choice.files]
     recorded = {
         file.real: listed.digest
         for file, listed in _recorded_listings(files)
         if not listed.is_rewritten and listed.path not in overwritten.get(file.package, ())
     }
-    digests = {file.real: recorded.get(file.real) or digest_cache.digest(file.real) for file in files}
-    if remember:
-        digest_cache.save()
-    return digests
+    unrecorded = dict.fromkeys(file.real for file in files if file.real not in recorded)
+    return recorded | (_cached_digests(unrecorded, remember) if unrecorded else {})
 
 
-def packaged_digests(files: Iterable[ComponentFile]) -> dict[str, str]:
-    """Map each file's real path to the digest that its package manager recorded, if any."""
-    return {file.real: listed.digest for file, listed in _recorded_listings(files)}
+def _cached_digests(paths: Iterable[str], remember: bool) -> dict[str, str]:
+    """Hash only the files that changed since they were cached, because hashing a toolkit takes seconds."""
+    cached: dict[str, str] = json.loads(cache.load("digests", "") or "{}")
+    keys = {path: f"{stamp(os.stat(path))} {path}" for path in paths}
+    new = {key: file_digest(path) for path, key in keys.items() if key not in cached}
+    log.debug("hashed %d files, and reused the digests of %d", len(new), len(keys) - len(new))
+    cached |= new
+    if new and remember:
+        # Bound the cache's size, keeping the newest entries, which come last.
+        cache.save("digests", "", json.dumps(dict(list(cached.items())[-50_000:])).encode())
+    return {path: cached[key] for path, key in keys.items()}
 
 
 def _recorded_listings(files: Iterable[ComponentFile]) -> Iterator[tuple[ComponentFile, ListedFile]]:
     """Yield each file that has a recorded digest, with its listing. A link gets its target's listing."""
     by_path: dict[Package, dict[str, ListedFile]] = {}
     for file in (file for file in files if file.package.format != PackageFormat.TREE):
-        package, listed = file.package, file.listed
-        if file.real != f"{package.root.path}/{listed.path}" and os.path.islink(
-            package.root.host_path(listed.path)
-        ):
+        package, root, listed = file.package, file.package.root, file.listed
+        if file.real != f"{root.path}/{listed.path}" and os.path.islink(root.host_path(listed.path)):
             if package not in by_path:
-                by_path[package] = {f"{package.root.path}/{entry.path}": entry for entry in package.files}
+                by_path[package] = {f"{root.path}/{entry.path}": entry for entry in package.files}
             listed = by_path[package].get(file.real) or ListedFile("")
         if listed.digest:
             yield file, listed
-
-
-class _DigestCache:
-    """A cache of the digests of unchanged files, because hashing a toolkit tree takes seconds."""
-
-    def __init__(self) -> None:
-        self._digests: dict[str, str] | None = None
-        self._is_dirty = False
-
-    def save(self) -> None:
-        if self._is_dirty and self._digests:
-            # Bound the cache's size, keeping the newest entries, which come last.
-            kept = dict(list(self._digests.items())[-50_000:])
-            cache.save("digests", "", json.dumps(kept).encode())
-
-    def digest(self, real: str) -> str:
-        if self._digests is None:
-            self._digests = dict(json.loads(cache.load("digests", "") or "{}"))
-        key = f"{stamp(os.stat(real))} {real}"
-        if key not in self._digests:
-            self._digests[key] = file_digest(real)
-            self._is_dirty = True
-        return self._digests[key]

@@ -37,6 +37,13 @@ from composer.spec.requests import Request
 from composer.versions import ANY, Constraint, Numbers, dotted
 
 
+class Precedence(IntEnum):
+    COMPILER = 0
+    SETS_RELEASE = 1
+    OWN_VERSION = 2
+    ANY_MINOR = 3
+
+
 @dataclass(frozen=True)
 class Context:
     """The inputs that stay the same while requests are added to a problem."""
@@ -52,11 +59,10 @@ class Problem:
     def __init__(self, context: Context, requests: Sequence[Request]) -> None:
         self.context = context
         self.profile, self.inventory, self.major = context.profile, context.inventory, context.major
+        self.catalogue = catalogue = self.inventory.catalogue
+        self.lock = context.lock
         self.requests = {request.component: request for request in requests}
-        self.closure = Closure(
-            context.graph, {request.component: request.level or Output.dev for request in requests}
-        )
-        catalogue = self.inventory.catalogue
+        self.closure = Closure(context.graph, requests)
         self.recipes = {name: catalogue.recipes[name] for name in self.closure.levels}
         rules = active_rules(self.profile, catalogue.rules, self.recipes)
         self.pair_rules = [*dependency_pair_rules(self.closure), *known_bad_pair_rules(rules)]
@@ -72,28 +78,33 @@ class Problem:
             *known_bad_requirements(rules),
         ):
             self.requirements[requirement.component].append(requirement)
-        self.domains = {name: list(filter(self._is_eligible, self.ranked(name))) for name in self.recipes}
+        self.domains = {name: self._eligible(self.ranked(name)) for name in self.recipes}
 
     def ranked(self, component: str) -> list[Candidate]:
-        return rank_candidates(self.inventory.candidates(component), self.profile, self.context.lock)
+        """Return the component's candidates, best first: the locked build, then the locked source."""
+        candidates = self.inventory.candidates(component)
+        if not self.lock or not (locked := self.lock.components.get(component)):
+            return candidates
+
+        def distance(found: Candidate) -> tuple[bool, bool]:
+            return not matches_lock(found, locked), source_label(found.source, self.profile) != locked.source
+
+        return sorted(candidates, key=distance)
 
     def solve(self, fixed: Mapping[str, Candidate] | None = None) -> dict[str, Candidate] | None:
-        narrowed = {
-            name: [candidate] if candidate in self.domains[name] else []
-            for name, candidate in (fixed or {}).items()
-        }
-        domains, lock = self.domains | narrowed, self.context.lock
+        """Return the best consistent choice that keeps the `fixed` candidates, or None if there is none."""
+        domains = self.domains.copy()
+        for name, candidate in (fixed or {}).items():
+            domains[name] = [candidate] if candidate in domains[name] else []
         # Try the locked builds first, or a new component that is chosen early (nvcc) would displace them.
-        as_locked = search(locked_domains(domains, lock), self.pair_rules) if lock else None
+        as_locked = search(_locked_domains(domains, self.lock), self.pair_rules) if self.lock else None
         return as_locked or search(domains, self.pair_rules)
 
     def with_requirements(self, extra: Iterable[Requirement]) -> "Problem":
         other = Problem(self.context, list(self.requests.values()))
         for requirement in extra:
             other.requirements[requirement.component].append(requirement)
-        other.domains = {
-            name: list(filter(other._is_eligible, domain)) for name, domain in self.domains.items()
-        }
+        other.domains = {name: other._eligible(domain) for name, domain in self.domains.items()}
         return other
 
     def requirements_on(self, component: str, others: Mapping[str, Candidate]) -> list[Requirement]:
@@ -106,10 +117,9 @@ class Problem:
         )
         return [*self.requirements[component], *filter(None, from_pairs)]
 
-    def _is_eligible(self, candidate: Candidate) -> bool:
-        return all(
-            requirement.rejection(candidate) is None for requirement in self.requirements[candidate.name]
-        )
+    def _eligible(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        own = self.requirements
+        return [found for found in candidates if all(req.accepts(found) for req in own[found.name])]
 
     def _request_requirements(self) -> Iterator[Requirement]:
         for name, request in self.requests.items():
@@ -137,121 +147,10 @@ class Problem:
                 yield _require_major(name, self.major, releases)
 
 
-def _require_source(component: str, origin: str, source: str) -> Requirement:
-    def rejection(candidate: Candidate) -> str | None:
-        return None if candidate.source.name == source else ""
-
-    return Requirement(component, origin, f"from {source}", rejection)
-
-
-def _reject_other_cuda(component: str, origin: str) -> Requirement:
-    """Reject every candidate: an optional group's CUDA pin holds even without the members that set it."""
-    return Requirement(component, origin, "", lambda _: f"it is not of {origin}")
-
-
-def _require_major(component: str, major: int, releases: Constraint) -> Requirement:
-    def rejection(candidate: Candidate) -> str | None:
-        is_compatible = candidate.cuda[:1] in ((), (major,))
-        return None if is_compatible else f"it is for CUDA {candidate.cuda[0]}, not {major}"
-
-    within = releases & Constraint.under((major,))
-    return Requirement(component, "", f"for CUDA {major}", rejection, cuda=within, is_major=True)
-
-
-def _require_output(component: str, level: Output) -> Requirement:
-    def rejection(candidate: Candidate) -> str | None:
-        missing = candidate.why_missing(level)
-        return missing.reason if missing else None
-
-    return Requirement(component, "", "", rejection)
-
-
-def expand_requests(profile: Profile, inventory: Inventory) -> list[Request]:
-    """Return the profile's requests with groups expanded, in order of precedence."""
-    recipes = inventory.catalogue.recipes
-    named, implied = {}, {}
-    for request in profile.requests:
-        recipe = inventory.catalogue.exact_recipe(request.component, profile.label)
-        _check_source_exists(request, profile, inventory)
-        level = request.level or profile.level
-        if not recipe.is_group:
-            named[recipe.name] = replace(request, level=level)
-        # A group's version is a CUDA version only if some member's version is.
-        releases = request.version if any(recipes[name].sets_release for name in recipe.members) else ANY
-        for name in (*recipe.members, *recipe.optional_members):
-            if recipes[name].has_content(level):
-                version = request.version.widened(2) if recipes[name].sets_release else ANY
-                optional = request.optional or name in recipe.optional_members
-                implied[name] = Request(name, version, request.source, level, optional, recipe.name, releases)
-    return sorted((implied | named).values(), key=lambda request: precedence(recipes[request.component]))
-
-
-class Precedence(IntEnum):
-    COMPILER = 0
-    SETS_RELEASE = 1
-    OWN_VERSION = 2
-    ANY_MINOR = 3
-
-
-def precedence(recipe: Recipe) -> tuple[Precedence, str]:
-    """Return the key that orders the search, so that the order of a profile's lines does not matter."""
-    if any(need.match == Relation.SAME_RELEASE for need in recipe.needs(Output.static)):
-        return Precedence.COMPILER, recipe.name
-    if not recipe.is_release:
-        return Precedence.OWN_VERSION, recipe.name
-    return Precedence.SETS_RELEASE if recipe.sets_release else Precedence.ANY_MINOR, recipe.name
-
-
-def _check_source_exists(request: Request, profile: Profile, inventory: Inventory) -> None:
-    names = [source.name for source in inventory.sources]
-    if request.source and request.source not in names:
-        message = f"{profile.label} takes {request.component} from '{request.source}', which is not a source"
-        raise InvalidInput(message, suggest(request.source, names))
-
-
-def source_label(source: Source, profile: Profile) -> str:
-    """Return a machine-independent name for a source: its name in the profile, or else its kind."""
-    is_portable = profile.sources is not None and not os.path.isabs(source.name)
-    return source.name if is_portable else str(source.kind)
-
-
-def rank_candidates(candidates: Sequence[Candidate], profile: Profile, lock: Lock | None) -> list[Candidate]:
-    def distance(candidate: Candidate) -> tuple[bool, bool]:
-        locked = lock.components.get(candidate.name) if lock else None
-        if locked is None:
-            return False, False
-        return not matches_lock(candidate, locked), source_label(candidate.source, profile) != locked.source
-
-    return sorted(candidates, key=distance)
-
-
-def matches_lock(candidate: Candidate, locked: LockedComponent) -> bool:
-    return (dotted(candidate.version), dotted(candidate.cuda[:1])) == (locked.version, locked.cuda)
-
-
-def locked_domains(domains: Mapping[str, Sequence[Candidate]], lock: Lock) -> dict[str, list[Candidate]]:
-    """Restrict each locked component's domain to the candidates that match the lock."""
-    return {
-        name: [
-            candidate
-            for candidate in candidates
-            if name not in lock.components or matches_lock(candidate, lock.components[name])
-        ]
-        for name, candidates in domains.items()
-    }
-
-
-def highest_output(request: Request, lock: Lock | None) -> Output | None:
-    """Return the highest output to take of an optional component. An unchanged request follows the lock."""
-    level = request.level or Output.dev
-    if lock is None or lock.requested.get(request.group or request.component) != level.name:
-        return level
-    locked = lock.components.get(request.component)
-    return min(level, Output[locked.output]) if locked else None
-
-
 @dataclass(frozen=True)
 class Choice:
+    """A chosen candidate, and the highest output to take of it."""
+
     candidate: Candidate
     level: Output
 
@@ -282,11 +181,20 @@ class Resolution:
 
     @property
     def catalogue(self) -> Catalogue:
-        return self.problem.inventory.catalogue
+        return self.problem.catalogue
+
+    @property
+    def inventory(self) -> Inventory:
+        return self.problem.inventory
 
     @property
     def sources(self) -> tuple[Source, ...]:
-        return self.problem.inventory.sources
+        return self.inventory.sources
+
+    @property
+    def major(self) -> int:
+        """Return the CUDA major that was solved for, even if no chosen component depends on it."""
+        return self.problem.major
 
     @property
     def compiler(self) -> Choice | None:
@@ -304,4 +212,97 @@ class Resolution:
         for choice in (self.choices.get(toolkit_facts().compiler.component), self.runtime):
             if choice and choice.candidate.version:
                 return choice.candidate.version
-        return (self.problem.major,) if any(choice.candidate.cuda for choice in self.choices.values()) else ()
+        return (self.major,) if any(choice.candidate.cuda for choice in self.choices.values()) else ()
+
+
+def expand_requests(profile: Profile, inventory: Inventory) -> list[Request]:
+    """Return the profile's requests with groups expanded, in order of precedence."""
+    recipes = inventory.catalogue.recipes
+    named, implied = {}, {}
+    for request in profile.requests:
+        recipe = inventory.catalogue.exact_recipe(request.component, profile.label)
+        _check_source_exists(request, profile, inventory)
+        level = request.level or profile.level
+        if not recipe.is_group:
+            named[recipe.name] = replace(request, level=level)
+        # A group's version is a CUDA version only if some member's version is.
+        releases = request.version if any(recipes[name].sets_release for name in recipe.members) else ANY
+        for name in (*recipe.members, *recipe.optional_members):
+            if recipes[name].has_content(level):
+                version = request.version.widened(2) if recipes[name].sets_release else ANY
+                optional = request.optional or name in recipe.optional_members
+                implied[name] = Request(name, version, request.source, level, optional, recipe.name, releases)
+    return sorted((implied | named).values(), key=lambda request: precedence(recipes[request.component]))
+
+
+def _check_source_exists(request: Request, profile: Profile, inventory: Inventory) -> None:
+    names = [source.name for source in inventory.sources]
+    if request.source and request.source not in names:
+        message = f"{profile.label} takes {request.component} from '{request.source}', which is not a source"
+        raise InvalidInput(message, suggest(request.source, names))
+
+
+def precedence(recipe: Recipe) -> tuple[Precedence, str]:
+    """Return the key that orders the search, so that the order of a profile's lines does not matter."""
+    if any(need.match == Relation.SAME_RELEASE for need in recipe.needs(Output.static)):
+        return Precedence.COMPILER, recipe.name
+    if not recipe.is_release:
+        return Precedence.OWN_VERSION, recipe.name
+    return Precedence.SETS_RELEASE if recipe.sets_release else Precedence.ANY_MINOR, recipe.name
+
+
+def source_label(source: Source, profile: Profile) -> str:
+    """Return a machine-independent name for a source: its name in the profile, or else its kind."""
+    is_portable = profile.sources is not None and not os.path.isabs(source.name)
+    return source.name if is_portable else str(source.kind)
+
+
+def matches_lock(candidate: Candidate, locked: LockedComponent) -> bool:
+    return (dotted(candidate.version), dotted(candidate.cuda[:1])) == (locked.version, locked.cuda)
+
+
+def _locked_domains(domains: Mapping[str, Sequence[Candidate]], lock: Lock) -> dict[str, list[Candidate]]:
+    """Restrict each locked component's domain to the candidates that match the lock."""
+    locked = lock.components
+    return {
+        name: [found for found in candidates if name not in locked or matches_lock(found, locked[name])]
+        for name, candidates in domains.items()
+    }
+
+
+def highest_output(request: Request, lock: Lock | None) -> Output | None:
+    """Return the highest output to take of an optional component. An unchanged request follows the lock."""
+    level = request.level or Output.dev
+    if lock is None or lock.requested.get(request.group or request.component) != level.name:
+        return level
+    locked = lock.components.get(request.component)
+    return min(level, Output[locked.output]) if locked else None
+
+
+def _require_source(component: str, origin: str, source: str) -> Requirement:
+    def rejection(candidate: Candidate) -> str | None:
+        return None if candidate.source.name == source else ""
+
+    return Requirement(component, origin, f"from {source}", rejection)
+
+
+def _reject_other_cuda(component: str, origin: str) -> Requirement:
+    """Reject every candidate: an optional group's CUDA pin holds even without the members that set it."""
+    return Requirement(component, origin, "", lambda _: f"it is not of {origin}")
+
+
+def _require_major(component: str, major: int, releases: Constraint) -> Requirement:
+    def rejection(candidate: Candidate) -> str | None:
+        is_compatible = candidate.cuda[:1] in ((), (major,))
+        return None if is_compatible else f"it is for CUDA {candidate.cuda[0]}, not {major}"
+
+    within = releases & Constraint.under((major,))
+    return Requirement(component, "", f"for CUDA {major}", rejection, cuda=within, is_major=True)
+
+
+def _require_output(component: str, level: Output) -> Requirement:
+    def rejection(candidate: Candidate) -> str | None:
+        missing = candidate.why_missing(level)
+        return missing.reason if missing else None
+
+    return Requirement(component, "", "", rejection, is_output=True)

@@ -1,8 +1,12 @@
 """Choose the best consistent set of candidates for a profile, unpacking archives as needed."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from composer import log
 from composer.errors import ComposerError, InvalidInput
 from composer.inventory.candidate import Candidate
 from composer.inventory.inventory import Inventory
@@ -18,15 +22,17 @@ from composer.resolve.problem import (
     highest_output,
     matches_lock,
 )
-from composer.resolve.report import Unsatisfiable, resolution_findings
+from composer.resolve.refusal import Unsatisfiable
+from composer.resolve.report import resolution_findings
 from composer.resolve.rules import check_allowed, usable_majors
-from composer.sources.archives.source import ArchiveRoot
 from composer.sources.model import Package, Source
-from composer.spec.fields import Output
 from composer.spec.lock import Lock
 from composer.spec.profile import Profile
 from composer.spec.requests import Request
-from composer.store.store import Unpacker
+
+if TYPE_CHECKING:
+    from composer.sources.archives.source import ArchiveRoot
+    from composer.store.store import Unpacker
 
 Solved = tuple[Problem, Mapping[str, Candidate]]
 
@@ -54,30 +60,24 @@ def resolve(profile: Profile, inventory: Inventory, lock: Lock | None = None) ->
     if not any(choice.files for choice in choices.values()):
         hint = "ask for the dev output, or for a component that is installed and not optional"
         raise ComposerError(f"{profile.label} selects no file at all", hint)
-    return Resolution(
-        problem, choices, (*inventory.findings, *resolution_findings(problem, choices, optional))
-    )
+    log.debug("chose CUDA %d; %d of %d majors had a solution", problem.major, len(solutions), len(problems))
+    findings = (*inventory.findings, *resolution_findings(problem, choices, optional))
+    return Resolution(problem, choices, findings)
 
 
 def _majors_to_try(profile: Profile, inventory: Inventory, requests: Sequence[Request]) -> list[int]:
     """Return the CUDA majors worth trying, newest first, including any that is newer than the recipes."""
-    known = inventory.catalogue.newest_releases
-    roots = {request.component: request.level or Output.dev for request in requests}
-    names = Closure(full_graph(inventory.catalogue, max(known)), roots).levels
-    found = {
-        major for name in names for candidate in inventory.candidates(name) for major in candidate.cuda[:1]
-    }
-    requested = [
-        request.version for request in requests if inventory.catalogue.recipes[request.component].is_release
-    ]
+    catalogue, known = inventory.catalogue, inventory.catalogue.newest_releases
+    names = Closure(full_graph(catalogue, max(known)), requests).levels
+    built = {major for name in names for found in inventory.candidates(name) for major in found.cuda[:1]}
+    requested = [request.version for request in requests if catalogue.recipes[request.component].is_release]
     named = {major for constraint in (profile.cuda, *requested) for major in constraint.low[:1]}
-    majors = sorted(
-        (major for major in {*known, *found, *named} if profile.cuda.overlaps((major,))), reverse=True
-    )
+    majors = sorted({*known, *built, *named}, reverse=True)
+    majors = [major for major in majors if profile.cuda.overlaps((major,))]
     if not majors:
         hint = f"use one of: {', '.join(map(str, known))}"
         raise InvalidInput(f"{profile.label} asks for CUDA {profile.cuda}, and no such CUDA is known", hint)
-    return usable_majors(profile, inventory.catalogue.rules, majors)
+    return usable_majors(profile, catalogue.rules, majors)
 
 
 def _add_optional(solved: Solved, optional: Sequence[Request]) -> Solved:
@@ -88,10 +88,10 @@ def _add_optional(solved: Solved, optional: Sequence[Request]) -> Solved:
     problem, chosen = solved
     fixed = {name: chosen[name] for name in problem.requests}
     for request in optional:
-        highest = highest_output(request, problem.context.lock)
+        highest = highest_output(request, problem.lock)
         if not highest or not problem.inventory.candidates(request.component):
             continue
-        recipe = problem.inventory.catalogue.recipes[request.component]
+        recipe = problem.catalogue.recipes[request.component]
         for level in filter(recipe.has_content, reversed(highest.implied)):
             requests = [*problem.requests.values(), replace(request, level=level)]
             larger = Problem(problem.context, requests)
@@ -105,16 +105,11 @@ def _rank_solution(solved: Solved, requests: Sequence[Request]) -> list[float]:
     problem, chosen = solved
     names = [request.component for request in requests]
     ranks = [problem.ranked(name).index(chosen[name]) if name in chosen else float("inf") for name in names]
-    return [_breaks_lock(solved, names), *ranks, -problem.major]
-
-
-def _breaks_lock(solved: Solved, requested: Sequence[str]) -> bool:
-    problem, chosen = solved
-    lock = problem.context.lock
-    return lock is not None and any(
-        not matches_lock(chosen[name], locked) if name in chosen else name in requested
-        for name, locked in lock.components.items()
+    breaks_lock = problem.lock is not None and any(
+        not matches_lock(chosen[name], locked) if name in chosen else name in names
+        for name, locked in problem.lock.components.items()
     )
+    return [breaks_lock, *ranks, -problem.major]
 
 
 def resolve_with_archives(
@@ -128,9 +123,7 @@ def resolve_with_archives(
 
     Without `files`, an archive is unpacked only if its metadata does not identify it.
     """
-    for root in _archive_roots(
-        package for source in inventory.sources for package in source.contents.packages
-    ):
+    for root in _archive_roots(_all_packages(inventory)).values():
         root.archive_set.unpacker = unpacker
     while True:
         try:
@@ -141,24 +134,27 @@ def resolve_with_archives(
                 raise  # no archive has what is missing, so unpacking cannot help
             names = refusal.diagnosis.problem.closure.levels
             candidates = (candidate for name in names for candidate in inventory.candidates(name))
-            if not _unpack_choices(
-                Choice(candidate, max(candidate.levels))
-                for candidate in candidates
-                if candidate.levels and _is_unidentified(candidate)
-            ):
+            unidentified = (found for found in candidates if found.levels and _is_unidentified(found))
+            if not _unpack_choices(Choice(found, max(found.levels)) for found in unidentified):
                 raise
         else:
-            if not _unpack_choices(
-                choice
-                for choice in resolution.choices.values()
-                if files or _is_unidentified(choice.candidate)
-            ):
+            choices = resolution.choices.values()
+            needed = (choice for choice in choices if files or _is_unidentified(choice.candidate))
+            if not _unpack_choices(needed):
                 return resolution
+        log.debug("resolving again, with the archives that were unpacked")
         inventory = Inventory([_mark_unpacked(source) for source in inventory.sources], inventory.catalogue)
 
 
-def _archive_roots(packages: Iterable[Package]) -> Iterator[ArchiveRoot]:
-    return (package.root for package in packages if isinstance(package.root, ArchiveRoot))
+def _all_packages(inventory: Inventory) -> list[Package]:
+    return [package for source in inventory.sources for package in source.contents.packages]
+
+
+def _archive_roots(packages: Iterable[Package]) -> dict[Package, ArchiveRoot]:
+    # Imported late, because it loads every decompressor and most profiles have no archives.
+    from composer.sources.archives.source import ArchiveRoot
+
+    return {package: package.root for package in packages if isinstance(package.root, ArchiveRoot)}
 
 
 def _is_unidentified(candidate: Candidate) -> bool:
@@ -170,19 +166,14 @@ def _is_unidentified(candidate: Candidate) -> bool:
 
 def _unpack_choices(choices: Iterable[Choice]) -> bool:
     """Unpack the chosen archives. Return True if any was new, so the caller must resolve again."""
-    members = [
-        (member.package, member.listed.path)
-        for choice in choices
-        for member in choice.candidate.all_files
-        if member.level <= choice.level
-    ]
-    needed = list(dict.fromkeys(_archive_roots(package for package, _ in members)))
-    any_new = any(not package.on_disk for package, _ in members)
-    for root in needed:
+    files = [file for choice in choices for file in choice.candidate.all_files if file.level <= choice.level]
+    roots = _archive_roots(file.package for file in files)
+    any_new = any(not file.package.on_disk for file in files)
+    for root in roots.values():
         root.unpack()
     # Link targets come last, so that a link prefers an archive that was chosen anyway.
-    for package, path in members:
-        owner = package.root.find_owner(path)[0] if isinstance(package.root, ArchiveRoot) else None
+    for file in files:
+        owner = roots[file.package].find_owner(file.listed.path)[0] if file.package in roots else None
         if owner and not owner.is_unpacked:
             owner.unpack()
             any_new = True
@@ -190,24 +181,16 @@ def _unpack_choices(choices: Iterable[Choice]) -> bool:
 
 
 def _mark_unpacked(source: Source) -> Source:
-    packages = tuple(
-        replace(package, on_disk=True)
-        if isinstance(package.root, ArchiveRoot) and package.root.is_unpacked
-        else package
-        for package in source.contents.packages
-    )
+    listed = source.contents.packages
+    unpacked = {package for package, root in _archive_roots(listed).items() if root.is_unpacked}
+    packages = tuple(replace(package, on_disk=True) if package in unpacked else package for package in listed)
     return replace(source, contents=replace(source.contents, packages=packages))
 
 
 def _raise_archive_error(inventory: Inventory, refusal: Unsatisfiable) -> None:
     """Raise the error of a rejected archive behind a conflict: it needs a new download, not an install."""
-    unresolved = [conflict.recipe for conflict in refusal.diagnosis.conflicts]
-    packages = [package for source in inventory.sources for package in source.contents.packages]
-    for match in find_matches(packages, inventory.catalogue):
-        root = match.package.root
-        if (
-            isinstance(root, ArchiveRoot)
-            and root.archive.error
-            and any(recipe in unresolved for recipe in match.recipes)
-        ):
-            raise root.archive.error from refusal
+    unresolved = {conflict.recipe for conflict in refusal.diagnosis.conflicts}
+    roots = _archive_roots(_all_packages(inventory))
+    for match in find_matches(list(roots), inventory.catalogue):
+        if (error := roots[match.package].archive.error) and unresolved.intersection(match.recipes):
+            raise error from refusal

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from composer import machine
@@ -20,20 +21,17 @@ from composer.versions import ANY, Constraint, dotted
 
 def usable_majors(profile: Profile, rules: Rules, majors: list[int]) -> list[int]:
     """Return the `majors` for which every framework has a build."""
-    usable = [
-        major
-        for major in majors
-        if all(_build_for_major(spec, profile, rules, major) for spec in profile.frameworks)
-    ]
+    usable = majors
+    for spec in profile.frameworks:
+        usable = [major for major in usable if _build_for_major(spec, profile, rules, major)]
     if profile.frameworks and not usable:
         details = [f"cuda = {profile.cuda}"] if profile.cuda != ANY else []
         for spec in profile.frameworks:
             releases = " or ".join(build.cuda.specifier() for build in _newest_builds(spec, rules))
             details.append(f"{spec.text} needs CUDA {releases}")
-        message = "\n  ".join(
-            [f"{profile.label} has requirements that no single CUDA release meets", *details]
-        )
-        raise ComposerError(message, "change one of those, or give each framework a profile of its own")
+        lines = [f"{profile.label} has requirements that no single CUDA release meets", *details]
+        hint = "change one of those, or give each framework a profile of its own"
+        raise ComposerError("\n  ".join(lines), hint)
     return usable
 
 
@@ -67,10 +65,8 @@ def _as_range(constraint: Constraint) -> Constraint:
 def _build_for_major(
     spec: FrameworkSpec, profile: Profile, rules: Rules, major: int
 ) -> FrameworkBuild | None:
-    return next(
-        (build for build in _newest_builds(spec, rules) if (build.cuda & profile.cuda).overlaps((major,))),
-        None,
-    )
+    builds = _newest_builds(spec, rules)
+    return next((build for build in builds if (build.cuda & profile.cuda).overlaps((major,))), None)
 
 
 def _matching_builds(spec: FrameworkSpec, rules: Rules) -> list[FrameworkBuild]:
@@ -84,10 +80,9 @@ def _newest_builds(spec: FrameworkSpec, rules: Rules) -> list[FrameworkBuild]:
     """Return the builds of the newest release that `spec` admits, which is the one pip would install."""
     rows = _matching_builds(spec, rules)
     table = rules.frameworks[spec.name]
-    if not rows and Constraint(high=table[0].versions.low).admits(spec.versions.low or (0,)):
-        hint = (
-            f"the tables start at {dotted(table[0].versions.low)}: pin cuda and cudnn in the profile instead"
-        )
+    oldest = table[0].versions.low
+    if not rows and Constraint(high=oldest).admits(spec.versions.low or (0,)):
+        hint = f"the tables start at {dotted(oldest)}: pin cuda and cudnn in the profile instead"
         raise InvalidInput(f"composer does not know what {spec.text} needs", hint)
     within = spec.versions if rows else ANY
     newest = max((build.versions & within).low for build in rows or table)
@@ -103,19 +98,13 @@ def _newest_builds(spec: FrameworkSpec, rules: Rules) -> list[FrameworkBuild]:
 def check_allowed(profile: Profile, rules: Rules) -> None:
     for name in profile.allow:
         if name not in rules.known_bad:
-            raise InvalidInput(
-                f"{profile.label} allows '{name}', which is not a rule", suggest(name, rules.known_bad)
-            )
+            hint = suggest(name, rules.known_bad)
+            raise InvalidInput(f"{profile.label} allows '{name}', which is not a rule", hint)
 
 
 def active_rules(profile: Profile, rules: Rules, components: Collection[str]) -> list[KnownBad]:
-    return [
-        rule
-        for rule in rules.known_bad.values()
-        if rule.name not in profile.allow
-        and _rule_concerns(rule, components)
-        and _rule_in_scope(rule, profile)
-    ]
+    enforced = (rule for rule in rules.known_bad.values() if rule.name not in profile.allow)
+    return [rule for rule in enforced if _rule_concerns(rule, components) and _rule_in_scope(rule, profile)]
 
 
 def known_bad_requirements(rules: list[KnownBad]) -> Iterator[Requirement]:
@@ -158,13 +147,8 @@ def _rule_in_scope(rule: KnownBad, profile: Profile) -> bool | None:
         hits = [rule.architectures.admits((architecture.number,)) for architecture in profile.architectures]
         verdicts.append(any(hits) if hits else None)
     if rule.frameworks:
-        hits = [
-            any(
-                affected.name == requested.name and not (affected.versions & requested.versions).is_empty
-                for affected in rule.frameworks
-            )
-            for requested in profile.frameworks
-        ]
+        pairs = product(rule.frameworks, profile.frameworks)
+        hits = [bad.name == spec.name and not (bad.versions & spec.versions).is_empty for bad, spec in pairs]
         verdicts.append(any(hits) if hits else None)
     return False if False in verdicts else None if None in verdicts else True
 
@@ -176,10 +160,8 @@ def _is_known_bad(rule: KnownBad, candidate: Candidate) -> bool:
         return True
     place, pattern = rule.unpatched
     # An archive is assumed to be good until it is unpacked, and is then checked again.
-    headers = [
-        file for file in candidate.all_files if file.place == place and file.real and file.package.on_disk
-    ]
-    return any(re.search(pattern, Path(header.real).read_bytes()) for header in headers)
+    headers = (file.real for file in candidate.all_files if file.place == place and file.package.on_disk)
+    return any(re.search(pattern, Path(real).read_bytes()) for real in headers if real)
 
 
 def _describe_good_versions(rule: KnownBad) -> str:
@@ -193,9 +175,8 @@ def _avoid_bad_versions(rule: KnownBad) -> Requirement:
         return f"{rule.effect}; {_describe_good_versions(rule)}" if _is_known_bad(rule, candidate) else None
 
     summary = "" if rule.instead == ANY else str(rule.instead)
-    return Requirement(
-        rule.component, f"the rule {rule.name}", summary, rejection, rule.instead, rule=rule.name
-    )
+    origin = f"the rule {rule.name}"
+    return Requirement(rule.component, origin, summary, rejection, rule.instead, rule=rule.name)
 
 
 def _given_partner(rule: KnownBad, versions: Constraint, partner: Candidate) -> Requirement | None:
@@ -203,7 +184,7 @@ def _given_partner(rule: KnownBad, versions: Constraint, partner: Candidate) -> 
 
 
 def _restrict_partner(
-    rule: KnownBad, partner: str, versions: Constraint, chosen: Candidate
+    rule: KnownBad, name: str, versions: Constraint, chosen: Candidate
 ) -> Requirement | None:
     if not _is_known_bad(rule, chosen):
         return None
@@ -215,4 +196,4 @@ def _restrict_partner(
     # A partner that is bad in every version leaves nothing to install.
     older = Constraint(high=versions.low or (0,))
     summary = str(older) if versions.low else ""
-    return Requirement(partner, f"the rule {rule.name}", summary, rejection, older, rule=rule.name)
+    return Requirement(name, f"the rule {rule.name}", summary, rejection, older, rule=rule.name)

@@ -50,9 +50,8 @@ def _backtrack(domains: Domains, rules_by_pair: _RulesByPair) -> dict[str, Candi
             continue
         if (steps := steps + 1) > limits.MAX_RESOLVER_STEPS:
             hint = "pin a version or a source for some components, or list fewer sources"
-            raise ComposerError(
-                f"no consistent set was found within {limits.MAX_RESOLVER_STEPS:,} steps", hint
-            )
+            message = f"no consistent set was found within {limits.MAX_RESOLVER_STEPS:,} steps"
+            raise ComposerError(message, hint)
         if not all(narrowed.values()):
             continue
         if len(stack) == len(names):

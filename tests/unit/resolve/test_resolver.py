@@ -13,7 +13,7 @@ from composer.inventory.inventory import Inventory
 from composer.plan.planner import describe_resolution
 from composer.resolve.locking import make_lock
 from composer.resolve.problem import Choice
-from composer.resolve.report import Unsatisfiable
+from composer.resolve.refusal import Unsatisfiable
 from composer.resolve.resolver import resolve
 from composer.sources.model import Source, SourceContents
 from composer.spec.catalogue import load_catalogue
