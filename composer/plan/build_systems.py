@@ -6,9 +6,7 @@ from pathlib import Path
 
 from composer.elf.reader import read_elf
 from composer.findings import Finding
-from composer.plan.cuda import add_stubs
 from composer.plan.entries import Entries, is_header, render
-from composer.plan.host_compiler import HostCompiler
 from composer.prefix.model import Entry, EntryKind, EnvChange
 from composer.quoting import quote_cmake
 from composer.resolve.problem import Choice, Resolution
@@ -16,35 +14,26 @@ from composer.spec.facts import toolkit_facts
 from composer.spec.fields import Output
 from composer.versions import dotted
 
-CMAKE_TOOLCHAIN = "share/composer/toolchain.cmake"
+_CMAKE_TOOLCHAIN = "share/composer/toolchain.cmake"
 _ENV_TOOLCHAIN = "share/composer/environment.cmake"
-MESON_NATIVE_FILE = "share/composer/meson.ini"
+_MESON_NATIVE_FILE = "share/composer/meson.ini"
 _MESON_QUOTES = re.compile(r"('{1,2}[^'\\])")
 _LINKABLE = re.compile(r"lib/(?P<stub>stubs/)?lib(?P<name>[\w.+-]+)\.so", re.ASCII)
 
 
-def add_build_system_files(
-    entries: Entries, resolution: Resolution, prefix: Path, compiler: HostCompiler
-) -> list[Finding]:
-    if not any(choice.level >= Output.dev for choice in resolution.choices.values()):
-        return []
-    findings = add_stubs(entries, resolution, compiler)
-    add_pc_files(entries, resolution, prefix)
-    add_toolchain_files(entries, resolution, prefix)
-    return findings + add_meson_native_file(entries, prefix)
-
-
 def add_toolchain_files(entries: Entries, resolution: Resolution, prefix: Path) -> None:
+    program = toolkit_facts().compiler.program
     values = {
         "quote": quote_cmake,
         "prefix": prefix,
-        "has_nvcc": toolkit_facts().compiler.program in entries,
+        "compiler": program,
+        "has_compiler": program in entries,
         "is_cuda_root": _is_cuda_root(resolution),
-        "architectures": [f"{gpu.number}{gpu.suffix}" for gpu in resolution.profile.architectures],
+        "architectures": [str(gpu).removeprefix("sm_") for gpu in resolution.profile.architectures],
     }
-    entries.add(CMAKE_TOOLCHAIN, Entry(EntryKind.TEXT, render("toolchain.cmake", rpath=True, **values)))
-    if _lacks_only_nvcc(resolution):
-        entries.add(_ENV_TOOLCHAIN, Entry(EntryKind.TEXT, render("toolchain.cmake", rpath=False, **values)))
+    entries.add_text(_CMAKE_TOOLCHAIN, render("toolchain.cmake", rpath=True, **values))
+    if _lacks_only_compiler(resolution):
+        entries.add_text(_ENV_TOOLCHAIN, render("toolchain.cmake", rpath=False, **values))
 
 
 def cmake_changes(resolution: Resolution, prefix: Path) -> tuple[EnvChange, ...]:
@@ -55,7 +44,7 @@ def cmake_changes(resolution: Resolution, prefix: Path) -> tuple[EnvChange, ...]
     """
     name = "CMAKE_TOOLCHAIN_FILE"
     set_by_profile = any(setting.name == name for setting in resolution.profile.settings)
-    if set_by_profile or not _lacks_only_nvcc(resolution):
+    if set_by_profile or not _lacks_only_compiler(resolution):
         return ()
     return (EnvChange(name, str(prefix / _ENV_TOOLCHAIN)),)
 
@@ -65,21 +54,22 @@ def _is_cuda_root(resolution: Resolution) -> bool:
     return resolution.runtime is not None and resolution.runtime.level >= Output.dev
 
 
-def _lacks_only_nvcc(resolution: Resolution) -> bool:
+def _lacks_only_compiler(resolution: Resolution) -> bool:
     return _is_cuda_root(resolution) and resolution.compiler is None
 
 
 def add_meson_native_file(entries: Entries, prefix: Path) -> list[Finding]:
     if re.search(r"'''|'\\", str(prefix)) or not str(prefix).isprintable():
-        message = f"there is no {MESON_NATIVE_FILE}: Meson's machine files cannot express {str(prefix)!r}"
+        message = f"there is no {_MESON_NATIVE_FILE}: Meson's machine files cannot express {str(prefix)!r}"
         return [Finding("meson-file-not-made", "note", message, "source env.sh before running Meson")]
-    has_nvcc = toolkit_facts().compiler.program in entries
-    text = render("meson.ini", quote=quote_meson, prefix=prefix, has_nvcc=has_nvcc)
-    entries.add(MESON_NATIVE_FILE, Entry(EntryKind.TEXT, text))
+    program = toolkit_facts().compiler.program
+    compiler = prefix / program if program in entries else None
+    text = render("meson.ini", quote=_quote_meson, prefix=prefix, compiler=compiler)
+    entries.add_text(_MESON_NATIVE_FILE, text)
     return []
 
 
-def quote_meson(text: object) -> str:
+def _quote_meson(text: object) -> str:
     """Quote a value for a machine file, which has no escapes: a quote must be in a '''string''', not last."""
     parts = filter(None, _MESON_QUOTES.split(str(text)))
     return " + ".join(f"'''{part}'''" if "'" in part else f"'{part}'" for part in parts)
@@ -88,9 +78,7 @@ def quote_meson(text: object) -> str:
 def add_pc_files(entries: Entries, resolution: Resolution, prefix: Path) -> None:
     includes = list(filter(entries.has_directory, toolkit_facts().include_directories))
     release = dotted(resolution.cuda[:2]) if len(resolution.cuda) > 1 else ""
-    linkable = [
-        (found, entry) for path, entry in entries.by_path.items() if (found := _LINKABLE.fullmatch(path))
-    ]
+    linkable = list(filter(None, map(_LINKABLE.fullmatch, entries.by_path)))
     for choice in resolution.choices.values():
         candidate = choice.candidate
         for library, is_stub in list(_linkable_libraries(linkable, entries, choice)):
@@ -99,7 +87,7 @@ def add_pc_files(entries: Entries, resolution: Resolution, prefix: Path) -> None
                     "library.pc",
                     prefix=quote_pc(prefix),
                     name=name,
-                    description=quote_pc_text(candidate.recipe.summary or candidate.name),
+                    description=_quote_pc_text(candidate.recipe.summary or candidate.name),
                     version=version,
                     library=library,
                     is_stub=is_stub,
@@ -113,12 +101,12 @@ def quote_pc(text: object) -> str:
     return re.sub(r"""([ \t\\'"#])""", r"\\\1", str(text))
 
 
-def quote_pc_text(text: str) -> str:
+def _quote_pc_text(text: str) -> str:
     return " ".join(text.split()).rstrip("\\").replace("#", "\\#").replace("${", "$ {")
 
 
 def _linkable_libraries(
-    linkable: Iterable[tuple[re.Match[str], Entry]], entries: Entries, choice: Choice
+    linkable: Iterable[re.Match[str]], entries: Entries, choice: Choice
 ) -> Iterator[tuple[str, bool]]:
     """Yield the `-l` name of each of a component's libraries, and whether it is only a stub."""
     if choice.level < Output.dev:
@@ -127,15 +115,12 @@ def _linkable_libraries(
     plugins = [output.plugins for output in choice.outputs]
     libraries = (file for file in choice.files if not is_header(file.place))
     own = {file.real for file in libraries if not any(file.place in globs for globs in plugins)}
-    for found, entry in linkable:
-        if entry.component != choice.candidate.name or (
-            found["stub"] and found[0].replace("/stubs", "") in entries
-        ):
+    for found in linkable:
+        entry, name, is_stub = entries.by_path[found[0]], found["name"], bool(found["stub"])
+        if entry.component != choice.candidate.name or (is_stub and f"lib/lib{name}.so" in entries):
             continue
-        if entry.kind == EntryKind.DATA or (
-            entry.value in own and not _is_library_alias(entry.value, found["name"])
-        ):
-            yield found["name"], bool(found["stub"])
+        if entry.kind == EntryKind.DATA or (entry.value in own and not _is_library_alias(entry.value, name)):
+            yield name, is_stub
 
 
 def _is_library_alias(real: str, name: str) -> bool:

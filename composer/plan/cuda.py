@@ -35,9 +35,9 @@ def add_cuda_root(entries: Entries, resolution: Resolution) -> None:
                 entries.link(f"targets/{target}/include", "include")
     # Without nvcc, CMake reads the version from these files, and needs three numbers.
     if len(resolution.cuda) > 1:
-        version = _pad_version(resolution.cuda[:3])
-        entries.add("version.txt", Entry(EntryKind.TEXT, f"CUDA Version {version}\n"))
-        entries.add("version.json", Entry(EntryKind.TEXT, _version_json(resolution, version)))
+        version = pad_version(resolution.cuda[:3])
+        entries.add_text("version.txt", f"CUDA Version {version}\n")
+        entries.add_text("version.json", _version_json(resolution, version))
 
 
 def _version_json(resolution: Resolution, version: str) -> str:
@@ -45,15 +45,17 @@ def _version_json(resolution: Resolution, version: str) -> str:
     for choice in resolution.choices.values():
         recipe = choice.candidate.recipe
         if recipe.redist and choice.candidate.version:
-            records[recipe.redist] = {"name": recipe.name, "version": _pad_version(choice.candidate.version)}
+            records[recipe.redist] = {"name": recipe.name, "version": pad_version(choice.candidate.version)}
     return json.dumps(records, indent=2) + "\n"
 
 
-def _pad_version(version: Numbers) -> str:
+def pad_version(version: Numbers) -> str:
+    """Format a version with at least three numbers."""
     return dotted(version + (0,) * (3 - len(version)))
 
 
 def add_stubs(entries: Entries, resolution: Resolution, host: HostCompiler) -> list[Finding]:
+    """Build each stub library that no package has, from the functions that its headers declare."""
     findings = []
     for path, stub in stub_facts().items():
         choice = resolution.choices.get(stub.component)
@@ -75,26 +77,18 @@ def add_stubs(entries: Entries, resolution: Resolution, host: HostCompiler) -> l
 
 
 def _stub_functions(stub: Stub, entries: Entries) -> list[str]:
-    headers = [entries.by_path.get(f"include/{name}") for name in stub.headers]
-    text = "\n".join(
-        Path(header.value).read_text("latin-1") for header in headers if header and header.is_sourced
-    )
-    return sorted(
-        {
-            f"{match[1]}{rule.suffix}"
-            for rule in stub.functions
-            for match in re.finditer(rule.pattern, text, re.ASCII)
-        }
-    )
+    headers = filter(None, (entries.by_path.get(f"include/{name}") for name in stub.headers))
+    text = "\n".join(Path(header.value).read_text("latin-1") for header in headers if header.is_sourced)
+    found = ((rule, re.finditer(rule.pattern, text, re.ASCII)) for rule in stub.functions)
+    return sorted({f"{match[1]}{rule.suffix}" for rule, matches in found for match in matches})
 
 
 def stub_assembly(names: list[str], result: int, machine_name: str) -> str:
     if machine_name not in _RETURN_ASM:
         raise ComposerError(f"composer cannot make one for {machine_name}")
     lines = [".text", *(f".globl {name}; .type {name}, %function; {name}:" for name in names)]
-    return "\n".join(
-        [*lines, _RETURN_ASM[machine_name].format(result), '.section .note.GNU-stack, "", %progbits\n']
-    )
+    lines += [_RETURN_ASM[machine_name].format(result), '.section .note.GNU-stack, "", %progbits\n']
+    return "\n".join(lines)
 
 
 def _link_stub(source: str, flags: tuple[str, ...], host: HostCompiler) -> bytes:

@@ -1,4 +1,4 @@
-"""The collection of a prefix's entries during planning, and template rendering."""
+"""The entries of a prefix while it is planned, and the templates that its text files are rendered from."""
 
 import filecmp
 import posixpath
@@ -33,6 +33,9 @@ class Entries:
         """Add an entry unless the path is taken. Used for names that packages often omit."""
         self.by_path.setdefault(path, entry)
 
+    def add_text(self, path: str, text: str) -> None:
+        self.add(path, Entry(EntryKind.TEXT, text))
+
     def link(self, path: str, target: str) -> None:
         self.add(path, Entry(EntryKind.LINK, relative_link(target, path)))
 
@@ -41,11 +44,9 @@ class Entries:
         return any(path.startswith(start) for path in self.by_path)
 
     def sourced(self, under: str = "") -> list[tuple[str, Entry]]:
-        return [
-            (path, entry)
-            for path, entry in self.by_path.items()
-            if path.startswith(under) and entry.is_sourced
-        ]
+        """Return the entries whose content is a source's file, among the paths that start with `under`."""
+        items = self.by_path.items()
+        return [(path, entry) for path, entry in items if path.startswith(under) and entry.is_sourced]
 
     def finish(self, digests: Mapping[str, str]) -> dict[str, Entry]:
         """Check for conflicts, record each source file's size, mtime and digest, and sort by path."""
@@ -60,13 +61,9 @@ class Entries:
         for path, entry in self.by_path.items():
             while (path := path.rpartition("/")[0]) and path not in parents:
                 parents[path] = entry
-        conflicts = self._conflicts + [
-            (path, self.by_path[path], parents[path]) for path in parents if path in self
-        ]
-        if conflicts:
-            lines = [
-                f"  {path}: {_owner_of(first)} and {_owner_of(second)}" for path, first, second in conflicts
-            ]
+        conflicts = [(path, self.by_path[path], parents[path]) for path in parents if path in self]
+        if conflicts := self._conflicts + conflicts:
+            lines = [f"  {path}: {_owner_of(one)} and {_owner_of(other)}" for path, one, other in conflicts]
             message = "\n".join(["different files map to the same path in the prefix", *lines[:20]])
             hint = "leave out one of the two, or give its recipe an [ignore] or a [move] for that path"
             raise ComposerError(message, hint)
@@ -80,17 +77,8 @@ class Entries:
         for paths in names.values():
             main = min(paths, key=lambda path: (path.count("/"), path.endswith(".so"), len(path), path))
             for path in set(paths) - {main}:
-                self.by_path[path] = self.by_path[path]._replace(
-                    kind=EntryKind.LINK, value=relative_link(main, path)
-                )
-
-
-def is_header(path: str) -> bool:
-    return path.startswith("include/") or "/include/" in path
-
-
-def relative_link(target: str, link: str) -> str:
-    return posixpath.relpath(f"/{target}", posixpath.dirname(f"/{link}"))
+                target = relative_link(main, path)
+                self.by_path[path] = self.by_path[path]._replace(kind=EntryKind.LINK, value=target)
 
 
 def _has_same_content(first: Entry, second: Entry) -> bool:
@@ -103,6 +91,14 @@ def _owner_of(entry: Entry) -> str:
     if entry.package:
         return f"{entry.package} (for {entry.component})"
     return f"the recipe {entry.component}" if entry.component else "composer's own layout"
+
+
+def is_header(path: str) -> bool:
+    return path.startswith("include/") or "/include/" in path
+
+
+def relative_link(target: str, link: str) -> str:
+    return posixpath.relpath(f"/{target}", posixpath.dirname(f"/{link}"))
 
 
 def render(template: str, **values: object) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from composer.errors import InvalidInput
 from composer.layout import CSH_SCRIPT, ENV_SCRIPT, FISH_SCRIPT, MODULEFILE
 from composer.plan.entries import Entries, render
-from composer.prefix.model import Entry, EntryKind, EnvChange
+from composer.prefix.model import EnvChange
 from composer.quoting import quote_in_flags
 from composer.resolve.problem import Resolution
 from composer.spec.facts import toolkit_facts
@@ -27,7 +27,7 @@ def environment_changes(resolution: Resolution, prefix: Path) -> tuple[EnvChange
 
 def add_activation_scripts(entries: Entries, changes: Sequence[EnvChange]) -> None:
     for path in (ENV_SCRIPT, FISH_SCRIPT, CSH_SCRIPT, MODULEFILE):
-        entries.add(path, Entry(EntryKind.TEXT, render(posixpath.basename(path), changes=changes)))
+        entries.add_text(path, render(posixpath.basename(path), changes=changes))
 
 
 def _all_settings(resolution: Resolution) -> Iterator[Setting]:
@@ -43,9 +43,8 @@ def _all_settings(resolution: Resolution) -> Iterator[Setting]:
         for output in choice.outputs:
             yield from output.settings
     for name, template in toolkit_facts().architecture_variables.items() if profile.architectures else ():
-        yield Setting(
-            name, Action.SET, (";".join(template.render(gpu=gpu) for gpu in profile.architectures),)
-        )
+        value = ";".join(template.render(gpu=gpu) for gpu in profile.architectures)
+        yield Setting(name, Action.SET, (value,))
     yield from profile.settings
 
 

@@ -12,7 +12,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -37,15 +37,13 @@ _OUTSIDE_PREFIX = ""
 
 
 def add_component_files(entries: Entries, resolution: Resolution) -> None:
-    files_by_component = {
-        name: [
-            (file.place, Entry(EntryKind.FILE, file.real, name, str(file.package))) for file in choice.files
-        ]
-        for name, choice in resolution.choices.items()
-    }
-    for files in files_by_component.values():
-        for place, entry in files:
-            entries.add(place, entry)
+    """Add the chosen files, then the libraries' other names and the recipes' aliases where those are free."""
+    files_by_component = defaultdict(list)
+    for name, choice in resolution.choices.items():
+        for file in choice.files:
+            entry = Entry(EntryKind.FILE, file.real, name, str(file.package))
+            entries.add(file.place, entry)
+            files_by_component[name].append((file.place, entry))
     for name, choice in resolution.choices.items():
         names = dict(files_by_component[name])
         for place, entry in files_by_component[name]:
@@ -68,14 +66,11 @@ def _annotate_libraries(entries: Entries, resolution: Resolution) -> None:
         entry = entries.by_path[path]
         choice = resolution.choices[entry.component]
         names = names_of[real]
-        opened = (
-            dlopen_names(rule, libraries)
-            for rule in map(choice.candidate.recipe.dlopen_targets, names)
-            if rule
-        )
+        rules = filter(None, map(choice.candidate.recipe.dlopen_targets, names))
+        opened = {name for rule in rules for name in dlopen_names(rule, libraries)}
         entries.by_path[path] = entry._replace(
             optional=any(f"lib/{name}" in output.plugins for name in names for output in choice.outputs),
-            opens=" ".join(sorted({name for group in opened for name in group} - set(names))),
+            opens=" ".join(sorted(opened - set(names))),
         )
 
 
@@ -96,28 +91,23 @@ def add_generated_files(entries: Entries, resolution: Resolution, prefix: Path) 
 
 def _library_names(place: str, entry: Entry, choice: Choice) -> list[str]:
     """Return a library's SONAME path and, with the dev output, the unversioned name that `-l` finds."""
-    found = SHARED_LIBRARY.fullmatch(place)
-    facts = read_elf(entry.value) if found else None
-    if not found or not facts:
+    if not (found := SHARED_LIBRARY.fullmatch(place)) or not (facts := read_elf(entry.value)):
         return []
     names = [f"lib/{facts.soname}"] if SHARED_LIBRARY.fullmatch(f"lib/{facts.soname}") else []
     return names + ([f"lib/{found['stem']}"] if choice.level >= Output.dev else [])
 
 
-def _recipe_aliases(names: dict[str, Entry], choice: Choice) -> list[tuple[str, Entry]]:
+def _recipe_aliases(names: dict[str, Entry], choice: Choice) -> Iterator[tuple[str, Entry]]:
     candidate = choice.candidate
-    aliases = []
     for glob, template in candidate.recipe.aliases:
         rename = Rename(glob, template.render(version=VersionParts.of(candidate.version)))
         for place, entry in names.items():
             alias = rename.apply(place) if rename.target else None
             if alias and not is_plain_path(alias):
-                raise InvalidInput(
-                    f"{template.origin} gives '{alias}'", "give a plain path inside the prefix"
-                )
+                hint = "give a plain path inside the prefix"
+                raise InvalidInput(f"{template.origin} gives '{alias}'", hint)
             if alias and (choice.level >= Output.dev or not is_header(alias)):
-                aliases.append((alias, entry))
-    return aliases
+                yield alias, entry
 
 
 def copy_leaking_headers(entries: Entries) -> dict[str, int]:

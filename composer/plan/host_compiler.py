@@ -33,18 +33,14 @@ class HostCompiler:
 
 
 @dataclass(frozen=True)
-class CompilerLimits:
+class _CompilerLimits:
     nvcc: Numbers
     newest: dict[str, int]
     rules: Rules
 
     def supports(self, compiler: Compiler) -> bool:
-        major = compiler.version[0]
-        in_range = (
-            self.rules.oldest_compilers.get(compiler.family, 0)
-            <= major
-            <= self.newest.get(compiler.family, major)
-        )
+        major, oldest = compiler.version[0], self.rules.oldest_compilers.get(compiler.family, 0)
+        in_range = oldest <= major <= self.newest.get(compiler.family, major)
         return in_range and not any(
             rule.family == compiler.family
             and rule.versions.admits(compiler.version)
@@ -54,10 +50,8 @@ class CompilerLimits:
         )
 
     def __str__(self) -> str:
-        ranges = [
-            f"{family} {self.rules.oldest_compilers.get(family, 0)} to {newest}"
-            for family, newest in self.newest.items()
-        ]
+        oldest = self.rules.oldest_compilers
+        ranges = [f"{family} {oldest.get(family, 0)} to {newest}" for family, newest in self.newest.items()]
         return f"nvcc {dotted(self.nvcc)} takes {' or '.join(ranges) or 'gcc or clang'}"
 
 
@@ -89,9 +83,8 @@ class MachineCompilers:
             return os.path.abspath(path)
         others = ", ".join(_short_name(compiler.path) for compiler in installed_compilers())
         message = f"{profile.label} names the host compiler {profile.host_compiler}, which was not found"
-        raise ComposerError(
-            message, f"install it, or name one that is here: {others}" if others else "install it"
-        )
+        hint = f"install it, or name one that is here: {others}" if others else "install it"
+        raise ComposerError(message, hint)
 
     def default(self) -> Compiler | None:
         # nvcc compiles with `gcc` and links with `g++`. g++ exists only if gcc supports C++.
@@ -125,32 +118,34 @@ def choose_host_compiler(
     return HostCompiler(best.path, as_option, (Finding("host-compiler-chosen", "note", message),), best)
 
 
+def c_driver_path(path: str) -> str:
+    """Return the path of the C driver beside a C++ one, such as gcc-12 for g++-12."""
+    directory, name = os.path.split(path)
+    return os.path.join(directory, name.replace("clang++", "clang").replace("g++", "gcc"))
+
+
 def _short_name(path: str) -> str:
     name = os.path.basename(path)
     return name if tracked.which(name) == path else path
 
 
-def _nvcc_limits(resolution: Resolution, version: Numbers) -> CompilerLimits:
+def _nvcc_limits(resolution: Resolution, version: Numbers) -> _CompilerLimits:
     """Return the compiler versions that the chosen nvcc supports. Its host_config.h overrides the table."""
     catalogue, facts = resolution.catalogue, toolkit_facts().compiler
     table = catalogue.rules.newest_compilers
     is_known = version[:2] <= max(catalogue.newest_releases.values())
     releases = [release for release in table if is_known and release <= version[:2]]
     newest = dict(table[max(releases)]) if releases else {}
-    headers = [
-        file.real
-        for choice in resolution.choices.values()
-        for file in choice.files
-        if file.place == facts.host_config
-    ]
+    files = (file for choice in resolution.choices.values() for file in choice.files)
+    headers = [file.real for file in files if file.place == facts.host_config]
     text = Path(headers[0]).read_text(encoding="latin-1") if headers else ""
     for family, check in facts.version_checks.items():
         if bounds := [parse_version(match[1] or "") for match in re.finditer(check.pattern, text)]:
             newest[family] = (*bounds[-1], 0)[0] - check.excess
-    return CompilerLimits(version, newest, catalogue.rules)
+    return _CompilerLimits(version, newest, catalogue.rules)
 
 
-def _unsupported_finding(limits: CompilerLimits, compilers: list[Compiler], subject: str) -> Finding:
+def _unsupported_finding(limits: _CompilerLimits, compilers: list[Compiler], subject: str) -> Finding:
     """Return a warning that none of `compilers` is supported.
 
     It is not an error: the caller may pass a supported one with -ccbin, or use the prefix elsewhere.
@@ -158,9 +153,5 @@ def _unsupported_finding(limits: CompilerLimits, compilers: list[Compiler], subj
     found = ", ".join(map(str, compilers)) or "no C++ compiler"
     package = f"g++-{limits.newest['gcc']}" if compilers and "gcc" in limits.newest else "g++"
     hint = f"use {package}, through host-compiler in the profile or -ccbin; composer never adds {_FORCE_FLAG}"
-    return Finding(
-        "host-compiler-unfit",
-        "warning",
-        f"{limits}, and {subject} {found}",
-        hint if compilers else "install g++",
-    )
+    message = f"{limits}, and {subject} {found}"
+    return Finding("host-compiler-unfit", "warning", message, hint if compilers else "install g++")

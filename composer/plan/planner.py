@@ -3,22 +3,27 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from composer.findings import Finding
 from composer.inventory.candidate import as_component
 from composer.layout import LOCK
-from composer.plan.build_systems import add_build_system_files, cmake_changes
-from composer.plan.cuda import add_cuda_root
+from composer.plan.build_systems import (
+    add_meson_native_file,
+    add_pc_files,
+    add_toolchain_files,
+    cmake_changes,
+)
+from composer.plan.cuda import add_cuda_root, add_stubs
 from composer.plan.entries import Entries
 from composer.plan.environment import add_activation_scripts, environment_changes
 from composer.plan.files import add_component_files, add_generated_files, copy_leaking_headers
 from composer.plan.host_compiler import HostCompiler, MachineCompilers, choose_host_compiler
 from composer.plan.libraries import HostLibraries, add_bundled_libraries
 from composer.plan.wrappers import add_wrappers
-from composer.prefix.model import ChosenSet, Entry, EntryKind, LinkMode, Plan
+from composer.prefix.model import ChosenSet, LinkMode, Plan
 from composer.prefix.relocate import RelocatablePlan
 from composer.resolve.locking import make_lock
 from composer.resolve.problem import Resolution
 from composer.resolve.report import explain
+from composer.spec.fields import Output
 from composer.spec.lock import dump_lock
 from composer.versions import dotted
 
@@ -33,23 +38,35 @@ def make_plan(
     compiler: HostCompiler | None = None,
 ) -> RelocatablePlan:
     """Plan the prefix for a resolution. A root passes its own `libraries` and `compiler`, not the host's."""
-    profile = resolution.profile
-    entries = Entries()
+    profile, entries = resolution.profile, Entries()
     changes = environment_changes(resolution, prefix) + cmake_changes(resolution, prefix)
     compiler = compiler or choose_host_compiler(resolution, MachineCompilers())
-    add_component_files(entries, resolution)
     libraries = libraries or HostLibraries()
+
+    # The components' own files, and what they need to run.
+    add_component_files(entries, resolution)
     findings = [*libraries.findings, *add_bundled_libraries(entries, resolution, libraries)]
     findings += add_wrappers(entries, resolution, prefix, compiler)
     add_generated_files(entries, resolution, prefix)
+
+    # What compilers, build systems and shells expect to find.
     add_cuda_root(entries, resolution)
-    findings += add_build_system_files(entries, resolution, prefix, compiler)
+    if any(choice.level >= Output.dev for choice in resolution.choices.values()):
+        findings += add_stubs(entries, resolution, compiler)
+        add_pc_files(entries, resolution, prefix)
+        add_toolchain_files(entries, resolution, prefix)
+        findings += add_meson_native_file(entries, prefix)
     add_activation_scripts(entries, changes)
     lock = make_lock(resolution, digests)
-    entries.add(LOCK, Entry(EntryKind.TEXT, dump_lock(lock)))
-    entries.add(".gitignore", Entry(EntryKind.TEXT, "*\n"))
+    entries.add_text(LOCK, dump_lock(lock))
+    entries.add_text(".gitignore", "*\n")
     longest_prefixes = copy_leaking_headers(entries) if mode == LinkMode.SYMLINK else {}
-    findings += add_views(entries, resolution, prefix, compiler, digests)
+
+    # A view links to the other entries, so it comes last.
+    if "bazel" in profile.views:
+        from composer.plan.bazel.view import add_bazel_view
+
+        findings += add_bazel_view(entries, resolution, prefix, compiler, digests)
     plan = Plan(
         **vars(describe_resolution(resolution)),
         profile=str(profile.path),
@@ -75,14 +92,3 @@ def describe_resolution(resolution: Resolution) -> ChosenSet:
         ),
         explanations={name: explain(resolution, name) for name in resolution.choices},
     )
-
-
-def add_views(
-    entries: Entries, resolution: Resolution, prefix: Path, compiler: HostCompiler, digests: Mapping[str, str]
-) -> list[Finding]:
-    """Add the views that the profile requests. `entries` must be complete; `digests` is by real path."""
-    if "bazel" not in resolution.profile.views:
-        return []
-    from composer.plan.bazel.view import add_bazel_view
-
-    return add_bazel_view(entries, resolution, prefix, compiler, digests)

@@ -105,6 +105,22 @@ def test_what_the_rules_refuse_is_said():
     assert variables(Path("prefix"))["HERMETIC_CUDA_COMPUTE_CAPABILITIES"] == "sm_80,sm_90a,compute_100"
 
 
+def test_a_users_data_adds_a_component_and_a_cuda_release():
+    site = cuda.compiler("site", "13.4.1", cufft="12.0.0", nvjitlink="13.4.1")
+    Path("own").mkdir()
+    text = VIEW + 'recipes = ["own"]\ncomponents = ["nvcc", "cufft"]'
+    assert "CUDA 13.4" in findings(text, site, "bazel-unsupported")[0]["message"]
+    assert "npp" not in str(findings(text, site, "bazel-missing-component"))
+
+    added = 'cuda-releases = ["13.4"]\ntrees.fft = ["lib"]\n[components]\nnpp = {}\ncufft.tree = "fft"'
+    models.tree("own/data", {"bazel.toml": added})
+    assert findings(text, site, "bazel-unsupported") == []
+    assert "npp: not found" in findings(text, site, "bazel-missing-component")[0]["message"]
+    tree = trees(build(text, site))
+    assert names(tree["fft"], "lib/*") == ["libcufft.so", "libcufft.so.12"]
+    assert names(tree["cuda"], "lib/libcufft*") == []
+
+
 @pytest.mark.parametrize(("compiler", "for_c"), [("clang++", "clang"), ("g++", "gcc")])
 def test_only_a_clang_replaces_the_hermetic_toolchain(site, compiler, for_c):
     prefix = build(f'host-compiler = "{tool(compiler)}"\n' + VIEW + COMPONENTS, site)

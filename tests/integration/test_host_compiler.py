@@ -111,3 +111,22 @@ def test_each_compiler_is_offered_once_by_a_name_that_finds_it(monkeypatch):
     monkeypatch.setattr("composer.host.compilers._OFF_PATH_DIRECTORIES", ())
     profile = write_profile('host-compiler = "g++-99"\ncomponents = ["nvcc"]', site)
     assert composer("build", profile, status=1).stderr.endswith(f"that is here: clang++, {top}/b/clang++\n")
+
+
+def test_a_users_data_decides_which_component_is_the_compiler():
+    site = cuda.compiler("site", "13.0.88")
+    Path("own").mkdir()
+    text = f'recipes = ["own"]\nhost-compiler = "{tool("g++")}"\ncomponents = ["ptxas", "cudart"]'
+
+    def signs(prefix):
+        files = prefix / "share/composer"
+        return [
+            not (files / "environment.cmake").exists(),  # only a root without a compiler needs it
+            "NVCC_CCBIN" in (prefix / "bin/ptxas").read_text(),
+            'CUDA_COMPILER "${COMPOSER_PREFIX}/bin/ptxas"' in (files / "toolchain.cmake").read_text(),
+            f"cuda = '{prefix}/bin/ptxas'" in (files / "meson.ini").read_text(),
+        ]
+
+    assert signs(build(text, site)) == [False] * 4
+    models.tree("own/data", {"toolkit.toml": '[compiler]\ncomponent = "ptxas"\nprogram = "bin/ptxas"'})
+    assert signs(build(text, site)) == [True] * 4

@@ -10,6 +10,7 @@ from composer.elf.reader import read_elf
 from composer.errors import InvalidInput
 from composer.fs import tracked
 from composer.inventory.matching import SHARED_LIBRARY
+from composer.plan.cuda import pad_version
 from composer.plan.entries import Entries, relative_link
 from composer.plan.libraries import private_library_directory
 from composer.plan.wrappers import substitute_interpreter
@@ -18,14 +19,14 @@ from composer.quoting import quote_sh
 from composer.resolve.problem import Choice
 from composer.spec.facts import BazelComponent, bazel_rules
 from composer.spec.globs import glob_filter
-from composer.versions import Numbers, dotted
+from composer.versions import Numbers, parse_version
 
-TREES_DIRECTORY = "share/composer/bazel"
+_TREES_DIRECTORY = "share/composer/bazel"
+_CCCL_INSTALL_DIRECTORIES = ("include/cccl", "include", "cccl", "")
+_CCCL_HINT = "point cccl in [bazel] at CCCL's sources, or at the directory that its headers are installed in"
 
 Tree = dict[str, Entry]
 """Entries by path in the tree. Until the tree is added, link targets are relative to the prefix's root."""
-_CCCL_INSTALL_DIRECTORIES = ("include/cccl", "include", "cccl", "")
-_CCCL_HINT = "point cccl in [bazel] at CCCL's sources, or at the directory that its headers are installed in"
 
 
 def link_to(path: str, entry: Entry) -> Entry:
@@ -36,15 +37,13 @@ def add_tree(
     entries: Entries, name: str, tree: Tree, digests: Mapping[str, str], directories: Iterable[str] = ()
 ) -> str:
     """Add a tree to the prefix, with each of `directories` even if empty. Return its path in the prefix."""
-    empty = [
-        directory for directory in directories if not any(path.startswith(f"{directory}/") for path in tree)
-    ]
+    empty = [top for top in directories if not any(path.startswith(f"{top}/") for path in tree)]
     # A plan cannot hold an empty directory.
     tree = tree | {f"{directory}/.keep": Entry(EntryKind.TEXT, "") for directory in empty}
     digest = hashlib.sha256()
     for path, entry in sorted(tree.items()):
         digest.update(os.fsencode(f"{path}\0{_fingerprint(entry, entries, digests)}\0"))
-    root = f"{TREES_DIRECTORY}/{name}-{digest.hexdigest()[:12]}"
+    root = f"{_TREES_DIRECTORY}/{name}-{digest.hexdigest()[:12]}"
     for path, entry in tree.items():
         place = f"{root}/{path}"
         is_link = entry.kind == EntryKind.LINK
@@ -56,23 +55,19 @@ def _fingerprint(entry: Entry, entries: Entries, digests: Mapping[str, str]) -> 
     """Return text that changes whenever the content reached through the entry changes."""
     if entry.is_sourced:
         return digests.get(entry.value) or "{0.size} {0.modified}".format(entry.with_current_stat())
-    if entry.kind != EntryKind.LINK:
-        program = _fingerprint(Entry(EntryKind.LINK, entry.wraps), entries, digests) if entry.wraps else ""
-        return entry.value + program
-    if entry.value in entries:
-        return _fingerprint(_with_prefix_relative_target(entry.value, entries), entries, digests)
-    below = sorted(path for path in entries.by_path if path.startswith(f"{entry.value}/"))
-    return "\0".join(
-        f"{path}\0{_fingerprint(_with_prefix_relative_target(path, entries), entries, digests)}"
-        for path in below
-    )
+    if entry.kind == EntryKind.LINK:
+        return _fingerprint_at(entry.value, entries, digests)
+    return entry.value + (_fingerprint_at(entry.wraps, entries, digests) if entry.wraps else "")
 
 
-def _with_prefix_relative_target(path: str, entries: Entries) -> Entry:
-    entry = entries.by_path[path]
-    if entry.kind != EntryKind.LINK:
-        return entry
-    return entry._replace(value=posixpath.normpath(posixpath.join(posixpath.dirname(path), entry.value)))
+def _fingerprint_at(path: str, entries: Entries, digests: Mapping[str, str]) -> str:
+    """Return the fingerprint of a file, link or directory of the prefix."""
+    if (entry := entries.by_path.get(path)) is None:
+        below = sorted(other for other in entries.by_path if other.startswith(f"{path}/"))
+        return "\0".join(f"{other}\0{_fingerprint_at(other, entries, digests)}" for other in below)
+    if entry.kind == EntryKind.LINK:
+        return _fingerprint_at(posixpath.normpath(f"{path}/../{entry.value}"), entries, digests)
+    return _fingerprint(entry, entries, digests)
 
 
 def component_tree(entries: Entries, choice: Choice, spec: BazelComponent) -> Tree:
@@ -123,8 +118,8 @@ def _full_version(files: Tree, main: str, choice: Choice, spec: BazelComponent) 
     stem = f"lib/{spec.library}."
     named = [path.removeprefix(stem) for path in sorted(glob_filter(files, f"{stem}*.*.*"))]
     deduced = [version for glob, version in spec.dotted_by.items() if glob_filter(files, glob)]
-    known = dotted(choice.candidate.version) or main.removeprefix(stem)
-    return (*named, *deduced, ".".join(f"{known}.0.0".split(".")[:3]))[0]
+    known = choice.candidate.version or parse_version(main.removeprefix(stem))
+    return (*named, *deduced, pad_version(known[:3]))[0]
 
 
 def _program_entry(path: str, wrapper: Entry, entries: Entries) -> Entry:

@@ -1,6 +1,5 @@
 """The Bazel view: its trees, its bazelrc, and findings for what the CUDA rules will miss."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -21,9 +20,9 @@ from composer.plan.bazel.trees import (
     user_cccl_headers,
 )
 from composer.plan.entries import Entries, render
-from composer.plan.host_compiler import HostCompiler
+from composer.plan.host_compiler import HostCompiler, c_driver_path
 from composer.prefix.model import Entry, EntryKind
-from composer.resolve.install_hint import find_additions
+from composer.resolve.install_hint import build_install_hint, find_additions
 from composer.resolve.problem import Resolution
 from composer.spec.facts import BazelComponent, bazel_rules, toolkit_facts
 from composer.spec.fields import Output
@@ -37,28 +36,24 @@ _EMPTY_STUB = "/* Stands in for the driver's stub library. It defines no symbol.
 def add_bazel_view(
     entries: Entries, resolution: Resolution, prefix: Path, compiler: HostCompiler, digests: Mapping[str, str]
 ) -> list[Finding]:
+    """Add the trees and the settings that point Bazel at them. `digests` is by real path."""
     expected = bazel_rules()
-    user_cccl = resolution.profile.bazel_cccl
-    headers = user_cccl_headers(user_cccl) if user_cccl else prefix_cccl_headers(entries)
-    digests = {
-        **digests,
-        **{header.value: file_digest(header.value) for header in headers.values() if user_cccl},
-    }
-    local = local_compiler(resolution, compiler)
-    findings = bazel_findings(entries, resolution, local)
+    if user_cccl := resolution.profile.bazel_cccl:
+        headers = user_cccl_headers(user_cccl)
+        digests = {**digests, **{header.value: file_digest(header.value) for header in headers.values()}}
+    else:
+        headers = prefix_cccl_headers(entries)
+    local = _local_compiler(resolution, compiler)
+    findings = _bazel_findings(entries, resolution, local)
 
     trees = _redist_trees(entries, resolution)
     # The same CCCL in both trees: the CUDA tree's include/ is on every command line too.
-    trees["cuda"] |= cccl_toolkit_layout(headers, cuda_release(resolution))
+    trees["cuda"] |= cccl_toolkit_layout(headers, _cuda_release(resolution))
     trees["cccl"] = cccl_repository_layout(headers)
-    trees["toolkit"] = {
-        part: Entry(EntryKind.LINK, part)
-        for part in expected.toolkit
-        if part in entries or entries.has_directory(part)
-    }
-    if bundled := {
-        path: link_to(path, entry) for path, entry in entries.sourced() if is_bundled(path, entry)
-    }:
+    parts = (part for part in expected.toolkit if part in entries or entries.has_directory(part))
+    trees["toolkit"] = {part: Entry(EntryKind.LINK, part) for part in parts}
+    bundled = {path: link_to(path, entry) for path, entry in entries.sourced() if is_bundled(path, entry)}
+    if bundled:
         trees["host"] = bundled
 
     directories = {**expected.trees, "cccl": expected.cccl.homes.values()}
@@ -66,7 +61,7 @@ def add_bazel_view(
         name: prefix / add_tree(entries, name, tree, digests, directories.get(name, ()))
         for name, tree in trees.items()
     }
-    add_bazel_settings(entries, resolution, roots, local)
+    _add_bazel_settings(entries, resolution, roots, local)
     return findings
 
 
@@ -77,10 +72,55 @@ def _redist_trees(entries: Entries, resolution: Resolution) -> dict[str, Tree]:
         if name in resolution.choices and name != "cccl":
             trees[spec.tree] |= component_tree(entries, resolution.choices[name], spec)
     stub = expected.driver_stub
-    trees["cuda"][stub] = (
-        link_to(stub, entries.by_path[stub]) if stub in entries else Entry(EntryKind.TEXT, _EMPTY_STUB)
-    )
+    empty = Entry(EntryKind.TEXT, _EMPTY_STUB)
+    trees["cuda"][stub] = link_to(stub, entries.by_path[stub]) if stub in entries else empty
     return trees
+
+
+def _cuda_release(resolution: Resolution) -> Numbers:
+    """Return the CUDA release, or the major's newest if no component fixes one: the rules require it."""
+    if len(resolution.cuda) > 1:
+        return resolution.cuda[:2]
+    return resolution.catalogue.newest_releases.get(resolution.major, (resolution.major, 0))
+
+
+def _local_compiler(resolution: Resolution, compiler: HostCompiler) -> Compiler | None:
+    """Return the C driver of the profile's host-compiler: Bazel compiles C and C++ with one program."""
+    if not resolution.profile.host_compiler:
+        return None
+    return identify_compiler(c_driver_path(compiler.path)) or identify_compiler(compiler.path)
+
+
+def _add_bazel_settings(
+    entries: Entries, resolution: Resolution, roots: Mapping[str, Path], compiler: Compiler | None
+) -> None:
+    expected = bazel_rules()
+    capabilities = _compute_capabilities(resolution)
+    versions = {"HERMETIC_CUDA_VERSION": dotted(_cuda_release(resolution))}
+    for name, choice in resolution.choices.items():
+        if name in expected.trees and choice.candidate.version:
+            versions[f"HERMETIC_{name.upper()}_VERSION"] = dotted(choice.candidate.version[:3])
+    if capabilities:
+        versions["HERMETIC_CUDA_COMPUTE_CAPABILITIES"] = capabilities
+    legacy = _legacy_configure_variables(resolution, roots["toolkit"], compiler)
+    bundled = (path for path, entry in entries.sourced() if is_bundled(path, entry))
+    values = {
+        "rc": quote_rc,
+        "paths": {f"LOCAL_{name.upper()}_PATH": roots[name] for name in (*expected.trees, "cccl")},
+        "versions": versions,
+        "default_capabilities": "" if capabilities else expected.default_capabilities,
+        "configs": expected.project_configs,
+        "older": legacy,
+        "toolkit": roots["toolkit"],
+        "compiler": compiler,
+        "needs_nvcc": expected.needs_nvcc.admits(_cuda_release(resolution)),
+        "host_libraries": roots["host"] / "lib" if "host" in roots else None,
+        "sonames": [path.removeprefix("lib/") for path in bundled if not path.endswith(".so")],
+        "rpath": resolution.profile.library_path,
+    }
+    entries.add_text("share/composer/bazelrc", render("bazelrc", with_labels=True, **values))
+    entries.add_text("share/composer/bazelrc.plain", render("bazelrc", with_labels=False, **values))
+    entries.add_text("share/composer/tensorflow.sh", render("tensorflow.sh", variables=legacy))
 
 
 def quote_rc(text: object) -> str:
@@ -91,81 +131,10 @@ def quote_rc(text: object) -> str:
     return '"' + re.sub(r'(["\\])', r"\\\1", word) + '"'
 
 
-def cuda_release(resolution: Resolution) -> Numbers:
-    """Return the CUDA release, or the major's newest if no component fixes one: the rules require it."""
-    if len(resolution.cuda) > 1:
-        return resolution.cuda[:2]
-    major = resolution.problem.major
-    return resolution.catalogue.newest_releases.get(major, (major, 0))
-
-
-def local_compiler(resolution: Resolution, compiler: HostCompiler) -> Compiler | None:
-    """Return the C driver of the profile's host-compiler: Bazel compiles C and C++ with one program."""
-    if not resolution.profile.host_compiler:
-        return None
-    directory, name = os.path.split(compiler.path)
-    c_driver = os.path.join(directory, name.replace("clang++", "clang").replace("g++", "gcc"))
-    return identify_compiler(c_driver) or identify_compiler(compiler.path)
-
-
-def add_bazel_settings(
-    entries: Entries, resolution: Resolution, roots: Mapping[str, Path], compiler: Compiler | None
-) -> None:
-    expected = bazel_rules()
-    capabilities = _compute_capabilities(resolution)
-    versions = {"HERMETIC_CUDA_VERSION": dotted(cuda_release(resolution))}
-    versions |= {
-        f"HERMETIC_{name}_VERSION": dotted(version) for name, version in _add_on_versions(resolution).items()
-    }
-    if capabilities:
-        versions["HERMETIC_CUDA_COMPUTE_CAPABILITIES"] = capabilities
-    legacy = _legacy_configure_variables(resolution, roots["toolkit"], compiler)
-    values = {
-        "rc": quote_rc,
-        "paths": {f"LOCAL_{name.upper()}_PATH": roots[name] for name in (*expected.trees, "cccl")},
-        "versions": versions,
-        "default_capabilities": "" if capabilities else expected.default_capabilities,
-        "configs": expected.project_configs,
-        "older": legacy,
-        "toolkit": roots["toolkit"],
-        "compiler": compiler,
-        "needs_nvcc": expected.needs_nvcc.admits(cuda_release(resolution)),
-        "host_libraries": roots["host"] / "lib" if "host" in roots else None,
-        "sonames": [
-            path.removeprefix("lib/") for path, entry in entries.sourced() if _is_bundled_soname(path, entry)
-        ],
-        "rpath": resolution.profile.library_path,
-    }
-    for name, with_labels in (("bazelrc", True), ("bazelrc.plain", False)):
-        text = render("bazelrc", with_labels=with_labels, **values)
-        entries.add(f"share/composer/{name}", Entry(EntryKind.TEXT, text))
-    entries.add(
-        "share/composer/tensorflow.sh", Entry(EntryKind.TEXT, render("tensorflow.sh", variables=legacy))
-    )
-
-
-def _is_bundled_soname(path: str, entry: Entry) -> bool:
-    return is_bundled(path, entry) and not path.endswith(".so")
-
-
-def _add_on_versions(resolution: Resolution) -> dict[str, Numbers]:
-    """Return the version of each component that has its own tree."""
-    return {
-        name.upper(): choice.candidate.version[:3]
-        for name, choice in resolution.choices.items()
-        if name in bazel_rules().trees and choice.candidate.version
-    }
-
-
 def _compute_capabilities(resolution: Resolution) -> str:
     """Return the targets: machine code for each GPU, plus PTX for the newest that is forward compatible."""
-    suffixes = bazel_rules().architecture_suffixes
-    architectures = sorted(
-        {
-            gpu if gpu.suffix in suffixes else gpu._replace(suffix="")
-            for gpu in resolution.profile.architectures
-        }
-    )
+    suffixes, requested = bazel_rules().architecture_suffixes, resolution.profile.architectures
+    architectures = sorted({gpu if gpu.suffix in suffixes else gpu._replace(suffix="") for gpu in requested})
     newest = max((gpu for gpu in architectures if not gpu.suffix), default=None)
     return ",".join(f"compute_{gpu.number}" if gpu == newest else str(gpu) for gpu in architectures)
 
@@ -173,13 +142,13 @@ def _compute_capabilities(resolution: Resolution) -> str:
 def _legacy_configure_variables(
     resolution: Resolution, toolkit: Path, compiler: Compiler | None
 ) -> dict[str, str]:
+    capabilities = _compute_capabilities(resolution) or bazel_rules().default_capabilities
     variables = {
         "TF_CUDA_PATHS": str(toolkit),
         "CUDA_TOOLKIT_PATH": str(toolkit),
         # configure rejects a three-part version.
-        "TF_CUDA_VERSION": dotted(cuda_release(resolution)),
-        "TF_CUDA_COMPUTE_CAPABILITIES": _compute_capabilities(resolution)
-        or bazel_rules().default_capabilities,
+        "TF_CUDA_VERSION": dotted(_cuda_release(resolution)),
+        "TF_CUDA_COMPUTE_CAPABILITIES": capabilities,
     }
     for name in bazel_rules().older_add_ons:
         if name in resolution.choices:
@@ -191,31 +160,28 @@ def _legacy_configure_variables(
     return variables
 
 
-def bazel_findings(entries: Entries, resolution: Resolution, compiler: Compiler | None) -> list[Finding]:
-    release, choices = cuda_release(resolution), resolution.choices
+def _bazel_findings(entries: Entries, resolution: Resolution, compiler: Compiler | None) -> list[Finding]:
+    release, choices = _cuda_release(resolution), resolution.choices
     components = sorted(bazel_rules().components.items())
     specs = {name: spec for name, spec in components if spec.cuda.admits(release)}
     if resolution.profile.bazel_cccl:
         del specs["cccl"]
-    met = {
-        name: spec for name, spec in specs.items() if name in choices and choices[name].level >= spec.output
-    }
+    chosen = {name: spec for name, spec in specs.items() if name in choices}
+    met = {name: spec for name, spec in chosen.items() if choices[name].level >= spec.output}
     unmet = {name: spec for name, spec in specs.items() if name not in met}
+    unsupported = _unsupported_versions(entries, resolution, met, compiler)
     return [
         *_component_gaps({name: spec for name, spec in unmet.items() if not spec.only_for}, resolution),
         *_component_gaps({name: spec for name, spec in unmet.items() if spec.only_for}, resolution),
         *_file_gaps(entries, resolution, met),
-        *(
-            Finding("bazel-unsupported", "warning", message, hint)
-            for message, hint in _unsupported_versions(entries, resolution, met, compiler)
-        ),
+        *(Finding("bazel-unsupported", "warning", message, hint) for message, hint in unsupported),
     ]
 
 
 def _component_gaps(specs: Mapping[str, BazelComponent], resolution: Resolution) -> Iterator[Finding]:
     if not specs:
         return
-    found = find_additions(resolution, {name: spec.output for name, spec in specs.items()})
+    diagnosis = find_additions(resolution, {name: spec.output for name, spec in specs.items()})
     is_required = not any(spec.only_for for spec in specs.values())
     lines = ["Bazel's CUDA rules need these" if is_required else "some Bazel targets need these"]
     lines[0] += ", and the prefix lacks them"
@@ -223,14 +189,14 @@ def _component_gaps(specs: Mapping[str, BazelComponent], resolution: Resolution)
         is_plain = spec.output == Output.dev and name not in resolution.choices
         label = name if is_plain else f"{name}'s {spec.output.name} output"
         location = "not found"
-        if candidate := found.installed.get(name):
+        if candidate := diagnosis.kept.get(name):
             packages = sorted({file.package.name for file in candidate.files(spec.output)})
             location = f"in {candidate.source.name}" + (f" ({', '.join(packages)})" if packages else "")
         lines.append(f"  {label}" + (f", for {spec.only_for}" if spec.only_for else "") + f": {location}")
     hint = "ask for them in the profile"
-    if found.install_hint.command:
-        hint += ", with a source that has them" if found.install_hint.needs_new_source else ""
-        hint += f", after: {found.install_hint.command}"
+    if (install := build_install_hint(diagnosis)).command:
+        hint += ", with a source that has them" if install.needs_new_source else ""
+        hint += f", after: {install.command}"
     yield Finding("bazel-missing-component", "warning" if is_required else "note", "\n".join(lines), hint)
 
 
@@ -241,9 +207,8 @@ def _file_gaps(
         if missing := [glob for glob in spec.files if not glob_filter(entries.by_path, glob)]:
             candidate = resolution.choices[name].candidate
             message = f"{candidate} has no {', '.join(missing)}: a Bazel target that uses that will fail"
-            yield Finding(
-                "bazel-missing-file", "note", message, f"if you need it, take {name} from another source"
-            )
+            hint = f"if you need it, take {name} from another source"
+            yield Finding("bazel-missing-file", "note", message, hint)
     stub, runtime = bazel_rules().driver_stub, toolkit_facts().runtime
     if runtime in specs and stub not in entries:
         message = f"the prefix has no {stub}, so Bazel gets an empty one: calls to the driver will not link"
@@ -257,7 +222,7 @@ def _unsupported_versions(
     expected = bazel_rules()
     rules = "the rules_ml_toolchain that composer knows"
     newer = "check that your project uses newer rules, or choose another"
-    release = dotted(cuda_release(resolution))
+    release = dotted(_cuda_release(resolution))
     if len(resolution.cuda) > 1 and release not in expected.cuda_releases:
         yield f"{rules} refuses CUDA {release} with clang", f"{newer}: {', '.join(expected.cuda_releases)}"
     for name, spec in specs.items():
