@@ -17,6 +17,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from composer import log
 from composer.errors import ComposerError
 from composer.fs.locking import file_lock
 
@@ -46,21 +47,21 @@ def directory_lock(target: Path) -> Iterator[None]:
     """Lock `target` against other builds, and restore it if a killed build left it renamed."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with file_lock(temp_sibling(target, "lock"), f"another build of {target}"):
-        if os.path.isdir(temp_sibling(target, "old")) and not (
-            os.path.lexists(target) and os.listdir(target)
-        ):
-            temp_sibling(target, "old").rename(target)
+        old = temp_sibling(target, "old")
+        if os.path.isdir(old) and not (os.path.lexists(target) and os.listdir(target)):
+            log.debug("restoring %s, which an interrupted build left as %s", target, old.name)
+            old.rename(target)
         with suppress(OSError):  # reported later, if it blocks a build
             remove_tree(temp_sibling(target, "new"))
         yield
 
 
-def restore_directory(prefix: Path) -> None:
+def restore_directory(target: Path) -> None:
     """Restore a directory that a killed build left renamed, or wait for a running build to finish."""
     with suppress(OSError):
-        prefix = Path(os.path.realpath(prefix))
-        if prefix.name and os.path.isdir(temp_sibling(prefix, "old")):
-            with directory_lock(prefix):
+        target = Path(os.path.realpath(target))
+        if target.name and os.path.isdir(temp_sibling(target, "old")):
+            with directory_lock(target):
                 pass
 
 
@@ -90,9 +91,9 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def discard_old(target: Path) -> None:
-    if os.path.lexists(temp_sibling(target, "old")):
+    if os.path.lexists(old := temp_sibling(target, "old")):
         # Rename it first, so that a half-deleted tree is never restored.
-        _ensure_removed(temp_sibling(target, "old").rename(_ensure_removed(temp_sibling(target, "new"))))
+        _ensure_removed(old.rename(_ensure_removed(temp_sibling(target, "new"))))
 
 
 @contextmanager
@@ -112,6 +113,16 @@ def remove_partial_file(target: Path) -> None:
     if os.path.lexists(partial):
         with suppress(OSError), file_lock(partial, None):
             pass
+
+
+def check_space(target: Path, size: int, files: int = 1) -> None:
+    """Raise if the file system of `target` has no room for `files` files totalling `size` bytes."""
+    status = os.statvfs(target.parent)
+    needed, free = size + files * status.f_frsize, status.f_bavail * status.f_frsize
+    # Some network file systems report no size at all.
+    if status.f_blocks and needed > free:
+        message = f"{target} needs {needed / 1e6:,.1f} MB, and its file system has {free / 1e6:,.1f} MB free"
+        raise ComposerError(message, "free some space, or write to another file system")
 
 
 def remove_tree(directory: Path) -> None:
@@ -163,9 +174,8 @@ def _check_no_mounts(target: Path) -> None:
             if point == top:
                 raise ComposerError(f"{target} is a mount point", "use a directory inside it")
             if point.startswith(top):
-                message = (
-                    f"cannot replace {target}: {os.fsdecode(point[len(top) : -1])} in it is a mount point"
-                )
+                inside = os.fsdecode(point[len(top) : -1])
+                message = f"cannot replace {target}: {inside} in it is a mount point"
                 raise ComposerError(message, "unmount that, and run this again")
 
 
@@ -179,7 +189,13 @@ def _swap(staging: Path, target: Path) -> None:
         raise
     if not is_exchanged:
         old.rename(staging)
-        _swap_by_renames(staging, target, old)
+        log.debug("cannot exchange %s atomically here, so renaming twice", target)
+        try:
+            target.rename(old)
+            staging.rename(target)
+        finally:
+            if not os.path.lexists(target):
+                old.rename(target)
 
 
 def _exchange(first: Path, second: Path) -> bool:
@@ -195,22 +211,3 @@ def _exchange(first: Path, second: Path) -> bool:
     if code in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
         return False
     raise OSError(code, os.strerror(code), str(second))
-
-
-def _swap_by_renames(staging: Path, target: Path, old: Path) -> None:
-    try:
-        target.rename(old)
-        staging.rename(target)
-    finally:
-        if not os.path.lexists(target):
-            old.rename(target)
-
-
-def check_space(target: Path, size: int, files: int = 1) -> None:
-    """Raise if the file system of `target` has no room for `files` files totalling `size` bytes."""
-    status = os.statvfs(target.parent)
-    needed, free = size + files * status.f_frsize, status.f_bavail * status.f_frsize
-    # Some network file systems report no size at all.
-    if status.f_blocks and needed > free:
-        message = f"{target} needs {needed / 1e6:,.1f} MB, and its file system has {free / 1e6:,.1f} MB free"
-        raise ComposerError(message, "free some space, or write to another file system")

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from composer import progress
+from composer import log, progress
 
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
@@ -34,6 +34,7 @@ def file_lock(path: Path, waiting_for: str | None) -> Iterator[int]:
 
 
 def lock_descriptor(descriptor: int, waiting_for: str | None, *, shared: bool = False) -> None:
+    """Lock an open file until it is closed. `waiting_for` is as for `file_lock`."""
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
@@ -49,8 +50,7 @@ def _acquire(path: Path, waiting_for: str | None, stack: ExitStack) -> int:
     while True:
         descriptor, is_new = _open_lock_file(path)
         try:
-            if not has_claim:
-                has_claim = _lock_or_claim(descriptor, path, waiting_for, stack)
+            has_claim = has_claim or _lock_or_claim(descriptor, path, waiting_for, stack)
             # While we waited, the holder may have removed this file, and someone may have made another.
             if _is_file_at(descriptor, path):
                 if is_new:
@@ -88,6 +88,7 @@ def _lock_or_claim(descriptor: int, path: Path, waiting_for: str | None, stack: 
     except OSError as error:
         if error.errno not in _NO_LOCKS:
             raise
+        log.debug("cannot lock %s (%s), so using a claim file", path, error.strerror)
         _lock_by_claim_file(path, waiting_for, stack)
         return True
     return False

@@ -1,6 +1,6 @@
 """A prefix's environment, applied to a mapping or written as a dotenv or $GITHUB_ENV file.
 
-Both keep the same `_COMPOSER_*` state variables, so either can undo what the other did.
+This keeps the same `_COMPOSER_*` state variables as the shell scripts, so either can undo the other.
 """
 
 import os
@@ -37,15 +37,11 @@ def deactivated(environ: Mapping[str, str]) -> dict[str, str]:
     result = dict(environ)
     for name in filter(None, result.pop("_COMPOSER_NAMES", "").split(":")):
         old = result.pop(f"_COMPOSER_OLD_{name}", "u")
-        assigned, head, tail = (
-            result.pop(f"_COMPOSER_{key}_{name}", None) for key in ("SET", "HEAD", "TAIL")
-        )
-        separator = result.pop(f"_COMPOSER_SEP_{name}", None) or ":"
+        state = (result.pop(f"_COMPOSER_{key}_{name}", None) for key in ("SET", "HEAD", "TAIL", "SEP"))
+        assigned, head, tail, separator = state
         if name not in result or assigned not in (None, result[name]):
             continue
-        result[name] = (
-            old[1:] if assigned is not None else _remove_path_entries(result[name], head, tail, separator)
-        )
+        result[name] = _without(result[name], head, tail, separator or ":") if assigned is None else old[1:]
         if old.startswith("l") or (old == "u" and not result[name]):
             del result[name]
     return result
@@ -53,31 +49,19 @@ def deactivated(environ: Mapping[str, str]) -> dict[str, str]:
 
 def pure_environment(environ: Mapping[str, str]) -> dict[str, str]:
     """Return only the user's identity and locale, with a default PATH: nothing that affects a build."""
-    kept = {
-        name: value for name, value in environ.items() if name in _KEPT_WHEN_PURE or name.startswith("LC_")
-    }
+    kept = {name: environ[name] for name in environ if name in _KEPT_WHEN_PURE or name.startswith("LC_")}
     # NixOS has nothing but sh and env in the usual directories.
     system = "/run/current-system/sw/bin"
     return kept | {"PATH": f"{system}:{_PURE_PATH}" if os.path.isdir(system) else _PURE_PATH}
 
 
-def _remove_path_entries(value: str, head: str | None, tail: str | None, separator: str) -> str:
-    entries = value.split(separator)
-    for added in (head, tail):
-        for entry in added.split(separator) if added else ():
-            if entry in entries:
-                entries.remove(entry)
-        entries.reverse()
-    return separator.join(entries)
-
-
-def dotenv_lines(environ: Mapping[str, str], changes: Sequence[EnvChange]) -> Iterator[str]:
+def _dotenv_lines(environ: Mapping[str, str], changes: Sequence[EnvChange]) -> Iterator[str]:
     after = activated(environ, changes)
     for change in changes:
         yield f"{change.name}={_dotenv_value(change.name, after[change.name])}"
 
 
-def github_env_lines(environ: Mapping[str, str], changes: Sequence[EnvChange]) -> Iterator[str]:
+def _github_env_lines(environ: Mapping[str, str], changes: Sequence[EnvChange]) -> Iterator[str]:
     """Yield lines for $GITHUB_ENV, including the state variables, so a later step can switch prefixes."""
     after = activated(environ, changes)
     changed_names = {change.name for change in changes}
@@ -87,6 +71,17 @@ def github_env_lines(environ: Mapping[str, str], changes: Sequence[EnvChange]) -
         is_state = name.startswith("_COMPOSER_")
         if name in after if is_state else name in changed_names or value != environ[name]:
             yield _github_line(name, value)
+
+
+def _without(value: str, head: str | None, tail: str | None, separator: str) -> str:
+    """Remove the first occurrence of each entry in `head` from a list, and the last of each in `tail`."""
+    entries = value.split(separator)
+    for added in (head, tail):
+        for entry in added.split(separator) if added else ():
+            if entry in entries:
+                entries.remove(entry)
+        entries.reverse()
+    return separator.join(entries)
 
 
 def _dotenv_value(name: str, value: str) -> str:
@@ -110,4 +105,4 @@ def _github_line(name: str, value: str) -> str:
     return f"{name}<<{end}\n{value}\n{end}"
 
 
-ENV_FILE_FORMATS = {"dotenv": dotenv_lines, "github": github_env_lines}
+ENV_FILE_FORMATS = {"dotenv": _dotenv_lines, "github": _github_env_lines}

@@ -1,21 +1,28 @@
-"""Writing a plan's entries to a directory, and comparing a directory with its plan."""
+"""Comparing a directory, or one file, with its plan."""
 
-import errno
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from composer.findings import Finding
+from composer.enums import StrEnum
 from composer.fs.cache import file_digest
+from composer.fs.files import scan_tree, with_parents
 from composer.layout import RECORDS, REQUIRED_DIRECTORIES
 from composer.prefix.model import Entry, EntryKind, LinkMode, Plan
 
-GONE, CHANGED, UNREADABLE = "is gone", "has changed", "cannot be read"
-# Causes: another file system, one without hard links, or another user's file under fs.protected_hardlinks.
-_NO_HARD_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSYS, errno.EACCES)
+
+class FileProblem(StrEnum):
+    """How a file differs from its plan. The value follows the file's name in a message."""
+
+    GONE = "is gone"
+    CHANGED = "has changed"
+    UNREADABLE = "cannot be read"
+
+
+GONE, CHANGED, UNREADABLE = FileProblem.GONE, FileProblem.CHANGED, FileProblem.UNREADABLE
 
 
 class Comparison(NamedTuple):
@@ -32,18 +39,17 @@ class Comparison(NamedTuple):
     def needs_repair(self) -> bool:
         return bool(self.missing or self.not_executable)
 
-
-def compare_prefix(plan: Plan, prefix: Path) -> Comparison:
-    return _compare_entries(plan.entries, plan.mode, prefix)
-
-
-def compare_with_empty(directory: Path) -> Comparison:
-    """Compare a directory with an empty plan, so that everything in it counts as added."""
-    return _compare_entries({}, LinkMode.SYMLINK, directory)
+    @property
+    def foreign(self) -> list[str]:
+        """Return the added files and the empty added directories."""
+        parents = {os.path.dirname(path) for path in self.added + self.directories}
+        return sorted(self.added + [path for path in self.directories if path not in parents])
 
 
-def _compare_entries(entries: Mapping[str, Entry], mode: LinkMode, prefix: Path) -> Comparison:
-    found, directories = _scan_tree(str(prefix))
+def compare_prefix(plan: Plan | None, prefix: Path) -> Comparison:
+    """Compare a directory with its plan. Without a plan, everything in it counts as added."""
+    entries, mode = (plan.entries, plan.mode) if plan else ({}, LinkMode.SYMLINK)
+    found, directories = scan_tree(prefix)
     changed, missing, unrunnable = [], [], []
     for path, entry in entries.items():
         item = found.pop(path, None)
@@ -57,20 +63,21 @@ def _compare_entries(entries: Mapping[str, Entry], mode: LinkMode, prefix: Path)
     return Comparison(added, changed, missing, sorted(directories - directories_of(entries)), unrunnable)
 
 
-def file_problem(entry: Entry, path: str = "", *, deep: bool = False) -> str:
+def file_problem(entry: Entry, path: str = "", *, deep: bool = False) -> FileProblem | Literal[""]:
     """Return how the source file, or its copy at `path`, differs from the plan. Empty if it does not.
 
     The content is hashed if only the mtime differs, as after a reinstall, and always with `deep`.
     """
+    path = path or entry.value
     try:
-        status = os.stat(path or entry.value)
+        status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             return GONE
-        if not os.access(path or entry.value, os.R_OK):
+        if not os.access(path, os.R_OK):
             return UNREADABLE
         is_same = (status.st_size, status.st_mtime_ns) == (entry.size, entry.modified)
         if entry.digest and status.st_size == entry.size and (deep or not is_same):
-            is_same = file_digest(path or entry.value, entry.digest.partition(":")[0]) == entry.digest
+            is_same = file_digest(path, entry.digest.partition(":")[0]) == entry.digest
     except PermissionError:
         return UNREADABLE
     except OSError:
@@ -78,18 +85,13 @@ def file_problem(entry: Entry, path: str = "", *, deep: bool = False) -> str:
     return "" if is_same else CHANGED
 
 
-def _scan_tree(top: str) -> tuple[dict[str, os.DirEntry[str]], set[str]]:
-    files, directories, pending = {}, set(), [""]
-    while pending:
-        relative = pending.pop()
-        with os.scandir(f"{top}/{relative}") as items:
-            for item in items:
-                if item.is_dir(follow_symlinks=False):
-                    directories.add(relative + item.name)
-                    pending.append(f"{relative}{item.name}/")
-                else:
-                    files[relative + item.name] = item
-    return files, directories
+def directories_of(paths: Iterable[str]) -> set[str]:
+    """Return every directory of a prefix that has entries at these paths."""
+    return with_parents({*REQUIRED_DIRECTORIES, *(path.rpartition("/")[0] for path in paths)})
+
+
+def is_symlink(entry: Entry, mode: LinkMode) -> bool:
+    return entry.kind == EntryKind.LINK or (entry.kind == EntryKind.FILE and mode == LinkMode.SYMLINK)
 
 
 def _matches_entry(item: os.DirEntry[str], entry: Entry, mode: LinkMode) -> bool:
@@ -113,65 +115,3 @@ def _matches_entry(item: os.DirEntry[str], entry: Entry, mode: LinkMode) -> bool
 def _is_same_mtime(found: int, planned: int) -> bool:
     """Compare two mtimes, allowing for tar and the file systems that drop nanoseconds."""
     return found == planned or (found % 100 == 0 and found // 10**9 == planned // 10**9)
-
-
-def write_entries(plan: Plan, directory: Path) -> list[Finding]:
-    top = f"{directory}/"
-    for parent in sorted(directories_of(plan.entries)):
-        os.mkdir(top + parent)
-    link_errors = [
-        error for path, entry in plan.entries.items() if (error := _write_entry(entry, top + path, plan.mode))
-    ]
-    if not link_errors:
-        return []
-    message = f"copied {len(link_errors)} files that could not be hard-linked: {link_errors[0]}"
-    return [Finding("hardlink-copied", "note", message)]
-
-
-def directories_of(paths: Iterable[str]) -> set[str]:
-    """Return every directory of a prefix that has entries at these paths."""
-    result = set()
-    for directory in {*REQUIRED_DIRECTORIES, *(path.rpartition("/")[0] for path in paths)}:
-        while directory and directory not in result:
-            result.add(directory)
-            directory = directory.rpartition("/")[0]
-    return result
-
-
-def is_symlink(entry: Entry, mode: LinkMode) -> bool:
-    return entry.kind == EntryKind.LINK or (entry.kind == EntryKind.FILE and mode == LinkMode.SYMLINK)
-
-
-def write_file(path: Path | str, content: bytes, *, executable: bool = False) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666)
-    with open(descriptor, "wb") as stream:
-        stream.write(content)
-
-
-def _write_entry(entry: Entry, path: str, mode: LinkMode) -> str | None:
-    """Write one entry. If a hard link had to become a copy, return the reason."""
-    if is_symlink(entry, mode):
-        os.symlink(entry.value, path)
-    elif not entry.is_sourced:
-        write_file(path, entry.content, executable=entry.executable)
-    elif entry.kind == EntryKind.FILE and mode == LinkMode.HARDLINK:
-        try:
-            os.link(entry.value, path)
-        except OSError as error:
-            if error.errno not in _NO_HARD_LINK:
-                raise
-            _copy_entry(entry, path)
-            return error.strerror
-    else:
-        _copy_entry(entry, path)
-    return None
-
-
-def _copy_entry(entry: Entry, path: str) -> None:
-    import shutil
-
-    status = os.stat(entry.value)
-    write_file(path, b"", executable=entry.executable or bool(status.st_mode & 0o100))
-    shutil.copyfile(entry.value, path)
-    # Keep the source's mtime, so that make and ninja do not rebuild everything after the prefix is rebuilt.
-    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

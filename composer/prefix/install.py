@@ -1,36 +1,22 @@
 """Installation and rollback of a prefix, preserving the user's files."""
 
-import errno
 import os
 import stat
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from composer import log
 from composer.errors import ComposerError
 from composer.findings import Finding, abbreviate_list
-from composer.fs.atomic import (
-    directory_lock,
-    discard_old,
-    has_leftovers,
-    make_writable,
-    replacing,
-    temp_sibling,
-)
+from composer.fs import atomic
+from composer.fs.files import DISK_FULL_ERRORS, DISK_FULL_HINT, with_parents, write_file
+from composer.fs.files import link_or_copy as link_or_copy
 from composer.layout import MANIFEST, PREVIOUS, is_prefix
 from composer.prefix import manifest
-from composer.prefix.compare import (
-    Comparison,
-    compare_prefix,
-    compare_with_empty,
-    directories_of,
-    file_problem,
-    write_entries,
-    write_file,
-)
+from composer.prefix.compare import Comparison, compare_prefix, directories_of, file_problem
 from composer.prefix.destination import can_write, check_destination, check_writable
 from composer.prefix.model import Entry, Plan
 
@@ -46,19 +32,37 @@ class InstallResult(NamedTuple):
 def install(plan: Plan) -> InstallResult:
     """Make the prefix match the plan, replacing it atomically if it differs."""
     # Check before locking, so an up-to-date prefix needs no write access.
-    is_tidy = not (has_leftovers(plan.prefix) and can_write(plan.prefix))
+    is_tidy = not (atomic.has_leftovers(plan.prefix) and can_write(plan.prefix))
     if is_tidy and (state := _compare_if_up_to_date(plan)):
-        return InstallResult(False, tuple(foreign_file_findings(state)))
+        log.debug("%s matches its plan, so nothing is written", plan.prefix)
+        return InstallResult(False, tuple(_foreign_file_findings(state)))
     check_writable(plan.prefix)
     try:
-        with directory_lock(plan.prefix):
+        with atomic.directory_lock(plan.prefix):
             check_destination(plan.prefix)
             return _install_locked(plan, _remove_old_tree(plan.prefix))
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno not in DISK_FULL_ERRORS:
             raise
-        hint = "free some space, or build somewhere else with -o"
-        raise ComposerError(f"cannot write {plan.prefix}: {error.strerror}", hint) from error
+        raise ComposerError(f"cannot write {plan.prefix}: {error.strerror}", DISK_FULL_HINT) from error
+
+
+def previous_plan(prefix: Path) -> Plan:
+    """Return the previous build's plan. Fail unless all of its source files are unchanged."""
+    if not (prefix / PREVIOUS).is_file():
+        raise ComposerError(f"{prefix} has no earlier build", "one is kept each time a build changes it")
+    plan = manifest.load(prefix, PREVIOUS)
+    sourced = {entry.value: entry for entry in plan.entries.values() if entry.is_sourced}
+    if problems := {entry: problem for entry in sourced.values() if (problem := file_problem(entry))}:
+        owners = {entry: entry.package or entry.component for entry in problems}
+        lines = [f"  {entry.value} {problem} ({owners[entry]})" for entry, problem in problems.items()]
+        if hidden := lines[_MAX_FILES_SHOWN:]:
+            lines[_MAX_FILES_SHOWN:] = [f"  and {len(hidden)} more"]
+        title = f"cannot roll {prefix} back: its earlier build needs files that have changed or are gone"
+        hint = f"reinstall these in their original location: {', '.join(dict.fromkeys(owners.values()))}"
+        raise ComposerError("\n".join([title, *lines]), hint)
+    # A reinstalled package has the same content but new mtimes.
+    return replace(plan, entries={path: entry.with_current_stat() for path, entry in plan.entries.items()})
 
 
 def _compare_if_up_to_date(plan: Plan) -> Comparison | None:
@@ -70,13 +74,15 @@ def _compare_if_up_to_date(plan: Plan) -> Comparison | None:
 
 
 def _install_locked(plan: Plan, findings: list[Finding]) -> InstallResult:
+    from composer.prefix.write import write_entries
+
     current = manifest.load(plan.prefix) if is_prefix(plan.prefix) else None
     state = compare_prefix(current, plan.prefix) if current else Comparison([], [], [], [], [])
-    check_no_overwrite(plan, state)
-    findings += foreign_file_findings(state)
+    _check_no_overwrite(plan, state)
+    findings += _foreign_file_findings(state)
     if current == plan and not state.needs_repair:
         return InstallResult(False, tuple(findings))
-    with replacing(plan.prefix) as staging:
+    with atomic.replacing(plan.prefix) as staging:
         try:
             findings += write_entries(plan, staging)
         finally:
@@ -88,20 +94,19 @@ def _install_locked(plan: Plan, findings: list[Finding]) -> InstallResult:
     return InstallResult(True, (*findings, *_remove_old_tree(plan.prefix, current)))
 
 
-def _remove_old_tree(prefix: Path, old_plan: Plan | None = None) -> list[Finding]:
-    """Remove the tree that the prefix replaced, just now or in a build that was killed."""
-    old = temp_sibling(prefix, "old")
-    if not os.path.lexists(old):
-        return []
-    old_plan = old_plan or (manifest.load(old) if is_prefix(old) else None)
-    findings = rescue_late_files(
-        compare_prefix(old_plan, old) if old_plan else compare_with_empty(old), old, prefix
-    )
-    try:
-        discard_old(prefix)
-    except ComposerError as error:
-        findings.append(Finding("old-prefix-left", "warning", error.message, error.hint))
-    return findings
+def _check_no_overwrite(plan: Plan, state: Comparison) -> None:
+    planned = directories_of(plan.entries) if state.added else set()
+    conflicts = [path for path in state.added if path in planned]
+    conflicts += [path for path in state.foreign if plan.entries.keys() & with_parents([path])]
+    if paths := abbreviate_list(sorted(state.changed + conflicts), 10):
+        message = f"building would overwrite files added or edited in {plan.prefix}: {paths}"
+        raise ComposerError(message, "move those files away or delete them, and build again")
+
+
+def _foreign_file_findings(state: Comparison) -> list[Finding]:
+    message = f"kept files in the prefix that no component provides: {abbreviate_list(state.foreign)}"
+    hint = "delete them if the prefix should hold only the profile"
+    return [Finding("foreign-files", "warning", message, hint)] if state.foreign else []
 
 
 def _check_sources_unchanged(plan: Plan) -> None:
@@ -134,27 +139,6 @@ def _plan_contents(plan: Plan) -> object:
     return plan.mode, {path: entry._replace(modified=0) for path, entry in plan.entries.items()}
 
 
-def check_no_overwrite(plan: Plan, state: Comparison) -> None:
-    planned = directories_of(plan.entries) if state.added else set()
-    conflicts = [path for path in state.added if path in planned]
-    conflicts += [
-        path for path in _added_paths(state) if any(parent in plan.entries for parent in _ancestry(path))
-    ]
-    if paths := sorted(state.changed + conflicts):
-        message = (
-            f"building would overwrite files added or edited in {plan.prefix}: {abbreviate_list(paths, 10)}"
-        )
-        raise ComposerError(message, "move those files away or delete them, and build again")
-
-
-def foreign_file_findings(state: Comparison) -> list[Finding]:
-    if not (paths := _added_paths(state)):
-        return []
-    message = f"kept files in the prefix that no component provides: {abbreviate_list(paths)}"
-    hint = "delete them if the prefix should hold only the profile"
-    return [Finding("foreign-files", "warning", message, hint)]
-
-
 def carry_over(state: Comparison, old: Path, new: Path) -> None:
     """Link or copy foreign files from `old` to `new`, skipping any deleted since the comparison."""
     for path in state.directories:
@@ -167,60 +151,41 @@ def carry_over(state: Comparison, old: Path, new: Path) -> None:
             (new / path).chmod(stat.S_IMODE((old / path).stat().st_mode))
 
 
-def link_or_copy(old: Path, new: Path) -> None:
-    import shutil
-
-    new.parent.mkdir(parents=True, exist_ok=True)
+def _remove_old_tree(prefix: Path, old_plan: Plan | None = None) -> list[Finding]:
+    """Remove the tree that the prefix replaced, just now or in a build that was killed."""
+    old = atomic.temp_sibling(prefix, "old")
+    if not os.path.lexists(old):
+        return []
+    old_plan = old_plan or (manifest.load(old) if is_prefix(old) else None)
+    findings = _rescue_late_files(compare_prefix(old_plan, old), old, prefix)
     try:
-        os.link(old, new, follow_symlinks=False)
-    except OSError:
-        status = old.lstat()
-        if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-            shutil.copy2(old, new, follow_symlinks=False)
-        else:
-            os.mknod(new, status.st_mode, status.st_rdev)
+        atomic.discard_old(prefix)
+    except ComposerError as error:
+        findings.append(Finding("old-prefix-left", "warning", error.message, error.hint))
+    return findings
 
 
-def rescue_late_files(state: Comparison, old: Path, prefix: Path) -> list[Finding]:
+def _rescue_late_files(state: Comparison, old: Path, prefix: Path) -> list[Finding]:
     """Move into `prefix` the files that were added to the old tree too late to be carried over."""
-    late = [
-        path for path in _added_paths(state) + state.changed if not _is_same_file(old / path, prefix / path)
-    ]
+    late = [path for path in state.foreign + state.changed if not _is_same_file(old / path, prefix / path)]
     if not late:
         return []
-    make_writable(str(old))
+    atomic.make_writable(str(old))
     spare = next(name for n in count(1) if not os.path.lexists(prefix / (name := f"{_RESCUE_DIRECTORY}-{n}")))
     places = [path if _can_create(prefix, path) else f"{spare}/{path}" for path in late]
     for path, place in zip(late, places, strict=True):
         (prefix / place).parent.mkdir(parents=True, exist_ok=True)
         (old / path).rename(prefix / place)
-    message = (
-        f"kept files that were put into the prefix while it was being replaced: {abbreviate_list(places, 10)}"
-    )
+    message = f"kept files added to the prefix while it was being replaced: {abbreviate_list(places, 10)}"
     return [Finding("foreign-files", "warning", message, "delete them, or move them to where they belong")]
-
-
-def _added_paths(state: Comparison) -> list[str]:
-    """Return the foreign files and the empty foreign directories."""
-    parents = {os.path.dirname(path) for path in state.added + state.directories}
-    return sorted(state.added + [path for path in state.directories if path not in parents])
-
-
-def _ancestry(path: str) -> Iterator[str]:
-    while path:
-        yield path
-        path = os.path.dirname(path)
 
 
 def _can_create(prefix: Path, path: str) -> bool:
     """Return True if `path` can be created without following a symlink, which may lead into a source."""
-    parents = [
-        prefix / parent for parent in _ancestry(os.path.dirname(path)) if os.path.lexists(prefix / parent)
-    ]
-    is_writable = all(
-        parent.is_dir() and not parent.is_symlink() and os.access(parent, os.W_OK) for parent in parents
+    parents = filter(os.path.lexists, (prefix / parent for parent in with_parents([os.path.dirname(path)])))
+    return not os.path.lexists(prefix / path) and all(
+        os.path.isdir(parent) and not parent.is_symlink() and os.access(parent, os.W_OK) for parent in parents
     )
-    return is_writable and not os.path.lexists(prefix / path)
 
 
 def _is_same_file(old: Path, new: Path) -> bool:
@@ -236,28 +201,3 @@ def _is_same_file(old: Path, new: Path) -> bool:
         return is_plain or filecmp.cmp(old, new, shallow=False)
     except OSError:
         return False
-
-
-def previous_plan(prefix: Path) -> Plan:
-    """Return the previous build's plan. Fail unless all of its source files are unchanged."""
-    if not (prefix / PREVIOUS).is_file():
-        raise ComposerError(f"{prefix} has no earlier build", "one is kept each time a build changes it")
-    plan = manifest.load(prefix, PREVIOUS)
-    sourced = {entry.value: entry for entry in plan.entries.values() if entry.is_sourced}
-    faults = [(entry, fault) for entry in sourced.values() if (fault := file_problem(entry))]
-    if faults:
-        raise _rollback_error(prefix, faults)
-    # A reinstalled package has the same content but new mtimes.
-    entries = {path: entry.with_current_stat() for path, entry in plan.entries.items()}
-    return replace(plan, entries=entries)
-
-
-def _rollback_error(prefix: Path, faults: list[tuple[Entry, str]]) -> ComposerError:
-    lines = [f"cannot roll {prefix} back: its earlier build needs files that have changed or are gone"]
-    lines += [
-        f"  {entry.value} {fault} ({entry.package or entry.component})"
-        for entry, fault in faults[:_MAX_FILES_SHOWN]
-    ]
-    lines += [f"  and {len(faults) - _MAX_FILES_SHOWN} more"] if faults[_MAX_FILES_SHOWN:] else []
-    packages = ", ".join(dict.fromkeys(entry.package or entry.component for entry, _ in faults))
-    return ComposerError("\n".join(lines), f"reinstall these in their original location: {packages}")

@@ -12,7 +12,11 @@ from composer.spec.fields import SourceLocation
 from composer.spec.lock import Lock
 
 PLACEHOLDER_PREFIX = Path("/prefix-d41f7c0e9b6a")
-"""The placeholder prefix. A plan built for it can be relocated to any path that needs no quoting."""
+
+
+def needs_no_quoting(prefix: Path) -> bool:
+    """Return True if a path needs no quoting in any language, so it can replace the placeholder."""
+    return re.fullmatch(r"[\w./-]+", str(prefix), re.ASCII) is not None
 
 
 class RelocatablePlan(NamedTuple):
@@ -26,26 +30,17 @@ class RelocatablePlan(NamedTuple):
     """Findings about the shell that the plan was made in, which do not belong in the manifest."""
 
     def relocate(self, prefix: Path) -> Plan:
-        """Return the plan relocated to `prefix`."""
         placeholder, path = str(self.plan.prefix), str(prefix)
-        entries = {
-            name: entry._replace(value=entry.value.replace(placeholder, path))
-            if entry.kind == EntryKind.TEXT
-            else entry
-            for name, entry in self.plan.entries.items()
-        }
+        entries = dict(self.plan.entries)
+        for name, entry in self.plan.entries.items():
+            if entry.kind == EntryKind.TEXT:
+                entries[name] = entry._replace(value=entry.value.replace(placeholder, path))
         for name, longest in self.max_prefix_lengths.items():
             if len(path) > longest:
                 entries[name] = entries[name]._replace(kind=EntryKind.COPY)
-        return replace(
-            self.plan,
-            prefix=prefix,
-            entries=entries,
-            environment=tuple(
-                _relocate_change(change, placeholder, path) for change in self.plan.environment
-            ),
-            findings=self.relocate_findings(prefix, self.plan.findings),
-        )
+        environment = tuple(_relocate_change(change, placeholder, path) for change in self.plan.environment)
+        findings = self.relocate_findings(prefix, self.plan.findings)
+        return replace(self.plan, prefix=prefix, entries=entries, environment=environment, findings=findings)
 
     def relocate_findings(self, prefix: Path, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
         paths = str(self.plan.prefix), str(prefix)
@@ -53,11 +48,6 @@ class RelocatablePlan(NamedTuple):
             replace(finding, message=finding.message.replace(*paths), hint=finding.hint.replace(*paths))
             for finding in findings
         )
-
-
-def needs_no_quoting(prefix: Path) -> bool:
-    """Return True if a path needs no quoting in any language, so it can replace the placeholder."""
-    return re.fullmatch(r"[\w./-]+", str(prefix), re.ASCII) is not None
 
 
 def _relocate_change(change: EnvChange, old: str, new: str) -> EnvChange:

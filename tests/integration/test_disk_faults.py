@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from composer import Prefix
-from composer.prefix import compare, install
+from composer.prefix import write
 from tests.support import cuda, faults, models, packaging
 from tests.support.commands import COMPOSER, composer, run, snapshot, tool, write_profile
 from tests.support.faults import as_user, attempt, leftovers, wheel_profile
@@ -86,14 +86,14 @@ def test_an_old_tree_that_cannot_be_removed_is_named(monkeypatch):
 def test_a_source_that_changes_during_the_build(mode, change, monkeypatch):
     site, first, second = faults.two_profiles()
     composer("build", first, "-o", "prefix")
-    before, write_entries = snapshot("prefix"), compare.write_entries
+    before, write_entries = snapshot("prefix"), write.write_entries
 
     def write_after_a_change(*arguments):
         change(site / "nvidia/cu13/lib/libcudart.so.13")
         return write_entries(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(install, "write_entries", write_after_a_change)
+        patch.setattr(write, "write_entries", write_after_a_change)
         said = composer("build", second, "-o", "prefix", "--mode", mode, status=1).stderr
     assert "a source changed during the build" in said
     assert "libcudart.so.13 (nvidia-cuda-runtime 13.0.96)" in said
