@@ -1,6 +1,5 @@
 """Reproducible tar streams, and the file that an export is written to."""
 
-import errno
 import os
 import re
 import tarfile
@@ -14,6 +13,7 @@ from typing import IO
 from composer import progress
 from composer.errors import ComposerError, InvalidInput
 from composer.fs.atomic import check_space, replacing_file, temp_sibling
+from composer.fs.files import DISK_FULL_ERRORS, DISK_FULL_HINT, nearest_parent, open_unchanged
 from composer.rootfs.model import RootEntry, RootEntryKind, RootPlan
 from composer.sources.archives import formats
 from composer.sources.archives.archive import format_of
@@ -25,6 +25,21 @@ _CHUNK_SIZE = 1 << 20
 _TAR_TYPES = {RootEntryKind.DIRECTORY: tarfile.DIRTYPE, RootEntryKind.LINK: tarfile.SYMTYPE}
 _MAX_TAR_TIME = 8**11 - 1  # the limit of a tar header: the year 2242
 _OTHER_FILE_HINT = "choose another file with -o"
+
+
+class ExportFile:
+    def __init__(self, file: IO[bytes], report: Callable[[int], None]) -> None:
+        self._file, self._report = file, report
+        self.position = 0
+
+    def write(self, chunk: bytes) -> None:
+        self.position += self._file.write(chunk)
+        self._report(self.position)
+
+    def overwrite(self, position: int, chunk: bytes) -> None:
+        self._file.seek(position)
+        self._file.write(chunk)
+        self._file.seek(self.position)
 
 
 def tar_stream(entries: Mapping[str, RootEntry], time: int) -> Iterator[bytes]:
@@ -59,46 +74,25 @@ def entry_chunks(entry: RootEntry) -> Iterator[bytes]:
     if entry.kind != RootEntryKind.FILE:
         yield entry.content
         return
-    with open(entry.source, "rb", buffering=0) as file:
-        modified, remaining = os.fstat(file.fileno()).st_mtime_ns, entry.size
+    # The size is already in the header, so a file that shrank or grew cannot be corrected.
+    with open_unchanged(entry.source, entry.size) as file:
+        remaining = entry.size
         while remaining and (chunk := file.read(min(remaining, _CHUNK_SIZE))):
             remaining -= len(chunk)
             yield chunk
-        # The size is already in the header, so a file that shrank or grew cannot be corrected.
-        if remaining or file.read(1) or os.fstat(file.fileno()).st_mtime_ns != modified:
-            message = f"{entry.source} changed during the export"
-            raise ComposerError(message, "try again when no package is being installed")
 
 
 def source_date_epoch() -> int | None:
-    text = os.environ.get("SOURCE_DATE_EPOCH", "")
-    if not text:
+    if not (text := os.environ.get("SOURCE_DATE_EPOCH")):
         return None
     if not re.fullmatch(r"[0-9]{1,12}", text) or int(text) > _MAX_TAR_TIME:
         hint = "set it to whole seconds since 1970, as `git log -1 --format=%ct` prints, or unset it"
-        raise InvalidInput(
-            f"SOURCE_DATE_EPOCH is {text!r}, which is not a time that a tar file can hold", hint
-        )
+        raise InvalidInput(f"SOURCE_DATE_EPOCH is {text!r}, which is not a time that tar can hold", hint)
     return int(text)
 
 
 def iso_time(time: int) -> str:
     return datetime.fromtimestamp(time, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-class ExportFile:
-    def __init__(self, file: IO[bytes], report: Callable[[int], None]) -> None:
-        self._file, self._report = file, report
-        self.position = 0
-
-    def write(self, chunk: bytes) -> None:
-        self.position += self._file.write(chunk)
-        self._report(self.position)
-
-    def overwrite(self, position: int, chunk: bytes) -> None:
-        self._file.seek(position)
-        self._file.write(chunk)
-        self._file.seek(self.position)
 
 
 def export_path(value: str) -> Path:
@@ -109,31 +103,26 @@ def export_path(value: str) -> Path:
     if path.endswith("/") or (os.path.exists(path) and not os.path.isfile(path)):
         raise InvalidInput(f"{value} is a directory, a device or a pipe, and not a file", _OTHER_FILE_HINT)
     target = Path(os.path.realpath(path))
-    if blocker := next((parent for parent in target.parents if os.path.isfile(parent)), None):
-        raise InvalidInput(f"cannot write {value}: {blocker} is not a directory", _OTHER_FILE_HINT)
+    if os.path.isfile(parent := nearest_parent(target)):
+        raise InvalidInput(f"cannot write {value}: {parent} is not a directory", _OTHER_FILE_HINT)
     return target
 
 
 def check_export_target(target: Path, root: RootPlan) -> None:
     """Raise if the export would overwrite one of its own inputs or become part of a source."""
-    problem = root.resolution.problem
+    profile = root.resolution.profile
     inputs = {entry.source for entry in root.entries.values()}
-    inputs |= {os.path.realpath(path) for path in (problem.profile.path, problem.profile.lock_path) if path}
-    for source in problem.inventory.sources:
-        if source.kind == SourceKind.TREE and target.is_relative_to(source.path.resolve()):
+    inputs |= {os.path.realpath(path) for path in (profile.path, profile.lock_path) if path}
+    for source in root.resolution.problem.inventory.sources:
+        is_inside = target.is_relative_to(source.path.resolve())
+        if is_inside and source.kind == SourceKind.TREE:
             raise ComposerError(f"{target} would lie inside the source {source.name}", _OTHER_FILE_HINT)
-        if (
-            source.kind == SourceKind.ARCHIVES
-            and target.is_relative_to(source.path.resolve())
-            and _is_package_name(target.name)
-        ):
+        if is_inside and source.kind == SourceKind.ARCHIVES and _is_package_name(target.name):
             message = f"{target} would be read as a package of the source {source.name}"
             raise ComposerError(message, _OTHER_FILE_HINT)
-        packages = (*source.contents.packages, *(package for package, _ in source.contents.passed_over))
-        sysroots = (package.root for package in packages)
-        inputs |= {
-            os.path.realpath(sysroot.archive.path) for sysroot in sysroots if isinstance(sysroot, ArchiveRoot)
-        }
+        for package in (*source.contents.packages, *(package for package, _ in source.contents.passed_over)):
+            if isinstance(package.root, ArchiveRoot):
+                inputs.add(os.path.realpath(package.root.archive.path))
     if str(target) in inputs:
         raise ComposerError(f"{target} is one of the files that the export is made from", _OTHER_FILE_HINT)
 
@@ -163,6 +152,5 @@ def create_export_file(target: Path, size: int) -> Iterator[ExportFile]:
     except OSError as error:
         if error.filename is not None and str(error.filename) != str(temp_sibling(target, "partial")):
             raise  # the error concerns an input file
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        hint = f"free some space, or {_OTHER_FILE_HINT}" if is_full else _OTHER_FILE_HINT
+        hint = DISK_FULL_HINT if error.errno in DISK_FULL_ERRORS else _OTHER_FILE_HINT
         raise ComposerError(f"cannot write {target}: {error.strerror}", hint) from error

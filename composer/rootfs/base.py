@@ -8,39 +8,30 @@ import stat
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from composer import machine
 from composer.elf.reader import read_elf
-from composer.errors import ComposerError
 from composer.findings import Finding, abbreviate_list
 from composer.host.driver import excluded_driver_findings, is_driver_file
 from composer.layout import ENV_SCRIPT, ROOT_RECORD
 from composer.machine import library_directories
 from composer.plan.entries import render
-from composer.rootfs.model import (
-    SKELETON,
-    BasePackage,
-    Owner,
-    OwnerKind,
-    RootEntryKind,
-    RootTree,
-    copied_entry,
-    data_entry,
-    directory_entry,
-    dump_root_record,
-)
+from composer.rootfs import model
+from composer.rootfs.model import SKELETON, BasePackage, Owner, OwnerKind, RootEntryKind, RootTree
 from composer.rootfs.system import BaseSystem
 from composer.sources.model import Package
 from composer.spec.facts import root_facts
 
-_BASE_FINDINGS = {
-    "dependency-missing": ("warning", "packages have missing dependencies", "install them if you need them"),
-    "package-files-missing": ("warning", "some packaged files are missing", "reinstall those packages"),
-    "licence-missing": ("warning", "packages were installed without their licences", "reinstall them"),
-    "private-files-left-out": ("note", "left out files that are not world-readable", ""),
-    "unowned-file-taken": ("note", "copied files that no package owns", ""),
-}
-LD_CONF_DIRECTORY = "etc/ld.so.conf.d"
+# Each message is followed by the names that it concerns.
+_FINDINGS = (
+    Finding("dependency-missing", "warning", "packages lack dependencies", "install them if you need them"),
+    Finding("package-files-missing", "warning", "packaged files are missing", "reinstall those packages"),
+    Finding("licence-missing", "warning", "packages were installed without their licences", "reinstall them"),
+    Finding("private-files-left-out", "note", "left out files that are not world-readable"),
+    Finding("unowned-file-taken", "note", "copied files that no package owns"),
+)
+_LD_CONF_DIRECTORY = "etc/ld.so.conf.d"
 _CACHE_HEADER = struct.Struct("=20sII20x")
 _CACHE_ENTRY = struct.Struct("=iIIIQ")
 
@@ -52,7 +43,7 @@ class BaseBuilder:
         self.system, self.tree = system, tree
         self._added: set[Package] = set()
         self._skipped_drivers: set[str] = set()
-        self._problems: dict[str, set[str]] = defaultdict(set)
+        self._problems: dict[str, set[str]] = {finding.code: set() for finding in _FINDINGS}
         self._aliases: list[tuple[str, Package, str]] = []
         for name in root_facts().merged:
             tree.add_link(name, f"usr/{name}")
@@ -67,12 +58,10 @@ class BaseBuilder:
             self._added.add(package)
             for file in self.system.files(package):
                 self._add_listed(package, file.path)
-            for alternatives in self.system.relations(package).needs:
-                providers = [provider for name in alternatives for provider in self.system.providers(name)]
+            for names in self.system.relations(package).needs:
+                providers = [provider for name in names for provider in self.system.providers(name)]
                 if not providers:
-                    self._problems["dependency-missing"].add(
-                        f"{' | '.join(alternatives)} (for {package.name})"
-                    )
+                    self._problems["dependency-missing"].add(f"{' | '.join(names)} (for {package.name})")
                 elif not any(provider in pending or provider in self._added for provider in providers):
                     pending.append(providers[0])
         self._add_aliases()
@@ -89,20 +78,19 @@ class BaseBuilder:
             self._add_licences(package)
         else:
             self._problems["unowned-file-taken"].add(path)
-        self.add_file(path, Owner(OwnerKind.PACKAGE, package.name) if package else SKELETON)
+        self._add_file(path, Owner(OwnerKind.PACKAGE, package.name) if package else SKELETON)
         return self.tree.resolve(path) is not None
 
-    def add_file(self, path: str, owner: Owner) -> None:
+    def _add_file(self, path: str, owner: Owner) -> None:
         """Add one file and the links that lead to it."""
         if real := self.system.root.resolve(path):
             self._add_links(path, owner)
             self._add_path(real, self.system.path_in_root(real), owner)
 
     def packages(self) -> tuple[BasePackage, ...]:
-        names = {
-            entry.owner.name for entry in self.tree.entries.values() if entry.owner.kind == OwnerKind.PACKAGE
-        }
-        packages = [self.system.packages[name] for name in sorted(names)]
+        """Return the packages that have files in the tree."""
+        owners = sorted({entry.owner for entry in self.tree.entries.values()})
+        packages = [self.system.packages[name] for kind, name in owners if kind == OwnerKind.PACKAGE]
         return tuple(
             BasePackage(package.name, package.version, package.format, meta.architecture, meta.licence)
             for package, meta in zip(packages, map(self.system.relations, packages), strict=True)
@@ -110,14 +98,9 @@ class BaseBuilder:
 
     def findings(self) -> Iterator[Finding]:
         yield from excluded_driver_findings(list(self._skipped_drivers))
-        for code, (severity, text, hint) in _BASE_FINDINGS.items():
-            if names := sorted(self._problems[code]):
-                yield Finding(
-                    code,
-                    "note" if severity == "note" else "warning",
-                    f"{text}: {abbreviate_list(names)}",
-                    hint,
-                )
+        for finding in _FINDINGS:
+            if names := sorted(self._problems[finding.code]):
+                yield replace(finding, message=f"{finding.message}: {abbreviate_list(names)}")
 
     def _skip_if_driver(self, package: Package) -> bool:
         # A development package has only the unversioned .so name: keep the package and skip that file.
@@ -149,12 +132,12 @@ class BaseBuilder:
             if target := self.system.root.resolve(self.system.root.relative(located)):
                 self.tree.add_link(path, self.system.path_in_root(target), owner)
         elif stat.S_ISDIR(mode):
-            self.tree.add_if_absent(path, directory_entry())
+            self.tree.add_if_absent(path, model.directory_entry())
         elif not mode & stat.S_IROTH:
             # Go by the mode, so that the superuser gets the same result as anyone else, with no secrets.
             self._problems["private-files-left-out"].add(f"/{path}")
         elif stat.S_ISREG(mode):
-            self.tree.add_if_absent(path, copied_entry(located, owner))
+            self.tree.add_if_absent(path, model.copied_entry(located, owner))
 
     def _add_aliases(self) -> None:
         """Add alternatives and diverted files, preferring the system's own choice if it is in the root."""
@@ -175,58 +158,44 @@ class BaseBuilder:
     def _add_links(self, path: str, owner: Owner = SKELETON) -> None:
         """Add the symlinks among `path` and its parents, such as Arch's /usr/lib64."""
         while path.strip("/"):
-            located = self.system.root.locate(path)
-            if (
-                located
-                and self.system.path_in_root(located) not in self.tree.entries
-                and os.path.islink(located)
-            ):
-                self._add_path(located, self.system.path_in_root(located), owner)
+            if located := self.system.root.locate(path):
+                in_root = self.system.path_in_root(located)
+                if in_root not in self.tree.entries and os.path.islink(located):
+                    self._add_path(located, in_root, owner)
             path, owner = posixpath.dirname(path), SKELETON
 
     def _add_licences(self, package: Package) -> None:
         listed = [file.path for file in package.files if file.path.startswith("usr/share/licenses/")]
         for path in (f"usr/share/doc/{package.name}/copyright", *listed):
-            self.add_file(path, Owner(OwnerKind.PACKAGE, package.name))
-
-
-def require_packages(system: BaseSystem, names: Iterable[str], origin: str) -> list[Package]:
-    """Return a package for each name, or raise with an install hint if any is not installed."""
-    if missing := [name for name in names if not system.providers(name)]:
-        message = f"{origin} names packages that are not installed on {system.label}: {', '.join(missing)}"
-        raise ComposerError(message, system.install_hint(missing))
-    return [system.providers(name)[0] for name in names]
+            self._add_file(path, Owner(OwnerKind.PACKAGE, package.name))
 
 
 def add_skeleton(base: BaseBuilder, prefix: str) -> None:
     facts, tree = root_facts(), base.tree
     for path in facts.directories:
-        tree.add_if_absent(path, directory_entry())
+        tree.add_if_absent(path, model.directory_entry())
     for path in facts.temporary:
-        tree.add(path, directory_entry(0o1777))
+        tree.add(path, model.directory_entry(0o1777))
     texts = {
         **facts.files,
         "etc/profile": render("profile.sh", path=facts.path),
         "etc/profile.d/composer.sh": f". {shlex.quote(f'{prefix}/{ENV_SCRIPT}')}\n",
         # Sorted first, so that a component's library takes precedence over a package's.
-        f"{LD_CONF_DIRECTORY}/000-composer.conf": f"{prefix}/lib\n/usr/local/lib\n",
+        f"{_LD_CONF_DIRECTORY}/000-composer.conf": f"{prefix}/lib\n/usr/local/lib\n",
     }
     if release := base.system.release:
         texts["etc/os-release"] = "".join(f'{key}="{value}"\n' for key, value in release.items())
     for path, text in texts.items():
-        tree.add(path, data_entry(os.fsencode(text)))
+        tree.add(path, model.data_entry(os.fsencode(text)))
 
 
 def finalize_tree(tree: RootTree, prefix: str, environment: dict[str, str]) -> None:
     """Drop dangling links, then add the files that describe all the others: ld.so.cache and the record."""
     tree.drop_dangling_links()
-    tree.add("etc/ld.so.cache", data_entry(dump_ld_cache(ld_cache_libraries(tree))))
-    files = [
-        path
-        for path, entry in tree.entries.items()
-        if entry.kind != RootEntryKind.DIRECTORY and not path.startswith(f"{prefix[1:]}/")
-    ]
-    tree.add(ROOT_RECORD, data_entry(dump_root_record(prefix, environment, files)))
+    tree.add("etc/ld.so.cache", model.data_entry(dump_ld_cache(ld_cache_libraries(tree))))
+    files = (path for path, entry in tree.entries.items() if entry.kind != RootEntryKind.DIRECTORY)
+    outside = [path for path in files if not path.startswith(f"{prefix[1:]}/")]
+    tree.add(ROOT_RECORD, model.data_entry(model.dump_root_record(prefix, environment, outside)))
 
 
 def ld_cache_libraries(tree: RootTree) -> dict[str, str]:
@@ -234,14 +203,11 @@ def ld_cache_libraries(tree: RootTree) -> dict[str, str]:
     names = defaultdict(list)
     for path in tree.entries:
         directory, _, name = path.rpartition("/")
-        if directory == LD_CONF_DIRECTORY or (name.startswith(("lib", "ld")) and ".so" in name):
+        if directory == _LD_CONF_DIRECTORY or (name.startswith(("lib", "ld")) and ".so" in name):
             names[directory].append(name)
-    conf_texts = [
-        tree.content(f"{LD_CONF_DIRECTORY}/{name}")
-        for name in sorted(names[LD_CONF_DIRECTORY])
-        if name.endswith(".conf")
-    ]
-    configured = re.findall(r"^\s*(/[^#\n]*?)/*\s*(?:#|$)", os.fsdecode(b"\n".join(conf_texts)), re.MULTILINE)
+    conf_names = [name for name in sorted(names[_LD_CONF_DIRECTORY]) if name.endswith(".conf")]
+    conf = b"\n".join(tree.content(f"{_LD_CONF_DIRECTORY}/{name}") for name in conf_names)
+    configured = re.findall(r"^\s*(/[^#\n]*?)/*\s*(?:#|$)", os.fsdecode(conf), re.MULTILINE)
     paths: dict[str, str] = {}
     for directory in (*configured, *(f"/{default}" for default in library_directories())):
         for name in names[tree.resolve(directory) or "/"]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from composer import log
 from composer.elf.reader import read_elf
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding, abbreviate_list
@@ -18,27 +19,30 @@ from composer.fs.sysroot import Sysroot
 from composer.layout import MANIFEST, ROOT_RECORD, is_root
 from composer.prefix.model import EntryKind, LinkMode, Plan
 from composer.resolve.problem import Resolution
+from composer.rootfs import write
 from composer.rootfs.model import RootEntry, RootPlan, RootTree, entries_fingerprint, roots_directory
 from composer.rootfs.planner import plan_root, plan_root_prefix, prefix_root_entries, resolve_for_root
 from composer.rootfs.system import BaseSystem, SystemLibraries, choose_packaged_compiler
-from composer.rootfs.write import (
-    check_outside_sources,
-    check_prefix_destination,
-    check_root_destination,
-    write_tree,
-)
 from composer.spec.facts import is_driver_library
 from composer.spec.fields import PACKAGE_DATABASES
 from composer.spec.profile import Profile, SourceSpec
 
 
+class AddedPrefix(NamedTuple):
+    """The result of adding a prefix to an existing root."""
+
+    prefix: Plan
+    entries: Mapping[str, RootEntry]
+    findings: tuple[Finding, ...]
+
+
 def make_root(profile: Profile, target: Path) -> RootPlan:
     """Plan the profile's root, write it to `target` and return the plan."""
-    check_root_destination(target)
-    with plan_root(profile) as root:
-        check_outside_sources(target, root.entries, root.prefix, root.resolution)
-        with directory_lock(target):
-            write_tree(root.entries, target, f"writing {target}", ROOT_RECORD, check=check_root_destination)
+    write.check_root_destination(target)
+    root = plan_root(profile)
+    write.check_outside_sources(target, root.entries, root.prefix, root.resolution)
+    with directory_lock(target):
+        write.write_tree(root.entries, target, ROOT_RECORD, check=write.check_root_destination)
     return root
 
 
@@ -47,16 +51,14 @@ def cached_root(root: RootPlan) -> tuple[Path, int, bool]:
 
     Each profile keeps one root: older ones are removed once no sandbox is using them.
     """
-    profile_path = os.fsencode(root.resolution.profile.path)
-    target = (
-        roots_directory() / hashlib.sha256(profile_path).hexdigest()[:16] / entries_fingerprint(root.entries)
-    )
+    profile_key = hashlib.sha256(os.fsencode(root.resolution.profile.path)).hexdigest()[:16]
+    target = roots_directory() / profile_key / entries_fingerprint(root.entries)
     # One lock covers all of the profile's roots, because the others are removed under it.
     with directory_lock(target.parent):
         target.parent.mkdir(exist_ok=True)
-        is_new = not is_root(target)
-        if is_new:
-            write_tree(root.entries, target, "making the sandbox's root", ROOT_RECORD, share=True)
+        if is_new := not is_root(target):
+            write.write_tree(root.entries, target, ROOT_RECORD, for_sandbox=True)
+        log.debug("%s the sandbox's root %s", "made" if is_new else "reusing", target)
         lock_fd = os.open(target / ROOT_RECORD, os.O_RDONLY)
         with suppress(OSError):
             fcntl.flock(lock_fd, fcntl.LOCK_SH)
@@ -64,24 +66,6 @@ def cached_root(root: RootPlan) -> tuple[Path, int, bool]:
             if other != target:
                 _remove_if_idle(other)
     return target, lock_fd, is_new
-
-
-def _remove_if_idle(root: Path) -> None:
-    with suppress(OSError), open(root / ROOT_RECORD, "rb") as stream:
-        fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        (root / ROOT_RECORD).unlink()
-    if not is_root(root):
-        shutil.rmtree(root, ignore_errors=True)
-
-
-class AddedPrefix(NamedTuple):
-    """The result of adding a prefix to an existing root."""
-
-    directory: Path
-    """The prefix's path on the host."""
-    prefix: Plan
-    entries: Mapping[str, RootEntry]
-    findings: tuple[Finding, ...]
 
 
 def add_prefix(profile: Profile, directory: Path, mode: LinkMode) -> AddedPrefix:
@@ -94,28 +78,37 @@ def add_prefix(profile: Profile, directory: Path, mode: LinkMode) -> AddedPrefix
     target = _prefix_host_path(directory, profile.chroot.prefix)
     if system:
         _check_not_package_owned(system, target, profile.chroot.prefix)
-    check_prefix_destination(target)
+    write.check_prefix_destination(target)
     if mode == LinkMode.SYMLINK and system and profile.sources is None:
         profile = replace(profile, sources=(SourceSpec(directory, str(directory)),))
     resolution = resolve_for_root(profile, [])
     # A staging directory has no libraries or compilers, so assume that the target's match this machine's.
     complete = system if system and system.find_library("libc.so.6") else None
     compiler = choose_packaged_compiler(resolution, complete)[0] if complete else None
-    plan = plan_root_prefix(
-        resolution, mode, SystemLibraries(complete, or_host=True) if complete else None, compiler
-    )
+    libraries = SystemLibraries(complete, or_host=True) if complete else None
+    plan = plan_root_prefix(resolution, mode, libraries, compiler)
     links = _symlink_targets(plan, resolution, directory, system) if mode == LinkMode.SYMLINK else {}
     prefix, entries = prefix_root_entries(plan, resolution, links)
     tree = RootTree()
     for path, entry in entries.items():
         tree.add(path, entry)
-    check_outside_sources(target, entries, plan, resolution, may_join_system=True)
-    _make_parents(target)
+    write.check_outside_sources(target, entries, plan, resolution, into=True)
+    for parent in reversed(target.parents):
+        if not parent.exists():
+            parent.mkdir(exist_ok=True)
+            parent.chmod(0o755)  # whatever the umask: it may end up in a package
     with directory_lock(target):
-        write_tree(tree.entries, target, f"writing {target}", MANIFEST, check=check_prefix_destination)
-    return AddedPrefix(
-        target, prefix, entries, (*plan.findings, *(_library_findings(plan, complete) if complete else ()))
-    )
+        write.write_tree(tree.entries, target, MANIFEST, check=write.check_prefix_destination)
+    findings = _library_findings(plan, complete) if complete else []
+    return AddedPrefix(prefix, entries, (*plan.findings, *findings))
+
+
+def _remove_if_idle(root: Path) -> None:
+    with suppress(OSError), open(root / ROOT_RECORD, "rb") as stream:
+        fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        (root / ROOT_RECORD).unlink()
+    if not is_root(root):
+        shutil.rmtree(root, ignore_errors=True)
 
 
 def _prefix_host_path(directory: Path, prefix: str) -> Path:
@@ -153,17 +146,12 @@ def _symlink_targets(
             continue
         choice = resolution.choices.get(entry.component)
         source = choice.candidate.source.path if choice else None
-        tops = [
-            Path(os.path.realpath(top))
-            for top in (directory, *(system_path for system_path in systems if system_path == source))
-        ]
+        tops = [Path(os.path.realpath(top)) for top in (directory, *systems) if top in (directory, source)]
         top = next((top for top in tops if Path(entry.value).is_relative_to(top)), None)
         inside = f"/{Path(entry.value).relative_to(top)}" if top else ""
         if not inside or (system and not system.root.resolve(inside)):
             message = f"a link to {entry.value} ({entry.package or path}) would be dangling in {directory}"
-            raise ComposerError(
-                message, "install the packages there and give it as --source, or use --mode copy"
-            )
+            raise ComposerError(message, "install it there and give that as --source, or use --mode copy")
         links[path] = inside
     return links
 
@@ -174,14 +162,5 @@ def _library_findings(plan: Plan, system: BaseSystem) -> list[Finding]:
     needed -= {os.path.basename(path) for path in plan.entries}
     names = sorted(name for name in needed if not is_driver_library(name) and not system.find_library(name))
     message = f"the prefix needs libraries that {system.label} lacks: {abbreviate_list(names, 6)}"
-    return (
-        [Finding("unresolved-in-root", "warning", message, "install their packages there")] if names else []
-    )
-
-
-def _make_parents(path: Path) -> None:
-    """Create missing parents with mode 755, whatever the umask: they may end up in a package."""
-    for parent in reversed(path.parents):
-        if not parent.exists():
-            parent.mkdir(exist_ok=True)
-            parent.chmod(0o755)
+    hint = "install their packages there"
+    return [Finding("unresolved-in-root", "warning", message, hint)] if names else []

@@ -7,9 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from composer import log
 from composer.dirs import cache_directory
 from composer.elf.loader import Loader, Need, SearchRule
 from composer.elf.reader import read_elf
+from composer.elf.scripts import is_script, parse_shebang, read_head
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding, abbreviate_list
 from composer.fs.sysroot import Sysroot
@@ -24,7 +26,7 @@ from composer.spec.profile import Profile
 
 
 class UnmetDependency(NamedTuple):
-    """A library or interpreter that the file at `user` needs and the root does not provide."""
+    """A library or interpreter that the file at `needed_by` needs and the root does not provide."""
 
     needed_by: str
     name: str
@@ -36,9 +38,76 @@ class UnmetDependency(NamedTuple):
         return f"/{self.needed_by} needs {self.name}" + (f" with {self.version}" if self.version else "")
 
 
-def add_root_dependencies(
-    base: BaseBuilder, catalogue: Catalogue, plan: Plan, *, whole: bool
-) -> list[Finding]:
+class _PlannedSysroot(Sysroot):
+    """A sysroot that maps each planned path to its source file on the host."""
+
+    def __init__(self, tree: RootTree) -> None:
+        super().__init__(Path("/"))
+        self._tree = tree
+        self._paths_by_source: dict[str, str] = {}
+
+    def resolve(self, relative: str) -> str | None:
+        path = self._tree.resolve(relative)
+        if not path or not (real := self._tree.entries[path].source):
+            return None
+        self._paths_by_source[real] = path
+        return real
+
+    def locate(self, relative: str) -> None:
+        return None
+
+    def relative(self, real: str) -> str:
+        return self._paths_by_source[real]
+
+
+def validate_programs(profile: Profile) -> list[Path]:
+    """Validate and return the profile's `[chroot] programs`."""
+    by_name: dict[str, Path] = {}
+    for path in profile.chroot.programs:
+        elf = read_elf(str(path))
+        problem, hint = "", "build it first; the path is relative to the profile"
+        if not path.is_file():
+            problem = "is not a file" if path.exists() else "does not exist"
+        elif not (elf.is_native if elf else is_script(path)):
+            problem, hint = "cannot run on this machine", "name an executable, or a script with #!"
+        elif is_driver_file(f"bin/{path.name}"):
+            problem, hint = "belongs to the driver", "leave it out: the host's driver supplies it"
+        elif by_name.setdefault(path.name, path) != path:
+            problem, hint = f"has the same name as {by_name[path.name]}", "rename one"
+        if problem:
+            raise InvalidInput(f"{profile.label} names the program {path}, which {problem}", hint)
+    return list(by_name.values())
+
+
+def add_programs(tree: RootTree, programs: list[Path], catalogue: Catalogue, prefix: str) -> None:
+    """Add the programs, and the private libraries that they find through RPATH or RUNPATH."""
+    for path in programs:
+        owner = Owner(OwnerKind.PROGRAM, path.name)
+        tree.add(f"usr/local/bin/{path.name}", copied_entry(os.path.realpath(path), owner, executable=True))
+        for need in program_needs(path, catalogue):
+            is_private = _is_private(need, catalogue)
+            if need.found and is_private and tree.resolve(f"{prefix}/lib/{need.name}") is None:
+                tree.add_if_absent(f"usr/local/lib/{need.name}", copied_entry(need.found.real, owner))
+
+
+def program_needs(program: Path, catalogue: Catalogue) -> Iterator[Need]:
+    """Yield the needs of a program and of the private libraries on its RPATH, as in a build tree."""
+    if not read_elf(str(program)):
+        return
+    for need in Loader().load(str(program)).needs:
+        causes = (loaded.cause for loaded in need.user.chain if loaded.cause)
+        if all(_is_private(cause, catalogue) for cause in causes):
+            yield need
+
+
+def _is_private(need: Need, catalogue: Catalogue) -> bool:
+    """Return True for a library on an RPATH, unless it must come from the profile, base system or host."""
+    if need.rule not in (SearchRule.RPATH, SearchRule.RUNPATH):
+        return False
+    return not (catalogue.provider(need.name) or need.name in catalogue.glibc or is_driver_library(need.name))
+
+
+def add_dependencies(base: BaseBuilder, catalogue: Catalogue, plan: Plan, *, whole: bool) -> list[Finding]:
     """Add missing libraries and interpreters, and return warnings for those that cannot be supplied.
 
     With `whole`, each comes with its entire package. An unmet need of a user's program is an error.
@@ -49,16 +118,16 @@ def add_root_dependencies(
     tried: set[str] = set()
     # Reading every ELF file takes seconds, and the sandbox plans its root on every run, so cache success.
     marker = cache_directory() / "closed" / entries_fingerprint(tree.entries)
-    satisfied = set(tree.entries if os.path.exists(marker) else plugins)
+    if is_cached := os.path.exists(marker):
+        log.debug("skipping the root's dependency check, which %s records as passed", marker)
+    satisfied = set(tree.entries if is_cached else plugins)
     while True:
         cache = {name: [path] for name, path in ld_cache_libraries(tree).items()}
         loader = Loader(_PlannedSysroot(tree), cache=cache)
-        unchecked = [path for path in tree.entries if path not in satisfied]
-        unmet = [
-            need for path in unchecked for need in _unmet_needs(tree, loader, path, private.get(path, ""))
-        ]
-        satisfied.update(set(unchecked) - {need.needed_by for need in unmet})
-        new = {need.name: need for need in unmet if not need.version and need.name not in tried}
+        pending = [path for path in tree.entries if path not in satisfied]
+        unmet = [need for path in pending for need in _unmet_needs(tree, loader, path, private.get(path, ""))]
+        satisfied.update(set(pending) - {need.needed_by for need in unmet})
+        new = {need.name for need in unmet if not need.version} - tried
         if not unmet and not tried:
             with suppress(OSError):
                 marker.parent.mkdir(parents=True, exist_ok=True)
@@ -103,28 +172,15 @@ def _unmet_needs(tree: RootTree, loader: Loader, path: str, library_path: str) -
     elf = read_elf(entry.source)
     if elf and elf.is_native and elf.needed:
         process = loader.with_library_path(library_path).load(f"/{path}")
-        yield from (UnmetDependency(path, name) for name in filter(None, [process.missing_interpreter]))
-        yield from (
-            UnmetDependency(path, need.name) for need in process.missing if not is_driver_library(need.name)
-        )
+        libraries = [need.name for need in process.missing if not is_driver_library(need.name)]
+        yield from (UnmetDependency(path, name) for name in (process.missing_interpreter, *libraries) if name)
         yield from (UnmetDependency(path, need.name, need.missing_versions[-1]) for need in process.too_old)
     elif not elf and is_executable and entry.owner.kind != OwnerKind.PACKAGE:
         # Packages are exempt: a stray script in one should not pull in Perl or Python.
-        needed = _shebang_interpreters(entry.content or _read_head(entry.source))
-        yield from (UnmetDependency(path, name) for name in needed if tree.resolve(name) is None)
-
-
-def _read_head(real: str) -> bytes:
-    with open(real or os.devnull, "rb") as stream:
-        return stream.read(256)
-
-
-def _shebang_interpreters(head: bytes) -> list[str]:
-    words = os.fsdecode(head[2:].partition(b"\n")[0]).split() if head.startswith(b"#!") else []
-    if words and posixpath.basename(words[0]) == "env":
-        commands = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
-        return [words[0], *(posixpath.join("/usr/bin", word) for word in commands[:1])]
-    return words[:1]
+        shebang = parse_shebang(read_head(entry.source) if entry.source else entry.content)
+        interpreter, command = shebang or ("", "")
+        needed = (interpreter, command and posixpath.join("/usr/bin", command))
+        yield from (UnmetDependency(path, name) for name in needed if name and tree.resolve(name) is None)
 
 
 def _report_unmet(unmet: list[UnmetDependency], tree: RootTree, catalogue: Catalogue) -> list[Finding]:
@@ -140,80 +196,3 @@ def _report_unmet(unmet: list[UnmetDependency], tree: RootTree, catalogue: Catal
         raise ComposerError("\n".join(lines), hint(fatal))
     message = f"some files will not load in the root: {abbreviate_list([str(need) for need in unmet])}"
     return [Finding("unresolved-in-root", "warning", message, hint(unmet))] if unmet else []
-
-
-class _PlannedSysroot(Sysroot):
-    """A sysroot that maps each planned path to its source file on the host."""
-
-    def __init__(self, tree: RootTree) -> None:
-        super().__init__(Path("/"))
-        self._tree = tree
-        self._paths_by_source: dict[str, str] = {}
-
-    def resolve(self, relative: str) -> str | None:
-        path = self._tree.resolve(relative)
-        if not path or not (real := self._tree.entries[path].source):
-            return None
-        self._paths_by_source[real] = path
-        return real
-
-    def locate(self, relative: str) -> None:
-        return None
-
-    def relative(self, real: str) -> str:
-        return self._paths_by_source[real]
-
-
-def validate_programs(profile: Profile) -> list[Path]:
-    """Validate and return the profile's `[chroot] programs`."""
-    by_name: dict[str, Path] = {}
-    for path in profile.chroot.programs:
-        elf = read_elf(str(path))
-        problem, hint = "", "build it first; the path is relative to the profile"
-        if not path.is_file():
-            problem = "is not a file" if path.exists() else "does not exist"
-        elif not (elf.is_native if elf else _is_script(path)):
-            problem, hint = "cannot run on this machine", "name an executable, or a script with #!"
-        elif is_driver_file(f"bin/{path.name}"):
-            problem, hint = "belongs to the driver", "leave it out: the host's driver supplies it"
-        elif by_name.setdefault(path.name, path) != path:
-            problem, hint = f"has the same name as {by_name[path.name]}", "rename one"
-        if problem:
-            raise InvalidInput(f"{profile.label} names the program {path}, which {problem}", hint)
-    return list(by_name.values())
-
-
-def add_programs(tree: RootTree, programs: list[Path], catalogue: Catalogue, prefix: str) -> None:
-    """Add the programs, and the private libraries that they find through RPATH or RUNPATH."""
-    for path in programs:
-        owner = Owner(OwnerKind.PROGRAM, path.name)
-        tree.add(f"usr/local/bin/{path.name}", copied_entry(os.path.realpath(path), owner, executable=True))
-        for need in program_needs(path, catalogue):
-            is_private = need.rule in (SearchRule.RPATH, SearchRule.RUNPATH) and not _is_external(
-                need.name, catalogue
-            )
-            if need.found and is_private and tree.resolve(f"{prefix}/lib/{need.name}") is None:
-                tree.add_if_absent(f"usr/local/lib/{need.name}", copied_entry(need.found.real, owner))
-
-
-def program_needs(program: Path, catalogue: Catalogue) -> Iterator[Need]:
-    """Yield the needs of a program and of the private libraries on its RPATH, as in a build tree."""
-    if not read_elf(str(program)):
-        return
-    for need in Loader().load(str(program)).needs:
-        causes = (loaded.cause for loaded in need.user.chain if loaded.cause)
-        if all(
-            cause.rule in (SearchRule.RPATH, SearchRule.RUNPATH) and not _is_external(cause.name, catalogue)
-            for cause in causes
-        ):
-            yield need
-
-
-def _is_external(name: str, catalogue: Catalogue) -> bool:
-    """Return True if a library must come from the profile, base system or host, not from an RPATH."""
-    return bool(catalogue.provider(name)) or name in catalogue.glibc or is_driver_library(name)
-
-
-def _is_script(path: Path) -> bool:
-    with open(path, "rb") as stream:
-        return stream.read(2) == b"#!"

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from composer.dirs import cache_directory
+from composer.fs.atomic import replacing_file
 from composer.fs.cache import file_digest
 from composer.prefix.model import Plan
 from composer.resolve.problem import Choice, Resolution
@@ -86,24 +87,18 @@ def _licence_candidates(package: Package, choice: Choice) -> Iterator[tuple[str,
         # The file list omits it when the doc directory is a link to another package's.
         yield "copyright", package.root.resolve(f"usr/share/doc/{package.name}/copyright")
     # A tree lists only files that can go into a prefix, and its list may cover a whole system.
-    listed = (
-        []
-        if package.format == PackageFormat.TREE
-        else sorted(filter(_is_licence, (f.path for f in package.files)))
-    )
+    files = () if package.format == PackageFormat.TREE else package.files
+    listed = sorted(file.path for file in files if _is_licence(file.path))
     if not listed and package.format in (PackageFormat.TREE, PackageFormat.REDIST):
-        listed = _nearest_licences(
-            package, [file.listed.path for file in choice.files if file.package is package]
-        )
+        chosen = [file.listed.path for file in choice.files if file.package is package]
+        listed = _nearest_licences(package, chosen)
     yield from ((posixpath.basename(path), package.root.resolve(path)) for path in listed)
 
 
 def _is_licence(path: str) -> bool:
     name = posixpath.basename(path)
-    return bool(
-        _IN_LICENCE_DIRECTORY.search(path)
-        or (_LICENCE_NAME.fullmatch(name) and not _CODE_NAME.fullmatch(name))
-    )
+    is_named = _LICENCE_NAME.fullmatch(name) and not _CODE_NAME.fullmatch(name)
+    return bool(is_named or _IN_LICENCE_DIRECTORY.search(path))
 
 
 def _nearest_licences(package: Package, paths: list[str]) -> list[str]:
@@ -140,7 +135,6 @@ def _cache_licence(content: bytes) -> str:
     path = cache_directory() / "licences" / hashlib.sha256(content).hexdigest()
     if not path.is_file() or path.read_bytes() != content:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}")
-        partial.write_bytes(content)
-        partial.replace(path)
+        with replacing_file(path) as file:
+            file.write(content)
     return str(path)

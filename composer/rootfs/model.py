@@ -12,18 +12,18 @@ from typing import NamedTuple
 
 from composer.dirs import cache_directory
 from composer.enums import StrEnum
-from composer.errors import ComposerError, InvalidInput
+from composer.errors import ComposerError, InvalidInput, NewerFormat
 from composer.findings import Finding
 from composer.fs.sysroot import follow_listed_links
 from composer.layout import ROOT_RECORD
 from composer.plan.entries import relative_link
-from composer.prefix.model import Component, Plan
+from composer.prefix.model import Plan
 from composer.resolve.problem import Resolution
 from composer.spec.facts import root_facts
 from composer.spec.fields import PackageFormat
 from composer.spec.profile import RootBase
 
-RECORD_FORMAT = 1
+_RECORD_FORMAT = 1
 
 
 class OwnerKind(StrEnum):
@@ -62,9 +62,8 @@ class RootEntry(NamedTuple):
     target: str = ""
     """A link's target, which is relative and resolves inside the root."""
     content: bytes = b""
-    """The content of a generated file (kind `data`)."""
+    """A generated file's content."""
     size: int = 0
-    """The size in bytes, for kinds `file` and `data`."""
 
 
 @dataclass(frozen=True)
@@ -95,17 +94,6 @@ class RootPlan:
     """The resolution that the prefix was planned from. It contains host paths."""
     findings: tuple[Finding, ...] = field(default=(), compare=False)
 
-    @property
-    def components(self) -> tuple[Component, ...]:
-        return self.prefix.components
-
-    @property
-    def size(self) -> int:
-        return sum(entry.size for entry in self.entries.values())
-
-    def sizes(self) -> dict[Owner, int]:
-        return sizes_by_owner(self.entries)
-
 
 def sizes_by_owner(entries: Mapping[str, RootEntry]) -> dict[Owner, int]:
     """Return the total size of each owner's entries, largest first."""
@@ -124,13 +112,19 @@ def link_entry(target: str, owner: Owner = SKELETON) -> RootEntry:
 
 
 def data_entry(content: bytes, owner: Owner = SKELETON, *, executable: bool = False) -> RootEntry:
-    return RootEntry(
-        RootEntryKind.DATA, 0o755 if executable else 0o644, owner, content=content, size=len(content)
-    )
+    mode = 0o755 if executable else 0o644
+    return RootEntry(RootEntryKind.DATA, mode, owner, content=content, size=len(content))
 
 
 def file_entry(source: str, size: int, owner: Owner, *, executable: bool = False) -> RootEntry:
     return RootEntry(RootEntryKind.FILE, 0o755 if executable else 0o644, owner, source=source, size=size)
+
+
+def copied_entry(real: str, owner: Owner, *, executable: bool = False) -> RootEntry:
+    """Return the entry for a copy of a host file, which is also executable if that file is."""
+    status = os.stat(real)
+    executable = executable or bool(status.st_mode & stat.S_IXUSR)
+    return file_entry(real, status.st_size, owner, executable=executable)
 
 
 class RootTree:
@@ -139,7 +133,12 @@ class RootTree:
 
     def add(self, path: str, entry: RootEntry) -> None:
         """Add an entry, replacing any existing one. No parent may be a link or a file."""
-        self._add_parents(path)
+        parent = posixpath.dirname(path)
+        if parent and parent not in self.entries:
+            self.add(parent, directory_entry())
+        elif parent and self.entries[parent].kind != RootEntryKind.DIRECTORY:
+            message = f"/{path} cannot be in the root, where /{parent} is a {self.entries[parent].kind}"
+            raise ComposerError(message, "choose another [chroot] prefix, or leave out its package")
         self.entries[path] = entry
 
     def add_if_absent(self, path: str, entry: RootEntry) -> None:
@@ -157,8 +156,7 @@ class RootTree:
         return resolve_entry(self.entries, path)
 
     def content(self, path: str) -> bytes:
-        entry = self.entries.get(self.resolve(path) or "")
-        if entry is None:
+        if not (entry := self.entries.get(self.resolve(path) or "")):
             return b""
         return Path(entry.source).read_bytes() if entry.kind == RootEntryKind.FILE else entry.content
 
@@ -167,16 +165,6 @@ class RootTree:
         links = [path for path, entry in self.entries.items() if entry.kind == RootEntryKind.LINK]
         for path in [path for path in links if self.resolve(path) is None]:
             del self.entries[path]
-
-    def _add_parents(self, path: str) -> None:
-        parent = posixpath.dirname(path)
-        if parent and parent not in self.entries:
-            self.add(parent, directory_entry())
-        elif parent and self.entries[parent].kind != RootEntryKind.DIRECTORY:
-            message = f"/{path} cannot be in the root, where /{parent} is a {self.entries[parent].kind}"
-            raise ComposerError(
-                message, "choose another [chroot] prefix, or leave out the package that has it"
-            )
 
 
 def entries_fingerprint(entries: Mapping[str, RootEntry]) -> str:
@@ -199,11 +187,9 @@ def usr_merged(path: str) -> str:
     return f"usr/{path}" if path.partition("/")[0] in root_facts().merged else path
 
 
-def copied_entry(real: str, owner: Owner, *, executable: bool = False) -> RootEntry:
-    status = os.stat(real)
-    return file_entry(
-        real, status.st_size, owner, executable=executable or bool(status.st_mode & stat.S_IXUSR)
-    )
+def roots_directory() -> Path:
+    """Return the directory in which sandbox roots are cached."""
+    return cache_directory() / "roots"
 
 
 class RootRecord(NamedTuple):
@@ -213,21 +199,16 @@ class RootRecord(NamedTuple):
     """Every file and link outside the prefix. The prefix's manifest lists the rest."""
 
 
-def roots_directory() -> Path:
-    """Return the directory in which sandbox roots are cached."""
-    return cache_directory() / "roots"
-
-
 def dump_root_record(prefix: str, environment: Mapping[str, str], files: Iterable[str]) -> bytes:
     record = RootRecord(prefix, dict(environment), sorted({*files, ROOT_RECORD}))
-    return json.dumps({"format": RECORD_FORMAT, **record._asdict()}, indent=1).encode() + b"\n"
+    return json.dumps({"format": _RECORD_FORMAT, **record._asdict()}, indent=1).encode() + b"\n"
 
 
 def load_root_record(root: Path) -> RootRecord:
     try:
         document = json.loads((root / ROOT_RECORD).read_bytes())
-        if document["format"] > RECORD_FORMAT:
-            raise InvalidInput(f"{root} was made by a newer composer", "upgrade composer")
+        if document["format"] > _RECORD_FORMAT:
+            raise NewerFormat(f"{root} was made by a newer composer")
         environment = {name: str(value) for name, value in document["environment"].items()}
         return RootRecord(str(document["prefix"]), environment, list(map(str, document["files"])))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:

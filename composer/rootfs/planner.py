@@ -1,8 +1,7 @@
 """Plan a root, and the prefix inside it, from a profile."""
 
 import posixpath
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,34 +19,10 @@ from composer.prefix.activation import activated
 from composer.prefix.model import Component, Entry, EntryKind, LinkMode, Plan
 from composer.resolve.locking import file_digests
 from composer.resolve.problem import Resolution, source_label
-from composer.rootfs.base import (
-    BaseBuilder,
-    add_skeleton,
-    finalize_tree,
-    ld_cache_libraries,
-    require_packages,
-)
-from composer.rootfs.closure import (
-    add_programs,
-    add_root_dependencies,
-    program_needs,
-    supply_library,
-    validate_programs,
-)
+from composer.rootfs import closure, model
+from composer.rootfs.base import BaseBuilder, add_skeleton, finalize_tree, ld_cache_libraries
 from composer.rootfs.licences import bundled_licence_files, licence_files
-from composer.rootfs.model import (
-    SKELETON,
-    Owner,
-    OwnerKind,
-    RootEntry,
-    RootEntryKind,
-    RootPlan,
-    RootTree,
-    copied_entry,
-    data_entry,
-    directory_entry,
-    link_entry,
-)
+from composer.rootfs.model import SKELETON, Owner, OwnerKind, RootEntry, RootEntryKind, RootPlan, RootTree
 from composer.rootfs.system import BaseSystem, SystemLibraries, add_compiler_aliases, choose_packaged_compiler
 from composer.spec.catalogue import load_catalogue
 from composer.spec.facts import root_facts
@@ -57,21 +32,10 @@ from composer.spec.requests import Request
 from composer.store.store import Unpacker, unpack_temporary
 
 
-@contextmanager
-def plan_root(profile: Profile, unpacker: Unpacker = unpack_temporary) -> Iterator[RootPlan]:
-    """Yield the plan of a root, writing only to the cache. Its files are readable until the block ends."""
-    programs = validate_programs(profile)
-    yield _plan_from_resolution(resolve_for_root(profile, programs, unpacker), programs)
-
-
-def resolve_for_root(
-    profile: Profile, programs: list[Path], unpacker: Unpacker = unpack_temporary
-) -> Resolution:
-    is_minimal = profile.chroot.base == RootBase.MINIMAL
-    return resolve_profile(_runtime_profile(profile, programs) if is_minimal else profile, unpacker)
-
-
-def _plan_from_resolution(resolution: Resolution, programs: list[Path]) -> RootPlan:
+def plan_root(profile: Profile, unpacker: Unpacker = unpack_temporary) -> RootPlan:
+    """Plan a root, writing only to the cache. Its files are readable as long as `unpacker` keeps them."""
+    programs = closure.validate_programs(profile)
+    resolution = resolve_for_root(profile, programs, unpacker)
     spec, inventory = resolution.profile.chroot, resolution.problem.inventory
     whole_packages = spec.base == RootBase.BUILD
     system, tree = BaseSystem.from_sources(inventory.sources), RootTree()
@@ -80,12 +44,15 @@ def _plan_from_resolution(resolution: Resolution, programs: list[Path]) -> RootP
     add_skeleton(base, spec.prefix)
     plan = plan_root_prefix(resolution, LinkMode.COPY, SystemLibraries(system), compiler)
     prefix, entries = prefix_root_entries(plan, resolution, {})
-    _add_prefix_entries(tree, spec.prefix[1:], entries)
-    add_programs(tree, programs, inventory.catalogue, spec.prefix)
+    _check_prefix_exclusive(tree, spec.prefix[1:], {})
+    for path, entry in entries.items():
+        tree.add(f"{spec.prefix[1:]}/{path}", entry)
+    closure.add_programs(tree, programs, inventory.catalogue, spec.prefix)
     _add_c_library(base, whole=whole_packages)
-    findings = add_root_dependencies(base, inventory.catalogue, plan, whole=whole_packages)
+    findings = closure.add_dependencies(base, inventory.catalogue, plan, whole=whole_packages)
     _check_prefix_exclusive(tree, spec.prefix[1:], entries)  # again, now that dependencies are added
-    environment = _root_environment(plan)
+    variables = sorted(activated({"PATH": root_facts().path}, plan.environment).items())
+    environment = {name: value for name, value in variables if not name.startswith("_COMPOSER_")}
     finalize_tree(tree, spec.prefix, environment)
     return RootPlan(
         base=spec.base,
@@ -99,9 +66,37 @@ def _plan_from_resolution(resolution: Resolution, programs: list[Path]) -> RootP
     )
 
 
+def resolve_for_root(
+    profile: Profile, programs: list[Path], unpacker: Unpacker = unpack_temporary
+) -> Resolution:
+    is_minimal = profile.chroot.base == RootBase.MINIMAL
+    return resolve_profile(_runtime_profile(profile, programs) if is_minimal else profile, unpacker)
+
+
+def _runtime_profile(profile: Profile, programs: list[Path]) -> Profile:
+    """Return the profile without compilers and headers, plus the components that its programs load."""
+    catalogue = load_catalogue(profile.recipe_directories)
+    needed = [need.name for path in programs for need in closure.program_needs(path, catalogue)]
+    requests = {recipe.name: Request(recipe.name) for recipe in map(catalogue.provider, needed) if recipe}
+    cuda = profile.cuda
+    for request in profile.requests:
+        recipe = catalogue.recipe(request.component, profile.label)
+        if recipe.is_group or recipe.has_content(Output.runtime):
+            requests[recipe.name] = replace(request, level=None)
+        elif recipe.sets_release:
+            cuda &= request.version.widened(2)
+    if not requests and not programs:
+        message = f"a minimal root holds only runtime outputs, and no component of {profile.label} has one"
+        raise ComposerError(message, 'add cudart or a library, or use base = "build"')
+    return replace(profile, requests=tuple(requests.values()), level=Output.runtime, cuda=cuda)
+
+
 def _add_base_packages(base: BaseBuilder, resolution: Resolution) -> HostCompiler:
     profile, system, facts = resolution.profile, base.system, root_facts()
-    named = require_packages(system, profile.chroot.packages, profile.label)
+    if missing := [name for name in profile.chroot.packages if not system.providers(name)]:
+        message = f"{profile.label} names packages that are not installed on {system.label}"
+        raise ComposerError(f"{message}: {', '.join(missing)}", system.install_hint(missing))
+    named = [system.providers(name)[0] for name in profile.chroot.packages]
     if profile.chroot.base == RootBase.MINIMAL:
         base.add_packages(named)
         return HostCompiler()
@@ -122,16 +117,10 @@ def _add_base_packages(base: BaseBuilder, resolution: Resolution) -> HostCompile
 def _add_c_library(base: BaseBuilder, *, whole: bool) -> None:
     """Add libc and the loader: even a root of only libraries exists to run a program that is added later."""
     for name in sorted(set(root_facts().libraries) - set(ld_cache_libraries(base.tree))):
-        supply_library(base, name, whole=whole)
+        closure.supply_library(base, name, whole=whole)
     interpreter = INTERPRETERS.get(machine.host().elf)
     if interpreter and base.tree.resolve(interpreter) is None:
         base.supply(interpreter, whole=whole)
-
-
-def _add_prefix_entries(tree: RootTree, prefix: str, entries: Mapping[str, RootEntry]) -> None:
-    _check_prefix_exclusive(tree, prefix, {})
-    for path, entry in entries.items():
-        tree.add(f"{prefix}/{path}", entry)
 
 
 def _check_prefix_exclusive(tree: RootTree, prefix: str, prefix_entries: Mapping[str, RootEntry]) -> None:
@@ -142,37 +131,14 @@ def _check_prefix_exclusive(tree: RootTree, prefix: str, prefix_entries: Mapping
             raise ComposerError(message, "choose another [chroot] prefix, or leave that package out")
 
 
-def _root_environment(plan: Plan) -> dict[str, str]:
-    variables = activated({"PATH": root_facts().path}, plan.environment)
-    return {name: value for name, value in sorted(variables.items()) if not name.startswith("_COMPOSER_")}
-
-
-def _runtime_profile(profile: Profile, programs: list[Path]) -> Profile:
-    """Return the profile without compilers and headers, plus the components that its programs load."""
-    catalogue = load_catalogue(profile.recipe_directories)
-    needed = [catalogue.provider(need.name) for path in programs for need in program_needs(path, catalogue)]
-    requests = {recipe.name: Request(recipe.name) for recipe in needed if recipe}
-    cuda = profile.cuda
-    for request in profile.requests:
-        recipe = catalogue.recipe(request.component, profile.label)
-        if recipe.is_group or recipe.has_content(Output.runtime):
-            requests[recipe.name] = replace(request, level=None)
-        elif recipe.sets_release:
-            cuda &= request.version.widened(2)
-    if not requests and not programs:
-        message = f"a minimal root holds only runtime outputs, and no component of {profile.label} has one"
-        raise ComposerError(message, 'add cudart or a library, or use base = "build"')
-    return replace(profile, requests=tuple(requests.values()), level=Output.runtime, cuda=cuda)
-
-
 def plan_root_prefix(
     resolution: Resolution, mode: LinkMode, libraries: SystemLibraries | None, compiler: HostCompiler | None
 ) -> Plan:
     """Plan the prefix, with licence files and without the driver. Entries still refer to host files."""
     prefix = Path(resolution.profile.chroot.prefix)
     digests = file_digests(resolution, remember=True)
-    draft = make_plan(resolution, prefix, mode, digests, libraries=libraries, compiler=compiler)
-    plan = draft.relocate(prefix)
+    relocatable = make_plan(resolution, prefix, mode, digests, libraries=libraries, compiler=compiler)
+    plan = relocatable.relocate(prefix)
     entries = {
         path: Entry(EntryKind.COPY, real, path.split("/")[2], digest=file_digest(real)).with_current_stat()
         for path, real in (licence_files(resolution) | bundled_licence_files(resolution, plan)).items()
@@ -180,11 +146,8 @@ def plan_root_prefix(
     # A package must not ship a .gitignore, and a root is never in a checkout.
     entries |= {path: entry for path, entry in plan.entries.items() if path != ".gitignore"}
     driver_files = [path for path in entries if is_driver_file(path)]
-    return replace(
-        plan,
-        entries={path: entry for path, entry in sorted(entries.items()) if path not in driver_files},
-        findings=(*plan.findings, *excluded_driver_findings(driver_files)),
-    )
+    entries = {path: entry for path, entry in sorted(entries.items()) if path not in driver_files}
+    return replace(plan, entries=entries, findings=(*plan.findings, *excluded_driver_findings(driver_files)))
 
 
 def prefix_root_entries(
@@ -192,59 +155,45 @@ def prefix_root_entries(
 ) -> tuple[Plan, dict[str, RootEntry]]:
     """Return the manifest's plan and the prefix's root entries. Paths in `links` are linked, not copied."""
     portable_plan = _strip_host_details(plan, resolution, links)
-    entries = dict.fromkeys(REQUIRED_DIRECTORIES, directory_entry())
+    entries = dict.fromkeys(REQUIRED_DIRECTORIES, model.directory_entry())
     for path, entry in plan.entries.items():
-        owner = (
-            Owner(OwnerKind.COMPONENT, entry.component) if entry.component in resolution.choices else SKELETON
-        )
+        is_owned = entry.component in resolution.choices
+        owner = Owner(OwnerKind.COMPONENT, entry.component) if is_owned else SKELETON
         if path in links or entry.kind == EntryKind.LINK:
-            entries[path] = link_entry(links.get(path, entry.value), owner)
+            entries[path] = model.link_entry(links.get(path, entry.value), owner)
         elif entry.is_sourced:
-            entries[path] = copied_entry(entry.value, owner, executable=entry.executable)
+            entries[path] = model.copied_entry(entry.value, owner, executable=entry.executable)
         else:
-            entries[path] = data_entry(entry.content, owner, executable=entry.executable)
-    entries[MANIFEST] = data_entry(manifest.dump(portable_plan).encode())
+            entries[path] = model.data_entry(entry.content, owner, executable=entry.executable)
+    entries[MANIFEST] = model.data_entry(manifest.dump(portable_plan).encode())
     return portable_plan, entries
 
 
 def _strip_host_details(plan: Plan, resolution: Resolution, links: Mapping[str, str]) -> Plan:
     """Return the plan without any trace of where or when it was made, or what else that machine had."""
-    profile = resolution.profile
+    packages = [package for choice in resolution.choices.values() for package in choice.packages]
     # A tree is named after its directory on the host.
-    trees = {
-        str(package)
-        for choice in resolution.choices.values()
-        for package in choice.packages
-        if package.format == PackageFormat.TREE
-    }
+    trees = {str(package) for package in packages if package.format == PackageFormat.TREE}
 
     def entry_inside(path: str, entry: Entry) -> Entry:
         value = links.get(path, posixpath.join(plan.prefix, path)) if entry.is_sourced else entry.value
-        return entry._replace(
-            value=value, modified=0, package="" if entry.package in trees else entry.package
-        )
+        package = "" if entry.package in trees else entry.package
+        return entry._replace(value=value, modified=0, package=package)
 
     def component_inside(component: Component) -> Component:
         choice = resolution.choices[component.name]
-        versions = dict(
-            sorted(
-                (package.name, package.version)
-                for package in choice.packages
-                if package.format != PackageFormat.TREE
-            )
-        )
-        source = source_label(choice.candidate.source, profile)
+        named = (package for package in choice.packages if package.format != PackageFormat.TREE)
+        versions = dict(sorted((package.name, package.version) for package in named))
+        source = source_label(choice.candidate.source, resolution.profile)
         return replace(
             component, source=source, source_path="", packages=list(versions), package_versions=versions
         )
 
     return replace(
         plan,
-        profile=profile.path.name,
+        profile=resolution.profile.path.name,
         components=tuple(map(component_inside, plan.components)),
-        explanations={
-            name: explanation._replace(rivals=[]) for name, explanation in plan.explanations.items()
-        },
+        explanations={name: why._replace(rivals=[]) for name, why in plan.explanations.items()},
         entries={path: entry_inside(path, entry) for path, entry in plan.entries.items()},
         findings=(),
     )

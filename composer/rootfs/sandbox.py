@@ -18,10 +18,18 @@ from composer.host.driver import find_driver_for
 from composer.rootfs.model import load_root_record
 from composer.spec.facts import driver_facts, is_driver_library
 
-DRIVER_MOUNT_POINT = "/run/driver"
+_DRIVER_MOUNT_POINT = "/run/driver"
 _ISOLATION_OPTIONS = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
 _FRESH_MOUNTS = {"dev": "--dev", "proc": "--proc", "tmp": "--tmpfs", "run": "--tmpfs"}
 _INHERITED_VARIABLES = ("TERM", "TZ", "SOURCE_DATE_EPOCH")
+
+
+class GpuFiles(NamedTuple):
+    libraries: Mapping[str, str]
+    """The real path for each library name."""
+    programs: Mapping[str, str]
+    devices: tuple[str, ...]
+    findings: tuple[Finding, ...]
 
 
 def find_bubblewrap() -> str:
@@ -31,20 +39,8 @@ def find_bubblewrap() -> str:
     if program is None:
         message = "--sandbox needs bubblewrap, and there is no bwrap on PATH"
         raise ComposerError(message, f"install the package bubblewrap, {alternative}")
-    command = [
-        program,
-        *_ISOLATION_OPTIONS,
-        "--ro-bind",
-        "/",
-        "/",
-        "--dev",
-        "/dev",
-        "--proc",
-        "/proc",
-        "/bin/sh",
-        "-c",
-        ":",
-    ]
+    mounts = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
+    command = [program, *_ISOLATION_OPTIONS, *mounts, "/bin/sh", "-c", ":"]
     result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if result.returncode:
         message = f"bubblewrap cannot make a sandbox here: {result.stderr.decode(errors='replace').strip()}"
@@ -57,12 +53,35 @@ def find_bubblewrap() -> str:
     return program
 
 
-class GpuFiles(NamedTuple):
-    libraries: Mapping[str, str]
-    """The real path for each library name."""
-    programs: Mapping[str, str]
-    devices: tuple[str, ...]
-    findings: tuple[Finding, ...]
+def find_gpu(environ: Mapping[str, str], directory: Path | None = None) -> GpuFiles:
+    """Find the driver's files and devices. Libraries in `directory` are trusted, even if they are stubs."""
+    discovery = find_driver_for(environ)
+    if directory:
+        libraries = _driver_libraries_in(directory)
+    elif discovery.driver:
+        libraries = dict(discovery.driver.libraries)
+    else:
+        message = "--gpu needs NVIDIA's driver, and this machine has none"
+        if discovery.rejected:
+            message += f"; rejected {abbreviate_list(list(map(str, discovery.rejected)))}"
+        raise ComposerError(message, "install it, name its directory with --driver DIR, or leave out --gpu")
+    message = "there is no NVIDIA device in /dev, so the sandbox has a driver and no GPU"
+    hint = "run nvidia-smi once on the host to create the devices"
+    findings = () if discovery.devices else (Finding("gpu-devices-missing", "warning", message, hint),)
+    return GpuFiles(libraries, discovery.programs, discovery.devices, findings)
+
+
+def _driver_libraries_in(directory: Path) -> dict[str, str]:
+    libraries = {}
+    for path in sorted(directory.iterdir()) if directory.is_dir() else ():
+        elf = read_elf(str(path)) if is_driver_library(path.name) else None
+        if elf and elf.is_native:
+            libraries[path.name] = os.path.realpath(path)
+            libraries.setdefault(os.path.basename(elf.soname) or path.name, libraries[path.name])
+    if driver_facts().library not in libraries:
+        message = f"--driver {directory} is not a directory with {driver_facts().library} in it"
+        raise InvalidInput(message, "give the directory of the driver's libraries")
+    return libraries
 
 
 def sandbox_environment(root: Path, environ: Mapping[str, str], gpu: GpuFiles | None) -> dict[str, str]:
@@ -70,7 +89,7 @@ def sandbox_environment(root: Path, environ: Mapping[str, str], gpu: GpuFiles | 
     result = {"HOME": "/tmp"} | {name: environ[name] for name in names if name in environ}
     result |= load_root_record(root).environment
     for name, directory in {"PATH": "bin", "LD_LIBRARY_PATH": "lib"}.items() if gpu else ():
-        result[name] = ":".join(filter(None, (result.get(name), f"{DRIVER_MOUNT_POINT}/{directory}")))
+        result[name] = ":".join(filter(None, (result.get(name), f"{_DRIVER_MOUNT_POINT}/{directory}")))
     return result
 
 
@@ -82,16 +101,8 @@ def bubblewrap_options(
     arguments = [*_ISOLATION_OPTIONS, "--hostname", "localhost", *_root_mounts(root, Path("/"), cwd)]
     for name, option in _FRESH_MOUNTS.items():
         arguments += [option, f"/{name}"]
-    arguments += [
-        "--tmpfs",
-        "/var/tmp",
-        *_account_mounts(root),
-        "--bind",
-        str(cwd),
-        str(cwd),
-        "--chdir",
-        str(cwd),
-    ]
+    arguments += ["--tmpfs", "/var/tmp", *_account_mounts(root)]
+    arguments += ["--bind", str(cwd), str(cwd), "--chdir", str(cwd)]
     for path in (read_only, root):
         # A cached root's files are hard links to the sources.
         arguments += ["--ro-bind", str(path), str(path)] if path.is_relative_to(cwd) and path.exists() else []
@@ -159,45 +170,8 @@ def _driver_mounts(gpu: GpuFiles) -> Iterator[str]:
     """Yield options to mount the driver file by file, since other host libraries share its directory."""
     for directory, files in (("lib", gpu.libraries), ("bin", gpu.programs)):
         for name, real in files.items():
-            yield from ("--ro-bind", real, f"{DRIVER_MOUNT_POINT}/{directory}/{name}")
+            yield from ("--ro-bind", real, f"{_DRIVER_MOUNT_POINT}/{directory}/{name}")
     for device in gpu.devices:
         yield from ("--dev-bind", device, device)
     # The driver reads the machine's topology there.
     yield from ("--ro-bind-try", "/sys", "/sys")
-
-
-def find_gpu(environ: Mapping[str, str], directory: Path | None = None) -> GpuFiles:
-    """Find the driver's files and devices. Libraries in `directory` are trusted, even if they are stubs."""
-    discovery = find_driver_for(environ)
-    if directory:
-        libraries = _driver_libraries_in(directory)
-    elif discovery.driver:
-        libraries = dict(discovery.driver.libraries)
-    else:
-        rejected = (
-            f"; passed over {abbreviate_list(list(map(str, discovery.rejected)))}"
-            if discovery.rejected
-            else ""
-        )
-        hint = "install it, name its directory with --driver DIR, or leave out --gpu"
-        raise ComposerError(f"--gpu needs NVIDIA's driver, and this machine has none{rejected}", hint)
-    message = "there is no NVIDIA device in /dev, so the sandbox has a driver and no GPU"
-    no_devices = Finding(
-        "gpu-devices-missing", "warning", message, "run nvidia-smi once on the host to create the devices"
-    )
-    return GpuFiles(
-        libraries, discovery.programs, discovery.devices, () if discovery.devices else (no_devices,)
-    )
-
-
-def _driver_libraries_in(directory: Path) -> dict[str, str]:
-    libraries = {}
-    for path in sorted(directory.iterdir()) if directory.is_dir() else ():
-        elf = read_elf(str(path)) if is_driver_library(path.name) else None
-        if elf and elf.is_native:
-            libraries[path.name] = os.path.realpath(path)
-            libraries.setdefault(os.path.basename(elf.soname) or path.name, libraries[path.name])
-    if driver_facts().library not in libraries:
-        message = f"--driver {directory} is not a directory with {driver_facts().library} in it"
-        raise InvalidInput(message, "give the directory of the driver's libraries")
-    return libraries

@@ -11,6 +11,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
+from composer import log
 from composer.elf.loader import Loader
 from composer.errors import ComposerError
 from composer.fs.sysroot import Sysroot
@@ -27,14 +28,6 @@ from composer.spec.fields import PACKAGE_DATABASES, PackageFormat
 from composer.spec.profile import Profile, SourceSpec
 from composer.versions import parse_version
 
-_DEFAULT_COMPILER = "/usr/bin/g++"
-
-
-def os_release(root: Sysroot) -> dict[str, str]:
-    real = root.resolve("etc/os-release") or root.resolve("usr/lib/os-release")
-    text = optional_text(Path(real)) if real else ""
-    return dict(re.findall(r"""^(\w+)=["']?(.*?)["']?[ \t]*$""", text, re.MULTILINE))
-
 
 class BaseSystem:
     """A sysroot with a dpkg, pacman or rpm database."""
@@ -43,11 +36,8 @@ class BaseSystem:
         self.source = source
         self.root = Sysroot(source.path, confined=True)
         self.label = "this machine" if self.root.path == "/" else self.root.path
-        self.packages = {
-            package.name: package
-            for package in source.contents.packages
-            if package.format != PackageFormat.TREE
-        }
+        packages = (package for package in source.contents.packages if package.format != PackageFormat.TREE)
+        self.packages = {package.name: package for package in packages}
         self._loader = Loader(source.path)
 
     @classmethod
@@ -62,6 +52,7 @@ class BaseSystem:
         for system in (cls(source) for source in sources if source.kind in PACKAGE_DATABASES):
             if system.find_library("libc.so.6"):
                 return system
+            log.debug("not using %s as the base system: it has no libc", system.label)
         if host := cls.from_path(Path("/")):
             return host
         message = "a root is made of installed packages, and this machine has no dpkg, rpm or pacman database"
@@ -153,6 +144,33 @@ class PackagedCompiler(NamedTuple):
     package: Package
 
 
+def os_release(root: Sysroot) -> dict[str, str]:
+    real = root.resolve("etc/os-release") or root.resolve("usr/lib/os-release")
+    text = optional_text(Path(real)) if real else ""
+    return dict(re.findall(r"""^(\w+)=["']?(.*?)["']?[ \t]*$""", text, re.MULTILINE))
+
+
+def choose_packaged_compiler(
+    resolution: Resolution, system: BaseSystem, preferred: Sequence[Package] = ()
+) -> tuple[HostCompiler, PackagedCompiler | None]:
+    """Return nvcc's host compiler settings, and the compiler to add to the root, if any."""
+    compilers = _PackagedCompilers(system)
+    favourites = (compiler for compiler, package in compilers.packages.items() if package in preferred)
+    host = choose_host_compiler(resolution, compilers, favourites)
+    chosen = host.chosen or compilers.identify(host.path)
+    return host, chosen and PackagedCompiler(chosen, compilers.packages[chosen])
+
+
+def add_compiler_aliases(tree: RootTree, compiler: Compiler) -> None:
+    """Link cc and c++ (and gcc and g++), or make and CMake would find no compiler in a g++-11-only root."""
+    directory, name = posixpath.split(compiler.path)
+    c_name = name.replace("clang++", "clang").replace("g++", "gcc")
+    names = {"c++": name, "cc": c_name} | ({"g++": name, "gcc": c_name} if compiler.family == "gcc" else {})
+    for alias, actual in names.items():
+        if target := tree.resolve(f"{directory}/{actual}"):
+            tree.add_link(f"usr/bin/{alias}", target)
+
+
 class _PackagedCompilers:
     """The compilers in a system's packages, known without running them."""
 
@@ -176,31 +194,10 @@ class _PackagedCompilers:
         return next((compiler for compiler in self.packages if compiler.path == path), None)
 
     def default(self) -> Compiler | None:
-        return self.identify(_DEFAULT_COMPILER)
+        return self.identify(root_facts().default_compiler)
 
     def installed(self) -> Iterable[Compiler]:
         return self.packages
-
-
-def choose_packaged_compiler(
-    resolution: Resolution, system: BaseSystem, preferred: Sequence[Package] = ()
-) -> tuple[HostCompiler, PackagedCompiler | None]:
-    """Return nvcc's host compiler settings, and the compiler to add to the root, if any."""
-    compilers = _PackagedCompilers(system)
-    favourites = (compiler for compiler, package in compilers.packages.items() if package in preferred)
-    host = choose_host_compiler(resolution, compilers, favourites)
-    chosen = host.chosen or compilers.identify(host.path)
-    return host, chosen and PackagedCompiler(chosen, compilers.packages[chosen])
-
-
-def add_compiler_aliases(tree: RootTree, compiler: Compiler) -> None:
-    """Link cc and c++ (and gcc and g++), or make and CMake would find no compiler in a g++-11-only root."""
-    directory, name = posixpath.split(compiler.path)
-    c_name = name.replace("clang++", "clang").replace("g++", "gcc")
-    names = {"c++": name, "cc": c_name} | ({"g++": name, "gcc": c_name} if compiler.family == "gcc" else {})
-    for alias, actual in names.items():
-        if target := tree.resolve(f"{directory}/{actual}"):
-            tree.add_link(f"usr/bin/{alias}", target)
 
 
 def _installed_compilers(system: BaseSystem) -> Iterator[PackagedCompiler]:

@@ -81,6 +81,7 @@ class RootFacts(NamedTuple):
     tools: tuple[str, ...]
     build_tools: tuple[str, ...]
     compiler_packages: Globs
+    default_compiler: str
     compilers: Mapping[str, Globs]
     cache_flags: Mapping[str, int]
     files: Mapping[PlainPath, str]
@@ -137,6 +138,7 @@ class SmokeProgram(NamedTuple):
 
 
 class ImageFacts(NamedTuple):
+    lower_layers: tuple[str, ...]
     env: Mapping[str, Template]
 
 

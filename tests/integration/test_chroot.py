@@ -79,6 +79,39 @@ def test_a_root_holds_the_closure_of_its_packages(kind, needs):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["libnvcuvid.so.1", "libnvrm_gpu.so"])
+def test_a_root_drops_the_drivers_other_libraries(name):
+    library = models.library(name)
+    packages = {
+        "player": ({"usr/bin/player": models.program(needs=(library,))}, ["video"], ()),
+        "video": ({f"{LIB}/{name}": library}, (), ()),
+    }
+    path = profile(roots.system("dpkg", packages), chroot='packages = ["player"]')
+    assert codes(composer_json("chroot", path, "-o", "root")) == {"driver-left-out"}
+    assert "usr/bin/player" in listing("root")
+    assert not list(Path("root").rglob(name))
+
+
+@pytest.mark.slow
+def test_a_recipe_directorys_data_adds_to_a_root():
+    system = roots.system("dpkg", {"editor": ({"usr/share/editor": "", "etc/token": ""}, (), ())})
+    data = 'tools = ["editor"]\nnever = ["etc/token"]\ndirectories = ["scratch"]\nfiles."etc/motd" = "hello"'
+    models.tree("own/data", {"root.toml": data})
+    composer("chroot", profile(system, f'recipes = ["own"]\n{CUDART}'), "-o", "root")
+    assert {"usr/share/editor", "etc/passwd"} <= listing("root")
+    assert "etc/token" not in listing("root")
+    assert Path("root/etc/motd").read_text() == "hello"
+    assert {"scratch", "proc"} <= set(os.listdir("root"))
+
+
+@pytest.mark.slow
+def test_a_script_needs_the_program_that_env_runs():
+    models.write_files(".", {"job": "#!/usr/bin/env -S absent -u\n"})
+    path = profile(roots.system("dpkg", {}), chroot='programs = ["job"]')
+    assert "job needs /usr/bin/absent\n" in composer("chroot", path, "-o", "root", status=1).stderr
+
+
+@pytest.mark.slow
 def test_a_root_is_the_same_wherever_it_is_made(tmp_path, monkeypatch):
     made = []
     for name, umask in (("one", 0o022), ("another", 0o077)):
@@ -145,13 +178,13 @@ def test_a_file_that_was_moved_in_with_an_old_time_is_not_lost():
 
 def test_a_place_that_cannot_be_replaced_is_refused_at_once(monkeypatch):
     Path("file").touch()
-    assert "file is not a directory" in composer("chroot", "toolkit", "-o", "file/a/b", status=1).stderr
+    assert "file is a file, not a" in composer("chroot", "toolkit", "-o", "file/a/b", status=1).stderr
     Path("empty").mkdir()
     monkeypatch.chdir("empty")
     for name in (".", "/"):
         assert "from outside" in composer("chroot", "toolkit", "-o", name, status=1).stderr
     monkeypatch.setattr(os, "access", lambda path, _: path != Path.cwd())
-    assert "permission to write in" in composer("chroot", "toolkit", "-o", "a/b", status=1).stderr
+    assert "empty is not writable" in composer("chroot", "toolkit", "-o", "a/b", status=1).stderr
     assert os.listdir() == []
 
 

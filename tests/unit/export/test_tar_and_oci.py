@@ -34,7 +34,7 @@ def test_a_file_over_eight_gigabytes_has_its_size_in_the_header():
 @pytest.mark.parametrize("size", [3, 5])
 def test_a_file_that_is_no_longer_the_planned_size_is_an_error(size):
     Path("file").write_bytes(b"four")
-    with pytest.raises(ComposerError, match="changed during the export"):
+    with pytest.raises(ComposerError, match="changed while it was being read"):
         list(tar.entry_chunks(model.file_entry("file", size, model.SKELETON)))
 
 

@@ -1,0 +1,73 @@
+"""`composer run --sandbox`: find or make the target's root, and enter it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from composer.cli import output
+from composer.cli.options import open_profile, open_target
+from composer.errors import ComposerError
+from composer.layout import is_root
+from composer.prefix.model import Plan
+from composer.rootfs import sandbox
+from composer.rootfs.model import roots_directory
+from composer.spec.profile import Profile, RootBase, SourceSpec
+
+
+class NotInSandbox(ComposerError):
+    exit_code = 127
+
+
+def sandbox_argv(target: str, command: Sequence[str], use_gpu: bool, driver: str | None) -> list[str]:
+    """Return the bubblewrap command line that runs `command`, or a shell, in the target's root."""
+    program, cwd = sandbox.find_bubblewrap(), Path.cwd()
+    # Load the profile first: its data may say where the driver is.
+    loaded = None if is_root(Path(target)) else open_target(target)
+    profile, prefix = (_load_prefix_profile(loaded), loaded) if isinstance(loaded, Plan) else (loaded, None)
+    libraries = None if driver is None else Path(os.path.expanduser(driver))
+    gpu = sandbox.find_gpu(os.environ, libraries) if use_gpu else None
+    output.findings(gpu.findings if gpu else ())
+    root, lock_options = _acquire_root(target, profile, prefix) if profile else (Path(target).resolve(), [])
+    variables = sandbox.sandbox_environment(root, os.environ, gpu)
+    argv = list(command) or ["bash" if sandbox.has_program(root, cwd, "bash", variables, gpu) else "sh"]
+    options = sandbox.bubblewrap_options(root, cwd, variables, gpu, roots_directory())
+    if not sandbox.has_program(root, cwd, argv[0], variables, gpu):
+        hint = "name its package in [chroot] packages, or the file in [chroot] programs"
+        raise NotInSandbox(f"cannot run {argv[0]}: the sandbox has no such program", hint)
+    return [program, *lock_options, *options, "--", *argv]
+
+
+def _acquire_root(target: str, profile: Profile, prefix: Plan | None) -> tuple[Path, list[str]]:
+    """Build or reuse a cached root. Return it and the options that keep it locked while the sandbox runs."""
+    from composer.rootfs.chroot import cached_root
+    from composer.rootfs.planner import plan_root
+    from composer.store.store import open_store
+
+    # Archives are kept in the store, or each run would unpack them again.
+    with open_store() as store:
+        root = plan_root(profile, store.unpack_to_store)
+        if prefix and _component_keys(prefix) != _component_keys(root.prefix):
+            message = f"{profile.label} no longer matches {target}, and a sandbox is made from the profile"
+            raise ComposerError(message, "build the prefix again, or give the profile as TARGET")
+        path, lock_fd, is_new = cached_root(root)
+    output.findings(root.findings if is_new else ())
+    os.set_inheritable(lock_fd, True)
+    return path, ["--sync-fd", str(lock_fd)]
+
+
+def _load_prefix_profile(prefix: Plan) -> Profile:
+    """Load a prefix's profile with the sources that it was built from, which --source may have replaced."""
+    if prefix.is_for_root:
+        message = "that prefix is part of a root, and does not record the profile that a sandbox is made from"
+        raise ComposerError(message, "give the root or the profile as TARGET")
+    profile = open_profile(prefix.profile)
+    profile = replace(profile, chroot=replace(profile.chroot, base=RootBase.BUILD))
+    used = {Path(component.source_path): component.source for component in prefix.components}
+    if set(used) <= {spec.path for spec in profile.sources or ()}:
+        return profile
+    return replace(profile, sources=tuple(SourceSpec(path, name) for path, name in used.items()))
+
+
+def _component_keys(plan: Plan) -> set[tuple[object, ...]]:
+    return {(item.name, item.version, item.cuda, *item.outputs) for item in plan.components}
