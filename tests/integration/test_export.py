@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from composer import progress
-from composer.export import tar
-from tests.support import cuda, exports
+from composer.export import oci, tar
+from tests.support import cuda, exports, models
 from tests.support.commands import composer_json, run, write_profile
 from tests.support.exports import MINIMAL, export, random_entries
 
@@ -90,6 +90,22 @@ def test_the_profile_sets_the_images_variables_and_command(profile):
     assert report["image"]["digest"] == exports.inspect("image.tar")["Digest"]
     kinds = [layer["kind"] for layer in report["image"]["layers"]]
     assert kinds == ["base", "small-components", "programs", "generated"]
+
+
+def test_a_recipe_directorys_data_adds_to_an_image(monkeypatch):
+    monkeypatch.setattr(oci, "LARGE_COMPONENT_SIZE", 1)
+    site = cuda.install("site", 13, cublas="13.1.0", nvrtc="13.0.88", nccl="2.30.7", cudnn="9.13.0")
+    image = 'lower-layers = ["nccl"]\n[env]\nSITE = "cuda{{ cuda.major }}"\nNVIDIA_VISIBLE_DEVICES = ""'
+    models.tree("own/data", {"image.toml": image, "root.toml": 'files."etc/motd" = "hello"'})
+    path = write_profile(f'recipes = ["own"]\ncomponents = ["cudnn", "nccl"]\n{MINIMAL}', site)
+    layers = composer_json("export", path, "--format", "oci", "-o", "image.tar")["image"]["layers"]
+    assert [name for layer in layers for name in layer["components"]] == ["cublas", "nccl", "nvrtc", "cudnn"]
+    variables = exports.inspect("image.tar", "--config")["config"]["Env"]
+    assert {"SITE=cuda13", "NVIDIA_DRIVER_CAPABILITIES=compute,utility"} < set(variables)
+    assert not any(variable.startswith("NVIDIA_VISIBLE_DEVICES=") for variable in variables)
+    assert exports.members(exports.layer_files("image.tar", "copy")[-1])["etc/motd"][3] == b"hello"
+    models.tree("own/data", {"image.toml": 'lower-layers = ["absent"]'})
+    assert "data/image.toml names the component 'absent'" in export(path, "oci", "image.tar", status=2).stderr
 
 
 @pytest.mark.parametrize(

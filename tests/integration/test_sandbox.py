@@ -36,6 +36,18 @@ def test_the_cache_follows_the_sources_and_cannot_be_written_to():
 
 
 @pytest.mark.slow
+def test_the_cache_follows_a_recipe_directorys_data():
+    sources = cuda.compiler("site", "13.0.88"), roots.system("dpkg", {})
+    profile, cached = write_profile('recipes = ["own"]\ncomponents = ["cudart"]', *sources), []
+    for text in ("first", "first", "again"):
+        models.tree("own/data", {"root.toml": f'files."etc/motd" = "{text}"'})
+        assert roots.sandbox(profile, "sh", "-c", "read -r line </etc/motd; echo $line").stdout == f"{text}\n"
+        cached += Path("composer-cache/roots").glob("*/*/etc/motd")
+    first, reused, rebuilt = cached
+    assert first == reused != rebuilt
+
+
+@pytest.mark.slow
 def test_the_driver_is_found_on_entering():
     composer(
         "chroot",
