@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from composer import dirs
 from composer.errors import InvalidInput, suggest
@@ -16,7 +15,7 @@ from composer.fs import tracked
 from composer.spec import limits
 from composer.spec.data import using_data
 from composer.spec.facts import Repository, check_user_data, repository_facts, toolkit_facts
-from composer.spec.fields import Output, Probe
+from composer.spec.fields import Output, ParsedName, Probe
 from composer.spec.globs import Globs
 from composer.spec.recipe import Recipe, read_recipe
 from composer.spec.rules import Rules, load_rules
@@ -24,18 +23,6 @@ from composer.spec.toml import match_name, normalize_name
 from composer.versions import Numbers, parse_version
 
 _DEV_WORDS = {"dev", "devel", "headers"}
-
-
-class ParsedName(NamedTuple):
-    """A parsed name: the component, and whatever else a package name implies."""
-
-    component: str
-    cuda: Numbers = ()
-    """13 in nvidia-cudnn-cu13."""
-    number: Numbers = ()
-    """9 in libcudnn9. It may be the version, or only the SONAME's."""
-    level: Output = Output.runtime
-    """dev in libcublas-dev."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Values that profiles and recipes share: outputs, kinds, settings, frameworks, architectures and probes."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass
 from enum import IntEnum
@@ -10,7 +12,7 @@ from composer.enums import StrEnum
 from composer.spec.globs import Globs
 from composer.spec.table import Table, to_fs_encoding
 from composer.spec.toml import FloatText, normalize_name
-from composer.versions import Constraint
+from composer.versions import Constraint, Numbers
 
 _LIST_ACTIONS = ("prepend", "append")
 _LIST_SEPARATORS = (":", " ", ";", ",")
@@ -208,3 +210,15 @@ def _read_probe(table: Table) -> Probe:
         hint = f"give header and macros, or file and one of: {', '.join(_PROBE_PATTERN_KINDS)}"
         raise table.invalid("file", "is missing, or needs exactly one pattern", hint)
     return Probe(table.globs("file"), ProbeKind(kinds[0]), table.regex(kinds[0]))
+
+
+class ParsedName(NamedTuple):
+    """A parsed name: the component, and whatever else a package name implies."""
+
+    component: str
+    cuda: Numbers = ()
+    """13 in nvidia-cudnn-cu13."""
+    number: Numbers = ()
+    """9 in libcudnn9. It may be the version, or only the SONAME's."""
+    level: Output = Output.runtime
+    """dev in libcublas-dev."""

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from composer import dirs
 from composer.errors import InvalidInput
-from composer.spec.catalogue import ParsedName
-from composer.spec.fields import OUTPUTS, Output
+from composer.spec.fields import OUTPUTS, Output, ParsedName
 from composer.spec.table import Table, to_fs_encoding
 from composer.spec.toml import match_name
 from composer.versions import ANY, Constraint, dotted

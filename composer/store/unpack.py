@@ -10,7 +10,7 @@ from pathlib import Path
 
 from composer.errors import ComposerError
 from composer.fs.atomic import remove_tree
-from composer.prefix.install import link_or_copy
+from composer.fs.files import link_or_copy
 from composer.sources.archives.archive import Archive
 from composer.sources.archives.source import follow_member_links, member_directories
 from composer.sources.archives.streams import Member
