@@ -13,15 +13,8 @@ from composer.findings import Finding
 from composer.fs.atomic import has_leftovers, remove_tree
 from composer.layout import MANIFEST, PREVIOUS
 from composer.prefix import manifest
-from composer.store import layout
-from composer.store.store import (
-    Registration,
-    load_registrations,
-    mount_point,
-    registration_path,
-    remove_leftovers,
-    save_registration,
-)
+from composer.store import store
+from composer.store.store import Registration, used_addresses
 
 
 @dataclass(frozen=True)
@@ -42,27 +35,27 @@ class GcResult:
 
 def collect_garbage(*, dry_run: bool = False, forget: Sequence[Path] = ()) -> GcResult:
     """Free the store entries that no prefix uses. `forget` names unreachable prefixes to unregister."""
-    store = store_directory()
-    result = GcResult(store)
-    store_exists = (store / layout.LOCK).exists()
-    with layout.store_lock(store / layout.LOCK, "a build to finish") if store_exists else nullcontext():
+    top = store_directory()
+    result = GcResult(top)
+    store_exists = (top / store.LOCK).exists()
+    with store.store_lock(top / store.LOCK, "a build to finish") if store_exists else nullcontext():
         usage = _refresh_registrations(result, {os.path.realpath(path) for path in forget}, dry_run)
         if store_exists and not dry_run:
-            remove_leftovers(store)
-        packages = store / layout.PACKAGES
+            store.remove_leftovers(top)
+        packages = top / store.PACKAGES
         for entry in sorted(packages.iterdir()) if store_exists and packages.is_dir() else ():
-            if layout.ADDRESS.fullmatch(entry.name):
-                users = [prefix for prefix, used in usage.items() if entry.name in used]
-                (result.kept if users else result.freed).append(_describe_entry(entry, users))
+            if store.ADDRESS.fullmatch(entry.name):
+                prefixes = [prefix for prefix, used in usage.items() if entry.name in used]
+                (result.kept if prefixes else result.freed).append(_describe_entry(entry, prefixes))
         for entry in () if dry_run else (Path(freed.path) for freed in result.freed):
             # Rename first, so that a build never finds a half-deleted entry.
-            remove_tree(entry.rename(layout.hidden_sibling(entry, "partial")))
+            remove_tree(entry.rename(store.hidden_sibling(entry, "partial")))
     return result
 
 
 def _refresh_registrations(result: GcResult, forget: set[str], dry_run: bool) -> dict[str, set[str]]:
     """Return the addresses that each registered prefix uses, and update the registrations."""
-    registrations = load_registrations(result.store)
+    registrations = store.load_registrations(result.store)
     if unknown := sorted(forget - {registration.prefix for registration in registrations}):
         raise InvalidInput(f"{unknown[0]} is not a prefix that uses the store", "see `composer gc --dry-run`")
     usage = {}
@@ -77,9 +70,9 @@ def _refresh_registrations(result: GcResult, forget: set[str], dry_run: bool) ->
             result.findings.append(Finding("prefix-in-use", "warning", message, "delete it first"))
         usage[registration.prefix] = used
         if not dry_run and not used:
-            registration_path(result.store, registration.prefix).unlink(missing_ok=True)
+            store.registration_path(result.store, registration.prefix).unlink(missing_ok=True)
         elif not dry_run and used != set(registration.packages):
-            save_registration(result.store, registration._replace(packages=sorted(used)))
+            store.save_registration(result.store, registration._replace(packages=sorted(used)))
     return usage
 
 
@@ -90,17 +83,16 @@ def _addresses_in_use(registration: Registration) -> set[str]:
     if prefix.name not in siblings or not os.listdir(prefix):
         if registration.host != os.uname().nodename:
             raise ComposerError(f"it was built on {registration.host}")
-        if registration.mount != mount_point(str(prefix.parent)):
+        if registration.mount != store.mount_point(str(prefix.parent)):
             raise ComposerError(f"{registration.mount} is no longer mounted in the same place")
         if has_leftovers(prefix):
             raise ComposerError("a build of it was interrupted")
         return set()
-    used = layout.used_addresses(manifest.load(prefix))
+    used = used_addresses(manifest.load(prefix))
     if os.path.lexists(prefix / PREVIOUS):
         # Read the current manifest again, because a rollback may have just swapped the two.
-        used = used.union(
-            *(layout.used_addresses(manifest.load(prefix, name)) for name in (PREVIOUS, MANIFEST))
-        )
+        for name in (PREVIOUS, MANIFEST):
+            used |= used_addresses(manifest.load(prefix, name))
     return used
 
 
@@ -111,10 +103,9 @@ def _unreachable_finding(registration: Registration, error: Exception) -> Findin
     return Finding("prefix-unreachable", "note", message, hint)
 
 
-def _describe_entry(entry: Path, users: list[str]) -> StoreEntry:
+def _describe_entry(entry: Path, prefixes: list[str]) -> StoreEntry:
     statuses = (os.lstat(f"{parent}/{name}") for parent, _, names in os.walk(entry) for name in names)
     size = sum({status.st_ino: status.st_size for status in statuses}.values())
-    origin = entry / layout.ORIGIN
-    return StoreEntry(
-        os.fsdecode(origin.read_bytes()) if origin.is_file() else entry.name, str(entry), size, users
-    )
+    origin = entry / store.ORIGIN
+    archive = os.fsdecode(origin.read_bytes()) if origin.is_file() else entry.name
+    return StoreEntry(archive, str(entry), size, prefixes)

@@ -1,30 +1,22 @@
-"""Access to the store of unpacked archives, and the registry of prefixes that use it."""
+"""The store of unpacked archives: its layout, its locks, and the registry of prefixes that use it."""
 
 from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from composer import log
 from composer.dirs import store_directory
 from composer.errors import ComposerError
 from composer.fs.atomic import remove_tree, replacing_file
-from composer.fs.locking import file_lock
+from composer.fs.locking import file_lock, lock_descriptor
 from composer.prefix.model import Plan
-from composer.store.layout import (
-    FILES,
-    LEFTOVER,
-    LOCK,
-    PACKAGES,
-    PREFIXES,
-    hidden_sibling,
-    store_lock,
-    used_addresses,
-)
 
 if TYPE_CHECKING:
     import tempfile
@@ -32,10 +24,16 @@ if TYPE_CHECKING:
     from composer.sources.archives.archive import Archive
 
 
+PACKAGES, PREFIXES, LOCK = "packages", "prefixes", "lock"
+FILES, ORIGIN = "files", "origin"
+ADDRESS = re.compile(r"[0-9a-f]{64}")
+_LEFTOVER = re.compile(rf"\.{ADDRESS.pattern}\.(?:partial|lock)")
+# Not anchored at the store's path, because a container may mount the store elsewhere.
+_IN_STORE = re.compile(rf"/{PACKAGES}/({ADDRESS.pattern})/{FILES}/")
+_FIX_HINT = "make room there, or set COMPOSER_STORE to a directory that you can write to"
+
 Unpacker = Callable[["Archive"], str]
 """A function that unpacks an archive and returns the directory of its files."""
-
-_FIX_HINT = "make room there, or set COMPOSER_STORE to a directory that you can write to"
 
 
 class Store:
@@ -45,20 +43,16 @@ class Store:
         self._path = store_directory()
         self._locks = locks
         self._is_locked = False
+        self._os_errors = partial(_os_errors, f"cannot use the store {self._path}", _FIX_HINT)
 
     def unpack_to_store(self, archive: Archive) -> str:
         """Unpack the archive unless the store has it already, and return the directory of its files."""
         entry = self._path / PACKAGES / archive.address
         self._acquire_lock()
         if not os.path.exists(entry):
-            from composer.store.unpack import unpack
-
-            with (
-                self._os_errors(),
-                file_lock(hidden_sibling(entry, "lock"), f"another build to unpack {archive.path.name}"),
-            ):
-                if not entry.exists():
-                    unpack(archive, entry, _FIX_HINT)
+            lock = file_lock(hidden_sibling(entry, "lock"), f"another build to unpack {archive.path.name}")
+            with self._os_errors(), lock:
+                _unpack(archive, entry, _FIX_HINT)
         return str(entry / FILES)
 
     def register(self, plan: Plan) -> None:
@@ -66,7 +60,7 @@ class Store:
         if used := used_addresses(plan):
             self._acquire_lock()
             with self._os_errors():
-                register_prefix(self._path, plan.prefix, used)
+                _register_prefix(self._path, plan.prefix, used)
 
     def _acquire_lock(self) -> None:
         if self._is_locked:
@@ -77,13 +71,6 @@ class Store:
         self._is_locked = True
         remove_leftovers(self._path)
 
-    @contextmanager
-    def _os_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise ComposerError(f"cannot use the store {self._path}: {error.strerror}", _FIX_HINT) from error
-
 
 @contextmanager
 def open_store() -> Iterator[Store]:
@@ -93,14 +80,11 @@ def open_store() -> Iterator[Store]:
 
 def unpack_temporary(archive: Archive) -> str:
     """Return the directory of an archive's files without writing to the store. It may vanish at exit."""
-    from composer.store.unpack import unpack
-
     entry = store_directory() / PACKAGES / archive.address
     if not entry.exists():
         # The path differs from a store entry's, so a plan made from it does not count as using the store.
         entry = Path(_temporary_directory().name, archive.address).resolve()
-    if not entry.exists():
-        unpack(archive, entry, "make room there, or set TMPDIR to a larger directory")
+        _unpack(archive, entry, "make room there, or set TMPDIR to a larger directory")
     return str(entry / FILES)
 
 
@@ -109,6 +93,56 @@ def _temporary_directory() -> tempfile.TemporaryDirectory[str]:
     import tempfile
 
     return tempfile.TemporaryDirectory(prefix="composer-")
+
+
+def _unpack(archive: Archive, entry: Path, hint: str) -> None:
+    """Create `entry` atomically, unless it exists. No other process may be creating it."""
+    from composer.store.unpack import write_files
+
+    if entry.exists():
+        return
+    log.debug("unpacking %s into %s", archive.path, entry)
+    staging = hidden_sibling(entry, "partial")
+    writing = partial(_os_errors, f"cannot unpack {archive.path} into {entry.parent}", hint)
+    try:
+        with writing():
+            remove_tree(staging)
+            write_files(archive, staging / FILES, writing)
+            (staging / ORIGIN).write_bytes(os.fsencode(archive.path.name))
+            for parent, _, _ in os.walk(staging):
+                os.chmod(parent, 0o555)
+            staging.rename(entry)
+    finally:
+        with suppress(OSError):
+            remove_tree(staging)
+
+
+@contextmanager
+def _os_errors(failure: str, hint: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ComposerError(f"{failure}: {error.strerror}", hint) from error
+
+
+def hidden_sibling(entry: Path, role: str) -> Path:
+    return entry.with_name(f".{entry.name}.{role}")
+
+
+def used_addresses(plan: Plan) -> set[str]:
+    """Return the addresses of the store entries that a plan takes files from."""
+    values = (entry.value for entry in plan.entries.values() if f"/{FILES}/" in entry.value)
+    return {address for value in values for address in _IN_STORE.findall(value)}
+
+
+@contextmanager
+def store_lock(path: Path, waiting_for: str, *, shared: bool = False) -> Iterator[None]:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        lock_descriptor(descriptor, waiting_for, shared=shared)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 class Registration(NamedTuple):
@@ -120,7 +154,7 @@ class Registration(NamedTuple):
     """Every address that the prefix may use: the fallback when its manifest is unreachable."""
 
 
-def register_prefix(store: Path, prefix: Path, used: set[str]) -> None:
+def _register_prefix(store: Path, prefix: Path, used: set[str]) -> None:
     real = os.path.realpath(prefix)
     previous = None
     with suppress(ComposerError):  # a missing or damaged registration is simply replaced
@@ -168,7 +202,8 @@ def _load_registration(file: Path) -> Registration:
 
 def remove_leftovers(store: Path) -> None:
     """Delete partial entries, except those of running builds. The caller must hold the store's lock."""
-    for address in {name.split(".")[1] for name in _list_names(store / PACKAGES) if LEFTOVER.fullmatch(name)}:
+    leftovers = filter(_LEFTOVER.fullmatch, _list_names(store / PACKAGES))
+    for address in {name.split(".")[1] for name in leftovers}:
         entry = store / PACKAGES / address
         with suppress(OSError), file_lock(hidden_sibling(entry, "lock"), None):
             remove_tree(hidden_sibling(entry, "partial"))

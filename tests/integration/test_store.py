@@ -13,7 +13,7 @@ from composer.pipeline import resolving
 from composer.pipeline.build import build_prefix
 from composer.plan import planner
 from composer.spec.profile import load_profile
-from composer.store import layout
+from composer.store.store import hidden_sibling, store_lock
 from tests.support import models, packaging
 from tests.support.commands import (
     COMPOSER,
@@ -144,8 +144,8 @@ def test_gc_waits_for_a_build_that_has_unpacked_and_not_yet_registered(monkeypat
 def test_a_build_waits_for_another_that_is_unpacking_and_does_not_unpack_again():
     build(NCCL, wheel("2.1"))
     (entry,) = (STORE / "packages").iterdir()
-    unfinished = entry.rename(layout.hidden_sibling(entry, "partial"))
-    with layout.store_lock(layout.hidden_sibling(entry, "lock"), ""):
+    unfinished = entry.rename(hidden_sibling(entry, "partial"))
+    with store_lock(hidden_sibling(entry, "lock"), ""):
         second = start("build", "profile.toml", "-o", "second")
         assert second.stderr.readline().startswith("waiting for another build to unpack")
         unfinished.rename(entry)
