@@ -23,13 +23,30 @@ INTERPRETERS = {
     "EM_AARCH64": "/lib/ld-linux-aarch64.so.1",
     "EM_PPC64": "/lib64/ld64.so.2",
 }
-_DEFAULTS_PATTERN = re.compile(rb"(?<![ -~])(?:/(?:[\w.+-]+/)*lib(?:32|64|x32)?/(?:[\w.+-]+/)*\0)+")
+_DIRECTORY = rb"(?:[\w.+-]+/)*lib(?:32|64|x32)?/(?:[\w.+-]+/)*\0"
+# A run of strings that are directories. Starting with a literal, not the lookbehind, is ten times faster.
+_DEFAULTS_PATTERN = re.compile(rb"/(?<![ -~]/)%b(?:/%b)*" % (_DIRECTORY, _DIRECTORY))
 # The flags of /proc/cpuinfo that each level adds.
 _HWCAPS_FLAGS = {
     "x86-64-v2": "cx16 lahf_lm popcnt pni sse4_1 sse4_2 ssse3",
     "x86-64-v3": "avx avx2 bmi1 bmi2 f16c fma abm movbe xsave",
     "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
+
+
+class LoaderConfig(NamedTuple):
+    """The search settings compiled into one ld.so."""
+
+    defaults: tuple[str, ...]
+    """The directories that are searched last."""
+    subdirectories: tuple[str, ...]
+    """The subdirectories tried in each directory, in order. The last is empty; the others end in a slash."""
+
+    @property
+    def lib(self) -> str:
+        """Return the value of `$LIB`."""
+        match = re.search(r"/(lib\w*(?:/[^/]+)?)$", self.defaults[0])
+        return match[1] if match else "lib"
 
 
 def read_cache(path: Path) -> dict[str, list[str]]:
@@ -68,23 +85,8 @@ def _parse_cache(data: bytes) -> dict[str, list[str]]:
                 raise ValueError
             paths[name].append(file)
     except (ValueError, struct.error) as error:
-        raise ValueError("it is cut short or damaged") from error
+        raise ValueError("it is truncated or damaged") from error
     return dict(paths)
-
-
-class LoaderConfig(NamedTuple):
-    """The search settings compiled into one ld.so."""
-
-    defaults: tuple[str, ...]
-    """The directories that are searched last."""
-    subdirectories: tuple[str, ...]
-    """The subdirectories tried in each directory, in order. The last is empty; the others end in a slash."""
-
-    @property
-    def lib(self) -> str:
-        """Return the value of `$LIB`."""
-        match = re.search(r"/(lib\w*(?:/[^/]+)?)$", self.defaults[0])
-        return match[1] if match else "lib"
 
 
 def read_loader_config(real: str | None) -> LoaderConfig:

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer import machine
-from composer.elf import ldcache
+from composer.elf import ldcache, reader
 from composer.elf.ldcache import INTERPRETERS, LoaderConfig, read_cache, read_loader_config
 from composer.elf.reader import ElfFacts, describe_machine, read_elf, read_machine, unreadable_reason
 from composer.elf.symbols import Symbol, read_symbols
@@ -29,6 +29,28 @@ from composer.fs.sysroot import Sysroot
 from composer.versions import parse_version
 
 _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)\b|\{(ORIGIN|LIB|PLATFORM)\})")
+
+
+class SearchRule(StrEnum):
+    """The step of the loader's search that found a library."""
+
+    RPATH = "RPATH"
+    LD_LIBRARY_PATH = "LD_LIBRARY_PATH"
+    RUNPATH = "RUNPATH"
+    CACHE = "ld.so.cache"
+    DEFAULT = "default"
+    PATH = "path"
+    """The name has a slash, so there was no search."""
+    LOADED = "loaded"
+    """It was already in memory."""
+
+
+_Attempt = tuple[SearchRule, str]
+
+
+class SkippedFile(NamedTuple):
+    path: str
+    reason: str
 
 
 @dataclass(eq=False)
@@ -57,7 +79,30 @@ class LoadedFile:
         return chain[::-1]
 
 
-DlopenNames = Callable[[LoadedFile], Iterable[str]]
+@dataclass(eq=False)
+class Need:
+    """One file's request for a library, and its outcome."""
+
+    user: LoadedFile = field(repr=False)
+    name: str
+    is_dlopen: bool = False
+    """Whether it comes from dlopen and not from a NEEDED entry."""
+    found: LoadedFile | None = None
+    rule: SearchRule | None = None
+    hides: tuple[str, ...] = ()
+    """Other files of that name, further along the search."""
+    skipped: tuple[SkippedFile, ...] = ()
+    """Files of that name that the search skipped."""
+    blocker: SkippedFile | None = None
+    """A file of that name that is not a library, which ends the search."""
+
+    @property
+    def missing_versions(self) -> tuple[str, ...]:
+        """Return the required symbol versions that the library lacks, oldest first."""
+        # For a library with no versions at all, the loader only warns.
+        defined = self.found.facts.versions_defined if self.found else None
+        required = self.user.facts.versions_needed.get(self.name, frozenset())
+        return tuple(sorted(required - defined, key=symbol_version_key)) if defined else ()
 
 
 @dataclass
@@ -104,32 +149,6 @@ class Process:
                 pending += [(depth + 1, child) for child in reversed(need.found.needs)]
 
 
-@dataclass(eq=False)
-class Need:
-    """One file's request for a library, and its outcome."""
-
-    user: LoadedFile = field(repr=False)
-    name: str
-    is_dlopen: bool = False
-    """Whether it comes from dlopen and not from a NEEDED entry."""
-    found: LoadedFile | None = None
-    rule: SearchRule | None = None
-    hides: tuple[str, ...] = ()
-    """Other files of that name, further along the search."""
-    skipped: tuple[SkippedFile, ...] = ()
-    """Files of that name that the search skipped."""
-    blocker: SkippedFile | None = None
-    """A file of that name that is not a library, which ends the search."""
-
-    @property
-    def missing_versions(self) -> tuple[str, ...]:
-        """Return the required symbol versions that the library lacks, oldest first."""
-        # For a library with no versions at all, the loader only warns.
-        defined = self.found.facts.versions_defined if self.found else None
-        required = self.user.facts.versions_needed.get(self.name, frozenset())
-        return tuple(sorted(required - defined, key=symbol_version_key)) if defined else ()
-
-
 class Loader:
     """A simulation of ld.so under a root directory.
 
@@ -171,7 +190,7 @@ class Loader:
         """Resolve a path inside the root to the host's real path, or return None if it does not exist."""
         return self._root.resolve(posixpath.join(self._cwd, path))
 
-    def load(self, path: str, opens: DlopenNames = lambda _: ()) -> Process:
+    def load(self, path: str, opens: Callable[[LoadedFile], Iterable[str]] = lambda _: ()) -> Process:
         """Simulate starting a program or opening a library. `opens` gives the names that a file dlopens."""
         real = self.real_path(path)
         facts = read_elf(real) if real else None
@@ -187,20 +206,19 @@ class Loader:
                     self._load_needs(process, [Need(file, name, is_dlopen=True)])
         return process
 
-    def find(self, name: str) -> Need:
+    def find(self, name: str, *, list_hidden: bool = True) -> Need:
         """Return the result of dlopen(name) in a native program with no search path of its own."""
-        plain = ElfFacts(
-            machine.host().elf, 64, "", (), (), {}, frozenset(), interpreter=self._system_interpreter
-        )
-        need = Need(LoadedFile("/program", "", plain), name, is_dlopen=True)
-        self._search(need)
+        need = Need(self._plain_program, name, is_dlopen=True)
+        self._search(need, list_hidden)
         return need
 
     @cached_property
-    def _system_interpreter(self) -> str:
-        """Return the interpreter of /bin/sh: on NixOS only that one knows where glibc is."""
+    def _plain_program(self) -> LoadedFile:
+        # It has the interpreter of /bin/sh: on NixOS only that one knows where glibc is.
         shell = read_elf(self.real_path("/bin/sh") or "")
-        return shell.interpreter if shell and shell.is_native else ""
+        interpreter = shell.interpreter if shell and shell.is_native else ""
+        facts = ElfFacts(machine.host().elf, 64, "", (), (), {}, frozenset(), interpreter=interpreter)
+        return LoadedFile("/program", "", facts)
 
     def _start_process(self, main: LoadedFile) -> Process:
         process = Process([main])
@@ -210,7 +228,7 @@ class Loader:
             process.implicit_files.append(LoadedFile(path, real, facts))
         elif main.facts.is_program:
             process.missing_interpreter = main.facts.interpreter
-        if not main.facts.is_program and (libc := self.find("libc.so.6").found):
+        if not main.facts.is_program and (libc := self.find("libc.so.6", list_hidden=False).found):
             process.implicit_files.append(libc)
         return process
 
@@ -218,10 +236,9 @@ class Loader:
         for need in pending:  # breadth first
             need.user.needs.append(need)
             known = (*process.files, *process.implicit_files[:1])
-            need.found = next(
-                (other.found for other in process.needs if other.name == need.name and other.found), None
-            )
-            need.found = need.found or next((file for file in known if file.facts.soname == need.name), None)
+            by_name = (other.found for other in process.needs if other.name == need.name and other.found)
+            by_soname = (file for file in known if file.facts.soname == need.name)
+            need.found = next(by_name, None) or next(by_soname, None)
             if need.found:
                 need.rule = SearchRule.LOADED
                 continue
@@ -233,7 +250,7 @@ class Loader:
                 process.files.append(new)
                 pending += [Need(new, name) for name in new.facts.needed]
 
-    def _search(self, need: Need) -> None:
+    def _search(self, need: Need, list_hidden: bool = True) -> None:
         seen = set()
         for rule, path in self._candidates(need):
             real = self.real_path(path)
@@ -251,22 +268,20 @@ class Loader:
             elif facts and not facts.is_executable:
                 need.found, need.rule = LoadedFile(path, real, facts, need), rule
             else:
-                need.blocker, need.rule = (
-                    SkippedFile(path, "is a program" if facts else unreadable_reason(real)),
-                    rule,
-                )
+                problem = "is a program" if facts else unreadable_reason(real)
+                need.blocker, need.rule = SkippedFile(path, problem), rule
+            if need.rule and not list_hidden:
+                return
 
     def _is_link(self, path: str) -> bool:
         return os.path.islink(self._root.locate(posixpath.join(self._cwd, path)) or "")
 
-    def _candidates(self, need: Need) -> Iterator[tuple[SearchRule, str]]:
+    def _candidates(self, need: Need) -> Iterator[_Attempt]:
         """Yield the (rule, path) pairs to try, in the loader's search order."""
         user, chain = need.user, need.user.chain
         config = self._config_for(chain[0])
 
-        def within(
-            rule: SearchRule, entries: Iterable[str], owner: LoadedFile
-        ) -> Iterator[tuple[SearchRule, str]]:
+        def within(rule: SearchRule, entries: Iterable[str], owner: LoadedFile) -> Iterator[_Attempt]:
             for entry in entries:
                 directory = self._expand_tokens(entry, owner, config)
                 directory = directory and directory.rstrip("/") + "/"
@@ -320,6 +335,11 @@ def expand_tokens(entry: str, values: Mapping[str, str]) -> str:
     return _TOKEN.sub(lambda match: values.get(match[1] or match[2], match[0]), entry)
 
 
+def symbol_version_key(version: str) -> tuple[str, tuple[int, ...]]:
+    family, _, number = version.rpartition("_")
+    return family, parse_version(number)
+
+
 def _interpreter_path(main: LoadedFile) -> str:
     return main.facts.interpreter if main.facts.is_program else INTERPRETERS.get(main.facts.machine, "")
 
@@ -327,30 +347,6 @@ def _interpreter_path(main: LoadedFile) -> str:
 def _reason_to_skip(real: str, user: ElfFacts) -> str:
     """Return why the loader would skip a file, or "". It reads only the header; the rest may be corrupt."""
     if not os.access(real, os.R_OK):
-        return "is not readable"
+        return reader.Unreadable.FORBIDDEN
     kind = read_machine(real)
     return f"is for {describe_machine(*kind)}" if kind and kind != (user.machine, user.bits) else ""
-
-
-class SearchRule(StrEnum):
-    """The step of the loader's search that found a library."""
-
-    RPATH = "RPATH"
-    LD_LIBRARY_PATH = "LD_LIBRARY_PATH"
-    RUNPATH = "RUNPATH"
-    CACHE = "ld.so.cache"
-    DEFAULT = "default"
-    PATH = "path"
-    """The name has a slash, so there was no search."""
-    LOADED = "loaded"
-    """It was already in memory."""
-
-
-class SkippedFile(NamedTuple):
-    path: str
-    reason: str
-
-
-def symbol_version_key(version: str) -> tuple[str, tuple[int, ...]]:
-    family, _, number = version.rpartition("_")
-    return family, parse_version(number)

@@ -5,10 +5,11 @@ import stat
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
+from traceback import walk_tb
 from typing import Any
 
 from elftools.common.exceptions import ELFError
@@ -17,13 +18,14 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.enums import ENUM_D_TAG, ENUM_E_MACHINE, ENUM_SH_TYPE_BASE
 
 from composer import machine
+from composer.enums import StrEnum
 from composer.fs import tracked
 from composer.spec.globs import Globs
 
-# pyelftools can raise any of these when an offset or a size in the file is corrupt.
+# What reading raises when an offset or a size in the file is corrupt. See also `open_elf`.
 CORRUPT_ELF_ERRORS = (
-    *(ELFError, ConstructError, struct.error, OSError, ValueError, LookupError, ArithmeticError),
-    *(AssertionError, AttributeError, TypeError, MemoryError, zlib.error),
+    *(ELFError, ConstructError, struct.error, zlib.error),
+    *(OSError, ValueError, LookupError, ArithmeticError, MemoryError),
 )
 # Version records are linked lists, and a corrupt count makes pyelftools reread the last one for hours.
 MAX_VERSIONS = 256
@@ -33,11 +35,24 @@ _PT_INTERP = 3
 _WEAK_VERSION = 2
 _NODEFLIB, _PIE = 0x800, 0x8000000
 _MACHINE_NAMES = {number: name for name, number in ENUM_E_MACHINE.items() if name.startswith("EM_")}
-HEADER_PREFIX_SIZE = 20
-DAMAGED = "is a damaged ELF file"
+_HEADER_PREFIX_SIZE = 20
 _AR_HEADER_SIZE = 60
 # The symbol table and the table of long names come before the first object.
 _AR_MEMBERS_TRIED = 4
+
+
+class Unreadable(StrEnum):
+    """Why a file cannot be read as ELF. Each value follows the file's name in a message."""
+
+    DIRECTORY = "is a directory"
+    SPECIAL = "is not a regular file"
+    FORBIDDEN = "is not readable"
+    EMPTY = "is empty"
+    NOT_ELF = "is not an ELF file"
+    DAMAGED = "is a damaged ELF file"
+
+
+DAMAGED = Unreadable.DAMAGED
 
 
 @dataclass(frozen=True)
@@ -101,8 +116,16 @@ def file_identity(path: str) -> tuple[int, int, int]:
 
 @contextmanager
 def open_elf(path: str) -> Iterator[Any]:
-    with open(path, "rb") as stream:
-        yield ELFFile(stream)
+    """Yield an ELFFile. If the block finds it corrupt, it raises one of CORRUPT_ELF_ERRORS."""
+    try:
+        with open(path, "rb") as stream:
+            yield ELFFile(stream)
+    except (AssertionError, AttributeError, TypeError) as error:
+        # pyelftools parses lazily, and raises these on corrupt data. From anywhere else they are bugs.
+        *_, (frame, _) = walk_tb(error.__traceback__)
+        if frame.f_globals["__name__"].startswith("elftools."):
+            raise ELFError(error) from error
+        raise
 
 
 def read_sections(elf: Any, *types: str) -> dict[str, Any]:
@@ -114,7 +137,7 @@ def read_sections(elf: Any, *types: str) -> dict[str, Any]:
     layout = f"{'<' if elf.little_endian else '>'}4xI{size - 8}x"
     numbers = [number for (number,) in struct.iter_unpack(layout, table)] if table else []
     if len(numbers) < count:
-        raise ValueError("its table of sections is cut short")
+        raise ValueError("its table of sections is truncated")
     return {names[number]: elf.get_section(index) for index, number in enumerate(numbers) if number in names}
 
 
@@ -122,12 +145,10 @@ def read_sections(elf: Any, *types: str) -> dict[str, Any]:
 def _parse_elf(path: str, _identity: tuple[int, int, int]) -> ElfFacts:
     with open_elf(path) as elf:
         found = read_sections(elf, "SHT_DYNAMIC", "SHT_GNU_verneed", "SHT_GNU_verdef")
-        # A file may have been stripped of its section table.
-        tags = (
-            _dynamic_tags(elf, found["SHT_DYNAMIC"])
-            if "SHT_DYNAMIC" in found
-            else [tag for segment in elf.iter_segments("PT_DYNAMIC") for tag in segment.iter_tags()]
-        )
+        if "SHT_DYNAMIC" in found:
+            tags = _dynamic_tags(elf, found["SHT_DYNAMIC"])
+        else:  # the file was stripped of its section table
+            tags = [tag for segment in elf.iter_segments("PT_DYNAMIC") for tag in segment.iter_tags()]
         needs = _versions_needed(found["SHT_GNU_verneed"]) if "SHT_GNU_verneed" in found else {}
         defined = _versions_defined(found["SHT_GNU_verdef"]) if "SHT_GNU_verdef" in found else frozenset()
         interpreter = _read_interpreter(elf)
@@ -136,14 +157,13 @@ def _parse_elf(path: str, _identity: tuple[int, int, int]) -> ElfFacts:
     def values(name: str) -> list[str]:
         return [getattr(tag, name) for tag in tags if tag["d_tag"] == f"DT_{name.upper()}"]
 
+    search_paths = values("runpath") or values("rpath")
     return ElfFacts(
         machine=str(elf["e_machine"]),
         bits=elf.elfclass,
         soname="".join(values("soname")[:1]),
         needed=tuple(values("needed")),
-        search_path=tuple(
-            entry for text in values("runpath") or values("rpath") if text for entry in text.split(":")
-        ),
+        search_path=tuple(entry for text in search_paths if text for entry in text.split(":")),
         versions_needed=needs,
         versions_defined=defined,
         has_runpath=bool(values("runpath")),
@@ -157,22 +177,16 @@ def _dynamic_tags(elf: Any, section: Any) -> list[Any]:
     """Return the dynamic tags that composer uses. Parsing skips the other three quarters."""
     layout = ("<" if elf.little_endian else ">") + ("q8x" if elf.elfclass == 64 else "i4x")
     numbers = [number for (number,) in struct.iter_unpack(layout, section.data())]
-    return [
-        section.get_tag(index)
-        for index, number in enumerate(numbers[: numbers.index(0)])
-        if number in _USED_TAGS
-    ]
+    del numbers[numbers.index(0) :]
+    return [section.get_tag(index) for index, number in enumerate(numbers) if number in _USED_TAGS]
 
 
 def _versions_needed(section: Any) -> dict[str, frozenset[str]]:
-    return {
-        library.name: frozenset(
-            version.name
-            for version in islice(versions, MAX_VERSIONS)
-            if not version["vna_flags"] & _WEAK_VERSION
-        )
-        for library, versions in islice(section.iter_versions(), MAX_VERSIONS)
-    }
+    needed = {}
+    for library, versions in islice(section.iter_versions(), MAX_VERSIONS):
+        strong = (item for item in islice(versions, MAX_VERSIONS) if not item["vna_flags"] & _WEAK_VERSION)
+        needed[library.name] = frozenset(version.name for version in strong)
+    return needed
 
 
 def _versions_defined(section: Any) -> frozenset[str]:
@@ -192,52 +206,49 @@ def _read_interpreter(elf: Any) -> str:
     return ""
 
 
-def parse_machine(start: bytes) -> tuple[str, int] | None:
+def read_machine(real: str) -> tuple[str, int] | None:
+    return _parse_machine(_read_first_bytes(real))
+
+
+def _parse_machine(start: bytes) -> tuple[str, int] | None:
     """Return the machine type and word size from a file's first bytes, or None if it is not ELF."""
-    if not start.startswith(b"\x7fELF") or len(start) < HEADER_PREFIX_SIZE:
+    if not start.startswith(b"\x7fELF") or len(start) < _HEADER_PREFIX_SIZE:
         return None
     number = int.from_bytes(start[18:20], "big" if start[5] == 2 else "little")
     return _MACHINE_NAMES.get(number, ""), 32 * start[4]
-
-
-def read_machine(real: str) -> tuple[str, int] | None:
-    return parse_machine(_read_first_bytes(real))
 
 
 def describe_machine(name: str, bits: int) -> str:
     return f"{bits}-bit {name.removeprefix('EM_').lower() or 'unknown'}"
 
 
-def unreadable_reason(real: str) -> str:
+def unreadable_reason(real: str) -> Unreadable:
     """Return the reason why an existing file cannot be read as ELF."""
     if not os.path.isfile(real):
-        return "is a directory" if os.path.isdir(real) else "is not a regular file"
+        return Unreadable.DIRECTORY if os.path.isdir(real) else Unreadable.SPECIAL
     if not os.access(real, os.R_OK):
-        return "is not readable"
-    return {b"": "is empty", b"\x7fELF": DAMAGED}.get(_read_first_bytes(real)[:4], "is not an ELF file")
+        return Unreadable.FORBIDDEN
+    return {b"": Unreadable.EMPTY, b"\x7fELF": DAMAGED}.get(_read_first_bytes(real)[:4], Unreadable.NOT_ELF)
 
 
 def _read_first_bytes(real: str) -> bytes:
     if not os.path.isfile(real) or not os.access(real, os.R_OK):
         return b""
     with open(real, "rb") as stream:
-        return stream.read(HEADER_PREFIX_SIZE)
+        return stream.read(_HEADER_PREFIX_SIZE)
 
 
 def archive_machine(path: str) -> str:
     """Return a static archive's machine type in the form of `ElfFacts.machine`, or "" if unknown."""
-    try:
-        with open(path, "rb") as stream:
-            if stream.read(8) != b"!<arch>\n":
-                return ""
-            for _ in range(_AR_MEMBERS_TRIED):
-                size = int(stream.read(_AR_HEADER_SIZE)[48:58])
-                start = stream.read(HEADER_PREFIX_SIZE)
-                if found := parse_machine(start):
-                    return found[0]
-                stream.seek(size + size % 2 - len(start), os.SEEK_CUR)
-    except (OSError, ValueError):
-        pass
+    with suppress(OSError, ValueError), open(path, "rb") as stream:
+        if stream.read(8) != b"!<arch>\n":
+            return ""
+        for _ in range(_AR_MEMBERS_TRIED):
+            size = int(stream.read(_AR_HEADER_SIZE)[48:58])
+            start = stream.read(_HEADER_PREFIX_SIZE)
+            if found := _parse_machine(start):
+                return found[0]
+            stream.seek(size + size % 2 - len(start), os.SEEK_CUR)
     return ""
 
 

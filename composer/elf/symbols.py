@@ -46,9 +46,8 @@ def imported_names(path: str) -> list[str]:
     try:
         with open_elf(path) as elf:
             rows, strings = _symbol_rows(elf, read_sections(elf, "SHT_DYNSYM")["SHT_DYNSYM"])
-        return [
-            strings[start : strings.index("\0", start)] for start, _, section in rows if start and not section
-        ]
+        starts = (start for start, _, section in rows if start and not section)
+        return [strings[start : strings.index("\0", start)] for start in starts]
     except CORRUPT_ELF_ERRORS:
         return []
 

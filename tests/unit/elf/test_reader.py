@@ -3,6 +3,8 @@
 import struct
 from pathlib import Path
 
+import pytest
+
 from composer.elf.reader import read_elf
 from tests.support.models import library
 
@@ -18,3 +20,10 @@ def test_a_damaged_elf_file_never_raises():
         Path(f"{offset}.so").write_bytes(damaged)
         readable += read_elf(f"{offset}.so") is not None
     assert 0 < readable < 145
+
+
+def test_a_bug_in_the_reader_is_not_taken_for_damage(monkeypatch):
+    Path("libx.so").write_bytes(HELPER)
+    monkeypatch.setattr("composer.elf.reader._read_interpreter", lambda elf: elf.planted)
+    with pytest.raises(AttributeError, match="planted"):
+        read_elf("libx.so")
