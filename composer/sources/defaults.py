@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from composer.layout import is_prefix
-from composer.spec.facts import toolkit_facts
 from composer.spec.profile import SourceSpec
 from composer.versions import parse_version
 
@@ -20,6 +19,8 @@ def active_environment(environ: Mapping[str, str]) -> str:
 
 def default_sources() -> Iterator[SourceSpec]:
     """Yield the default sources in order of preference."""
+    from composer.spec.facts import toolkit_facts  # a cached build with named sources needs no data
+
     facts = toolkit_facts()
     yield from _from_environ("VIRTUAL_ENV", "CONDA_PREFIX")
     # A distro's own Python has /usr for its prefix, which must not be read as a tree.
@@ -28,17 +29,16 @@ def default_sources() -> Iterator[SourceSpec]:
     yield from (spec for spec in _from_environ(*facts.source_variables) if not is_prefix(spec.path))
     yield SourceSpec(Path("/"), "system")
     for root in facts.roots:
-        yield from map(_source_spec, toolkits_at(root))
+        yield from map(_source_spec, _toolkits_at(root))
     yield from map(_source_spec, filter(os.path.isdir, facts.other_sources))
 
 
-def toolkits_at(root: str) -> list[str]:
+def _toolkits_at(root: str) -> list[str]:
     """Return `root` if it exists, then its versioned siblings, such as ROOT-12.9, newest first."""
     parent, name = os.path.split(root)
-    siblings = sorted(
-        Path(parent).glob(f"{name}-*"), key=lambda path: parse_version(path.name[len(name) + 1 :])
-    )
-    return [root] * os.path.exists(root) + [str(path) for path in reversed(siblings)]
+    siblings = [str(path) for path in Path(parent).glob(f"{name}-*")]
+    siblings.sort(key=lambda path: parse_version(path.rpartition("/")[2].removeprefix(f"{name}-")))
+    return [root] * os.path.exists(root) + siblings[::-1]
 
 
 def _from_environ(*variables: str) -> Iterator[SourceSpec]:

@@ -3,11 +3,12 @@
 import os
 from importlib import import_module
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
 from composer.errors import ComposerError, InvalidInput, suggest
 from composer.fs import tracked
 from composer.layout import is_prefix
+from composer.sources.archives.source import is_mostly_archives
 from composer.sources.model import Source, SourceContents
 from composer.spec.fields import SourceKind
 from composer.spec.profile import SourceSpec
@@ -19,14 +20,10 @@ class SourceReader(Protocol):
     def read(self, path: Path) -> SourceContents: ...
 
 
-# Any other kind's reader is the module of its own name.
-_READER_MODULES = {SourceKind.ARCHIVES: "archives.source"}
-
-
 def load_reader(kind: SourceKind) -> SourceReader:
-    """Import and return a kind's reader. Imports are lazy because `archives` loads every decompressor."""
-    module: SourceReader = import_module(f"composer.sources.{_READER_MODULES.get(kind, kind)}")
-    return module
+    """Import and return a kind's reader. Most builds need only a few of them."""
+    module = "archives.source" if kind == SourceKind.ARCHIVES else kind
+    return cast(SourceReader, import_module(f"composer.sources.{module}"))
 
 
 def open_source(spec: SourceSpec) -> Source:
@@ -34,18 +31,15 @@ def open_source(spec: SourceSpec) -> Source:
     subject = f"the source {spec.name}" + ("" if spec.name == str(spec.path) else f" ({spec.path})")
     kinds = [kind for kind in SourceKind if spec.kind in ("", kind)]
     if not kinds:
-        hint = suggest(spec.kind, SourceKind)
-        raise InvalidInput(f"{subject} has an unknown kind, '{spec.kind}'", hint)
+        raise InvalidInput(f"{subject} has an unknown kind, '{spec.kind}'", suggest(spec.kind, SourceKind))
     try:
         if not tracked.exists(spec.path):
             os.stat(spec.path)  # raises an OSError that gives the reason
         if is_prefix(spec.path):
             raise InvalidInput(f"{subject} is a composed prefix", "name the sources that it was built from")
         kind = next((kind for kind in kinds if load_reader(kind).detect(spec.path)), None)
-        if kind == SourceKind.TREE and not spec.kind:
-            from composer.sources.archives import source
-
-            kind = SourceKind.ARCHIVES if source.is_mostly_archives(spec.path) else kind
+        if kind == SourceKind.TREE and not spec.kind and is_mostly_archives(spec.path):
+            kind = SourceKind.ARCHIVES
         if kind is None:
             hint = "give a venv, a conda environment, a system's root, a tree with lib/, or package files"
             raise InvalidInput(f"{subject} is not a source of the kind {' or '.join(kinds)}", hint)

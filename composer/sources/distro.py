@@ -1,7 +1,7 @@
 """Code shared by the readers of distro package databases, and the search for unowned files."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,19 +10,13 @@ from composer.findings import Finding
 from composer.fs import tracked
 from composer.fs.sysroot import Sysroot
 from composer.machine import library_directories
-from composer.sources.model import (
-    UNPRINTABLE,
-    ListedFile,
-    Package,
-    SourceContents,
-    damaged_metadata,
-    is_unprintable,
-    wrong_architecture,
-)
+from composer.sources import model
+from composer.sources.model import UNPRINTABLE, ListedFile, Package, SourceContents, damaged_metadata
 from composer.spec.fields import PackageFormat
 
 _HEADER_DIRECTORIES = ("usr/local/include", "usr/include")
 
+Command = tuple[str, ...]
 OwnedPaths = Callable[[], Iterable[str]]
 """A function that lists every path that a package owns under the root, perhaps with a leading slash."""
 
@@ -44,20 +38,20 @@ class PackageDatabase:
     findings: list[Finding] = field(default_factory=list)
 
     def add(self, package: Package, architecture: str, skip_reason: str = "") -> None:
-        if is_unprintable(package.name, package.version):
+        if model.is_unprintable(package.name, package.version):
             self.findings.append(damaged_metadata(f"{str(package)!a} under {self.root.path}", UNPRINTABLE))
-        elif reason := skip_reason if is_native(architecture) else wrong_architecture(architecture):
+        elif reason := skip_reason if is_native(architecture) else model.wrong_architecture(architecture):
             self.passed_over.append((package, reason))
         else:
             self.packages.append(package)
 
-    def contents(
-        self, owned: OwnedPaths, installer: tuple[str, ...], reinstaller: tuple[str, ...] = ()
-    ) -> SourceContents:
+    def contents(self, owned: OwnedPaths, installer: Command, reinstaller: Command = ()) -> SourceContents:
         sudo = ("sudo",) if os.geteuid() else ()
         launcher = sudo if self.root.path == "/" else (*sudo, "chroot", self.root.path)
+        # Files from installer scripts or `make install` form one tree, for recipes' globs to match.
+        files = partial(_find_unowned, self.root, owned)
         return SourceContents(
-            (*self.packages, unowned_package(self.root, library_directories(), owned)),
+            (*self.packages, Package("unowned files", "", PackageFormat.TREE, self.root, files)),
             self.format,
             (*launcher, *installer),
             library_directories(),
@@ -67,23 +61,12 @@ class PackageDatabase:
         )
 
 
-def unowned_package(root: Sysroot, library_directories: Sequence[str], owned: OwnedPaths) -> Package:
-    """Return the files from installer scripts or `make install` as one tree, for recipe globs to match."""
-    return Package(
-        "unowned files",
-        "",
-        PackageFormat.TREE,
-        root,
-        partial(_find_unowned, root, library_directories, owned),
-    )
-
-
-def _find_unowned(root: Sysroot, library_directories: Sequence[str], owned: OwnedPaths) -> list[ListedFile]:
+def _find_unowned(root: Sysroot, owned: OwnedPaths) -> list[ListedFile]:
     seen: set[str] = set()
     found: dict[str, str] = {}
     for directory in _HEADER_DIRECTORIES:
         found.update(_walk_files(root, directory, seen, deep=True))
-    for directory in ("usr/local/lib64", "usr/local/lib", *library_directories):
+    for directory in ("usr/local/lib64", "usr/local/lib", *library_directories()):
         found.update(_walk_files(root, directory, seen, deep=False))
         found.update(_walk_files(root, f"{directory}/stubs", seen, deep=False))
     top = root.path.rstrip("/")

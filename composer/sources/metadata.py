@@ -1,29 +1,19 @@
 """Package metadata beyond the file list: licences, and the qualifiers that identify a build."""
 
-import json
 import os
-import re
-import zipfile
 from contextlib import suppress
 from email.parser import HeaderParser
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from composer.fs.sysroot import Sysroot
 from composer.fs.tracked import optional_text
-from composer.sources import dpkg
-from composer.sources.archives import formats
+from composer.sources import conda, dpkg, wheels
+from composer.sources.archives.archive import Archive
+from composer.sources.archives.formats import CONDA_FORMAT, conda_tar
 from composer.sources.archives.source import ArchiveRoot
-from composer.sources.archives.streams import (
-    CORRUPT_ARCHIVE_ERRORS,
-    DAMAGE_TOO,
-    find_text,
-    read_small_text,
-    size_limit,
-    tar_members,
-)
-from composer.sources.model import Package, Relations
-from composer.sources.rpm import LICENCE
+from composer.sources.archives.streams import read_small_text
+from composer.sources.model import BadArchive, Package, Relations
 from composer.spec.fields import PackageFormat
 
 # Some wheels put the whole licence text in the License field.
@@ -62,24 +52,45 @@ def debian_licences(text: str) -> tuple[str, ...]:
     if not text.startswith("Format:"):
         return ()
     stanzas = (stanza for stanza in dpkg.parse_stanzas(text) if "Files" in stanza or "Format" in stanza)
-    names = (
-        stanza.get("License", "") for stanza in stanzas if not stanza.get("Files", "").startswith("debian/")
-    )
-    return tuple(dict.fromkeys(filter(None, names)))
+    upstream = (stanza for stanza in stanzas if not stanza.get("Files", "").startswith("debian/"))
+    return tuple(dict.fromkeys(stanza["License"] for stanza in upstream if stanza.get("License")))
+
+
+def conda_record(package: Package) -> dict[str, Any]:
+    """Return a conda package's record from conda-meta or its archive's index, or {} if it is unreadable."""
+    if isinstance(package.root, ArchiveRoot):
+        texts = [read_conda_info(package.root.archive.path).get("info/index.json", b"")]
+    else:
+        records = Path(package.root.path, "conda-meta").glob(f"{package.name}-{package.version}-*.json")
+        texts = [path.read_bytes() for path in sorted(records) if os.access(path, os.R_OK)]
+    for text in texts:
+        with suppress(ValueError):
+            if (record := conda.parse_record(text)).get("name") == package.name:
+                return record
+    return {}
+
+
+def read_conda_info(archive: Path) -> dict[str, bytes]:
+    """Return the index and the licences in a conda archive by path, or {} if it is unreadable."""
+    with suppress(BadArchive), Archive(archive, CONDA_FORMAT).open() as file:
+        return {
+            path: os.fsencode(read_small_text(item))
+            for item in conda_tar(file, archive.name, "info-")
+            if item.content
+            and (path := item.path.removeprefix("./")).startswith(("info/licenses/", "info/index.json"))
+        }
+    return {}
 
 
 def _wheel_metadata(package: Package) -> PackageMetadata:
-    paths = (file.path for file in package.files if re.fullmatch(r"[^/]+\.dist-info/METADATA", file.path))
-    fields = HeaderParser().parsestr(_read_text(package.root, next(paths, "METADATA")))
+    fields = HeaderParser().parsestr(_read_text(package.root, wheels.metadata_path(package)))
     if expression := str(fields.get("License-Expression", "")).strip():
         return PackageMetadata((expression,), is_spdx=True)
     name = str(fields.get("License", "")).strip()
     if name not in ("", "UNKNOWN") and "\n" not in name and len(name) <= _MAX_LICENCE_NAME:
         return PackageMetadata((name,))
-    classifiers = map(str, fields.get_all("Classifier", []))
-    return PackageMetadata(
-        tuple(line.rpartition(" :: ")[2] for line in classifiers if line.startswith("License ::"))
-    )
+    lines = (line for line in map(str, fields.get_all("Classifier", [])) if line.startswith("License ::"))
+    return PackageMetadata(tuple(line.rpartition(" :: ")[2] for line in lines))
 
 
 def _conda_metadata(package: Package) -> PackageMetadata:
@@ -93,58 +104,13 @@ def _conda_metadata(package: Package) -> PackageMetadata:
 
 
 def _read_relations(package: Package) -> Relations:
+    if isinstance(root := package.root, ArchiveRoot):
+        return Relations(architecture=root.metadata.architecture, licence=root.metadata.licence)
     with suppress(ValueError):  # a damaged header loses only the licence name, so carry on
-        return (
-            _archive_relations(package.root)
-            if isinstance(package.root, ArchiveRoot)
-            else package.read_relations()
-        )
+        return package.read_relations()
     return Relations()
-
-
-def _archive_relations(root: ArchiveRoot) -> Relations:
-    licences = []
-    with open(root.archive.path, "rb") as file:
-        if root.metadata.format == PackageFormat.RPM:
-            licences = [formats.read_rpm_header(file).text(LICENCE)]
-        elif root.metadata.format == PackageFormat.PACMAN:
-            text = find_text(tar_members(file, size_limit(file)), ".PKGINFO") or ""
-            licences = re.findall(r"^license = (.*)$", text, re.MULTILINE)
-    return Relations(architecture=root.metadata.architecture, licence=" AND ".join(licences))
 
 
 def _read_text(root: Sysroot, path: str) -> str:
     real = root.resolve(path)
-    return optional_text(Path(real)) if real and os.path.isfile(real) else ""
-
-
-def conda_record(package: Package) -> dict[str, Any]:
-    """Return a conda package's record from conda-meta or its archive's index, or {} if it is unreadable."""
-    if isinstance(package.root, ArchiveRoot):
-        texts = [read_conda_info(package.root.archive.path).get("info/index.json", b"")]
-    else:
-        records = Path(package.root.path, "conda-meta").glob(f"{package.name}-{package.version}-*.json")
-        texts = [path.read_bytes() for path in sorted(records) if os.access(path, os.R_OK)]
-    for text in texts:
-        with suppress(ValueError, AttributeError, RecursionError):
-            if (record := json.loads(text)).get("name") == package.name:
-                return dict(record)
-    return {}
-
-
-def read_conda_info(archive: Path) -> dict[str, bytes]:
-    def read_members(stream: IO[bytes], limit: int) -> dict[str, bytes]:
-        return {
-            path: os.fsencode(read_small_text(item))
-            for item in tar_members(stream, limit)
-            if item.content
-            and (path := item.path.removeprefix("./")).startswith(("info/licenses/", "info/index.json"))
-        }
-
-    with suppress(*CORRUPT_ARCHIVE_ERRORS, *DAMAGE_TOO), open(archive, "rb") as file:
-        if archive.suffix != ".conda":
-            return read_members(file, size_limit(file))
-        with zipfile.ZipFile(file) as outer:
-            for name in (name for name in outer.namelist() if name.startswith("info-")):
-                return read_members(outer.open(name), size_limit(file))
-    return {}
+    return optional_text(real) if real and os.path.isfile(real) else ""

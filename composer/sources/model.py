@@ -1,9 +1,7 @@
 """The data model that all kinds of source share: packages, their files and their dependencies."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,8 +15,6 @@ from composer.spec.fields import PackageFormat, SourceLocation
 UNPRINTABLE = "its name or version is not text"
 _DIGEST_LENGTHS = {"md5": 32, "sha1": 40, "sha224": 56, "sha256": 64, "sha384": 96, "sha512": 128}
 _HEX = re.compile("[0-9a-f]+")
-_RPM_WORD = re.compile(r"[^\s()]+(?:\([^\s()]*\))*")
-_RPM_VERSION = re.compile(r"\s+[<>=]+\s+[^\s()]+")
 
 
 class ListedFile(NamedTuple):
@@ -86,6 +82,10 @@ class Source(SourceLocation):
     contents: SourceContents
 
 
+class TruncatedError(EOFError, ValueError):
+    """Data that ends before its stated length."""
+
+
 class BadArchive(ComposerError, ValueError):
     """A package file that cannot be read, or must not be unpacked."""
 
@@ -118,38 +118,3 @@ def damaged_metadata(path: Path | str, problem: object, hint: str = "reinstall t
     if isinstance(problem, BadArchive):
         return problem.finding
     return Finding("damaged-metadata", "warning", f"skipped {path}: {problem}", hint)
-
-
-def deb_relations(fields: Mapping[str, str]) -> Relations:
-    def clauses(*keys: str) -> list[tuple[str, ...]]:
-        texts = (text for key in keys for text in fields.get(key, "").split(",") if text.strip())
-        return [tuple(re.findall(r"(?:^|\|)\s*([^\s:(|]+)", text)) for text in texts]
-
-    provides = tuple(name for clause in clauses("Provides") for name in clause)
-    return Relations(tuple(clauses("Pre-Depends", "Depends")), provides, fields.get("Architecture", ""))
-
-
-def pacman_relations(sections: Mapping[str, Sequence[str]]) -> Relations:
-    def names(key: str) -> tuple[str, ...]:
-        return tuple(re.split("[<>=]", line)[0] for line in sections.get(key, ()))
-
-    needs = tuple((name,) for name in names("DEPENDS"))
-    licence = " AND ".join(sections.get("LICENSE", ()))
-    return Relations(needs, names("PROVIDES"), "".join(sections.get("ARCH", ())), licence)
-
-
-def rpm_needs(requirements: Iterable[str]) -> tuple[tuple[str, ...], ...]:
-    texts = (text for text in requirements if not text.startswith("rpmlib("))
-    return tuple(
-        need for text in texts for need in (_parse_rich(text) if text.startswith("(") else [(text,)])
-    )
-
-
-def _parse_rich(text: str) -> list[tuple[str, ...]]:
-    """Parse an rpm boolean dependency. Skip a conditional one, and treat mixed and/or as alternatives."""
-    words = _RPM_WORD.findall(_RPM_VERSION.sub("", text))
-    if "if" in words or "unless" in words:
-        return []
-    words = words[: words.index("without")] if "without" in words else words
-    names = tuple(dict.fromkeys(word for word in words if word not in ("and", "or", "with")))
-    return [names] if "or" in words else [(name,) for name in names]

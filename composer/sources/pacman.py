@@ -13,7 +13,7 @@ from composer.fs import tracked
 from composer.fs.sysroot import Sysroot
 from composer.fs.tracked import optional_text, read_text
 from composer.sources.distro import PackageDatabase
-from composer.sources.model import ListedFile, Package, SourceContents, damaged_metadata, pacman_relations
+from composer.sources.model import ListedFile, Package, Relations, SourceContents, damaged_metadata
 from composer.spec.fields import PackageFormat
 
 # Each section is a title, its lines, and a blank line.
@@ -21,14 +21,13 @@ _SECTION = re.compile(r"%[A-Z0-9]+%\n(?:[^\0\n]+\n)*\n+")
 
 
 def detect(path: Path) -> bool:
-    local = _find_database(Sysroot(path, confined=True))
-    return local is not None and any(tracked.exists(entry / "desc") for entry in _package_directories(local))
+    entries = _package_directories(Sysroot(path, confined=True))
+    return any(tracked.exists(entry / "desc") for entry in entries)
 
 
 def read(path: Path) -> SourceContents:
     root = Sysroot(path, confined=True)
-    local = _find_database(root)
-    entries = _package_directories(local) if local else []
+    entries = _package_directories(root)
     database = PackageDatabase(root, PackageFormat.PACMAN)
     for entry in entries:
         try:
@@ -38,9 +37,9 @@ def read(path: Path) -> SourceContents:
             continue
         name, version = fields["NAME"][0], fields["VERSION"][0]
         damage: list[Finding] = []
-        files, related = partial(_read_files, entry, damage), partial(pacman_relations, fields)
+        files, relations = partial(_read_files, entry, damage), partial(_relations, fields)
         package = Package(
-            name, version, PackageFormat.PACMAN, root, files, read_relations=related, findings=damage
+            name, version, PackageFormat.PACMAN, root, files, read_relations=relations, findings=damage
         )
         database.add(package, "".join(fields.get("ARCH", ())))
 
@@ -50,20 +49,14 @@ def read(path: Path) -> SourceContents:
     return database.contents(owned, ("pacman", "-S"))
 
 
-def _package_directories(local: Path) -> list[Path]:
-    return (
-        [Path(item) for item in tracked.list_directory(local) if item.is_dir()]
-        if tracked.is_dir(local)
-        else []
-    )
-
-
-def _find_database(root: Sysroot) -> Path | None:
+def _package_directories(root: Sysroot) -> list[Path]:
     config = root.resolve("etc/pacman.conf")
-    text = optional_text(Path(config)) if config else ""
+    text = optional_text(config) if config else ""
     configured = re.findall(r"^[ \t]*DBPath[ \t]*=[ \t]*/*(\S.*?)\s*$", text, re.MULTILINE)
     found = (root.resolve(f"{directory}/local") for directory in (*configured, "var/lib/pacman"))
-    return next(map(Path, filter(None, found)), None)
+    local = next(filter(None, found), None)
+    items = tracked.list_directory(local) if local and tracked.is_dir(local) else []
+    return [Path(item) for item in items if item.is_dir()]
 
 
 def _read_desc(entry: Path) -> dict[str, list[str]]:
@@ -90,6 +83,15 @@ def _parse_sections(text: str) -> dict[str, list[str]]:
 
 def _parse_paths(text: str) -> list[str]:
     return [path for path in _parse_sections(text).get("FILES", ()) if not path.endswith("/")]
+
+
+def _relations(fields: dict[str, list[str]]) -> Relations:
+    def names(key: str) -> tuple[str, ...]:
+        return tuple(re.split("[<>=]", line)[0] for line in fields.get(key, ()))
+
+    needs = tuple((name,) for name in names("DEPENDS"))
+    licence = " AND ".join(fields.get("LICENSE", ()))
+    return Relations(needs, names("PROVIDES"), "".join(fields.get("ARCH", ())), licence)
 
 
 def _read_files(entry: Path, findings: list[Finding]) -> list[ListedFile]:

@@ -5,13 +5,10 @@ from __future__ import annotations
 import io
 import os
 import re
-import shutil
 import stat
 import struct
-import subprocess
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from itertools import compress
 from pathlib import Path
 from typing import IO
@@ -19,24 +16,17 @@ from typing import IO
 from composer.errors import ComposerError
 from composer.fs import tracked
 from composer.fs.sysroot import Sysroot
+from composer.sources import model
 from composer.sources.distro import PackageDatabase
-from composer.sources.model import (
-    ListedFile,
-    Package,
-    Relations,
-    SourceContents,
-    damaged_metadata,
-    recorded_digest,
-    rpm_needs,
-)
+from composer.sources.model import ListedFile, Package, Relations, SourceContents, damaged_metadata
 from composer.spec.fields import PackageFormat
 
 # The last is where Debian's rpm writes when it fills a root.
 _DATABASE_DIRECTORIES = ("usr/lib/sysimage/rpm", "var/lib/rpm", "usr/share/rpm", "root/.rpmdb")
 _REINSTALL: dict[str, tuple[str, ...]] = dict.fromkeys(("dnf", "microdnf", "tdnf", "yum"), ("reinstall",))
 _REINSTALL["zypper"] = ("install", "--force")
-SQLITE_DATABASE = "rpmdb.sqlite"
-LEGACY_DATABASES = {"Packages.db": "ndb", "Packages": "Berkeley DB"}
+_SQLITE_DATABASE = "rpmdb.sqlite"
+_LEGACY_DATABASES = {"Packages.db": "ndb", "Packages": "Berkeley DB"}
 _READ_ATTEMPTS = 3
 _HEADER_MAGIC = b"\x8e\xad\xe8\x01"
 _MAX_HEADER_SIZE = 256 << 20  # rpm's own limit
@@ -45,6 +35,8 @@ _DIGEST_ALGORITHMS = {1: "md5", 2: "sha1", 8: "sha256", 9: "sha384", 10: "sha512
 _GHOST_FLAG = 64
 # The states "not installed" (--excludedocs) and "wrong color" (replaced by the 64-bit package's file).
 _ABSENT_STATES = (2, 4)
+_RICH_WORD = re.compile(r"[^\s()]+(?:\([^\s()]*\))*")
+_RICH_VERSION = re.compile(r"\s+[<>=]+\s+[^\s()]+")
 
 NAME, VERSION, RELEASE, EPOCH, ARCHITECTURE = 1000, 1001, 1002, 1003, 1022
 SIZES, STATES, MODES, DIGESTS, FLAGS = 1028, 1029, 1030, 1035, 1037
@@ -58,22 +50,18 @@ def detect(path: Path) -> bool:
 
 def read(path: Path) -> SourceContents:
     root = Sysroot(path, confined=True)
-    file = _find_database(root) or path / _DATABASE_DIRECTORIES[0] / SQLITE_DATABASE
+    file = _find_database(root) or path / _DATABASE_DIRECTORIES[0] / _SQLITE_DATABASE
     database, headers = PackageDatabase(root, PackageFormat.RPM), []
-    is_legacy = file.name in LEGACY_DATABASES
-    records: Sequence[RpmHeader | bytes] = (
-        read_legacy_headers(file) if is_legacy else read_sqlite_headers(file)
-    )
+    read_headers = _read_legacy_headers if file.name in _LEGACY_DATABASES else read_sqlite_headers
+    records: Sequence[RpmHeader | bytes] = read_headers(file)
     for number, record in enumerate(records, 1):
         name = ""
         try:
             header = record if isinstance(record, RpmHeader) else RpmHeader(record)
             if not (name := header.text(NAME)):
                 raise ValueError("a header has no name")
-            files = header.installed_files
-            package = Package(
-                name, header.version, PackageFormat.RPM, root, files, read_relations=header.relations
-            )
+            version, files = header.version, header.installed_files
+            package = Package(name, version, PackageFormat.RPM, root, files, read_relations=header.relations)
             database.add(package, header.text(ARCHITECTURE))
             headers.append(header)
         except ValueError as error:
@@ -91,14 +79,14 @@ def read(path: Path) -> SourceContents:
 
 def _find_database(root: Sysroot) -> Path | None:
     # A converted system may still have the older file beside the newer.
-    names = (SQLITE_DATABASE, *LEGACY_DATABASES)
+    names = (_SQLITE_DATABASE, *_LEGACY_DATABASES)
     found = (root.resolve(f"{directory}/{name}") for name in names for directory in _DATABASE_DIRECTORIES)
     return next(map(Path, filter(None, found)), None)
 
 
 def read_sqlite_headers(database: Path) -> list[bytes]:
     """Return the raw headers in a SQLite database."""
-    import sqlite3  # imported late: detection loads this module for many sources that are not rpm
+    import sqlite3  # like other slow imports here, it is late because every detection loads this module
 
     for attempt in range(_READ_ATTEMPTS):
         # Locking needs write access, so detect concurrent changes afterwards instead.
@@ -116,6 +104,67 @@ def read_sqlite_headers(database: Path) -> list[bytes]:
     raise ComposerError(f"the rpm database {database} keeps changing", "try again when rpm has finished")
 
 
+def _database_stamp(database: Path) -> list[tuple[int, int]]:
+    statuses = (path.stat() for path in (database, *_journal_files(database)))
+    return [(status.st_size, status.st_mtime_ns) for status in statuses]
+
+
+def _journal_files(database: Path) -> list[Path]:
+    journals = (Path(f"{database}-wal"), Path(f"{database}-journal"))
+    return [journal for journal in journals if (status := tracked.stat(journal)) and status.st_size]
+
+
+def _read_sqlite(database: Path) -> list[bytes]:
+    import sqlite3
+
+    def select(uri: str) -> list[bytes]:
+        with closing(sqlite3.connect(uri, uri=True)) as connection:
+            return [blob or b"" for (blob,) in connection.execute("select cast(blob as blob) from Packages")]
+
+    if journals := _journal_files(database):
+        # immutable=1 would miss the transactions that are still in the journal.
+        with _temporary_copy(database, *journals) as copy:
+            return select(Path(copy, database.name).as_uri())
+    # mode=ro would create the -wal and -shm files, or fail for a user who cannot.
+    return select(f"{database.as_uri()}?immutable=1")
+
+
+def _read_legacy_headers(database: Path) -> list[RpmHeader]:
+    """Return the headers in a legacy database. rpmdb reads a copy, because it takes locks."""
+    import subprocess
+
+    description = f"{database} is in rpm's {_LEGACY_DATABASES[database.name]} format"
+    program = tracked.which("rpmdb")
+    if program is None:
+        raise ComposerError(f"{description}, which only rpm can read", "install rpm, or leave the source out")
+    with _temporary_copy(database) as copy:
+        command, env = [program, "--dbpath", copy, "--exportdb"], os.environ | {"LC_ALL": "C"}
+        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=env, check=False)
+    # It exits with 0 even where it read only part of the database.
+    errors = re.findall(r"^error: (.*)", os.fsdecode(result.stderr), re.MULTILINE)
+    stream, headers = io.BytesIO(result.stdout), []
+    try:
+        if errors or result.returncode or not result.stdout:
+            raise ValueError("; ".join(errors) or "it found no package")
+        while stream.tell() < len(result.stdout):
+            headers.append(RpmHeader.read(stream))
+    except ValueError as error:
+        hint = "use an rpm that has that back end, or give the .rpm files as the source"
+        raise ComposerError(f"{description}, and this rpm cannot read it: {error}", hint) from error
+    return headers
+
+
+@contextmanager
+def _temporary_copy(*files: Path) -> Iterator[str]:
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="composer-") as directory:
+        for file in files:
+            shutil.copyfile(file, Path(directory, file.name))
+        yield directory
+
+
 class RpmHeader:
     """A parsed rpm header. Malformed data raises ValueError."""
 
@@ -123,7 +172,7 @@ class RpmHeader:
         count, length = struct.unpack_from(">II", blob.ljust(8, b"\0"))
         self.size = 8 + 16 * count + length
         if len(blob) < self.size:
-            raise ValueError("a header is cut short")
+            raise model.TruncatedError("a header is truncated")
         index = struct.iter_unpack(">IIII", blob[8 : 8 + 16 * count])
         self._index = {tag: (kind, offset, number) for tag, kind, offset, number in index}
         self._data = blob[8 + 16 * count : self.size]
@@ -183,61 +232,22 @@ class RpmHeader:
         columns = (self.numbers(MODES), self.ghosts(), states, self.strings(DIGESTS), self.sizes())
         for path, mode, is_ghost, state, digest, size in zip(paths, *columns, strict=True):
             if not (stat.S_ISDIR(mode) or is_ghost or state in _ABSENT_STATES):
-                recorded = recorded_digest(algorithm, digest)
+                recorded = model.recorded_digest(algorithm, digest)
                 yield ListedFile(path, recorded, size if recorded else None)
 
 
-def read_legacy_headers(database: Path) -> list[RpmHeader]:
-    """Return the headers in a legacy database. rpmdb reads a copy, because it takes locks."""
-    description = f"{database} is in rpm's {LEGACY_DATABASES[database.name]} format"
-    program = tracked.which("rpmdb")
-    if program is None:
-        raise ComposerError(f"{description}, which only rpm can read", "install rpm, or leave the source out")
-    with tempfile.TemporaryDirectory(prefix="composer-") as copy:
-        shutil.copyfile(database, Path(copy, database.name))
-        command = [program, "--dbpath", copy, "--exportdb"]
-        environment = os.environ | {"LC_ALL": "C"}
-        result = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, check=False
-        )
-    # It exits with 0 even where it read only part of the database.
-    errors = re.findall(r"^error: (.*)", os.fsdecode(result.stderr), re.MULTILINE)
-    stream, headers = io.BytesIO(result.stdout), []
-    try:
-        if errors or result.returncode or not result.stdout:
-            raise ValueError("; ".join(errors) or "it found no package")
-        while stream.tell() < len(result.stdout):
-            headers.append(RpmHeader.read(stream))
-    except ValueError as error:
-        hint = "use an rpm that has that back end, or give the .rpm files as the source"
-        raise ComposerError(f"{description}, and this rpm cannot read it: {error}", hint) from error
-    return headers
+def rpm_needs(requirements: Iterable[str]) -> tuple[tuple[str, ...], ...]:
+    texts = (text for text in requirements if not text.startswith("rpmlib("))
+    return tuple(need for text in texts for need in _parse_requirement(text))
 
 
-def _journal_files(database: Path) -> list[Path]:
-    journals = (Path(f"{database}-wal"), Path(f"{database}-journal"))
-    return [journal for journal in journals if (status := tracked.stat(journal)) and status.st_size]
-
-
-def _database_stamp(database: Path) -> list[tuple[int, int]]:
-    statuses = (path.stat() for path in (database, *_journal_files(database)))
-    return [(status.st_size, status.st_mtime_ns) for status in statuses]
-
-
-def _read_sqlite(database: Path) -> list[bytes]:
-    journals = _journal_files(database)
-    if not journals:
-        # mode=ro would create the -wal and -shm files, or fail for a user who cannot.
-        return _select_blobs(f"{database.as_uri()}?immutable=1")
-    # immutable=1 would miss the transactions that are still in the journal.
-    with tempfile.TemporaryDirectory(prefix="composer-") as copy:
-        for path in (database, *journals):
-            shutil.copyfile(path, Path(copy, path.name))
-        return _select_blobs(Path(copy, database.name).as_uri())
-
-
-def _select_blobs(uri: str) -> list[bytes]:
-    import sqlite3
-
-    with closing(sqlite3.connect(uri, uri=True)) as connection:
-        return [blob or b"" for (blob,) in connection.execute("select cast(blob as blob) from Packages")]
+def _parse_requirement(text: str) -> list[tuple[str, ...]]:
+    """Parse a dependency. Of boolean ones, skip the conditional, and treat mixed and/or as alternatives."""
+    if not text.startswith("("):
+        return [(text,)]
+    words = _RICH_WORD.findall(_RICH_VERSION.sub("", text))
+    if "if" in words or "unless" in words:
+        return []
+    words = words[: words.index("without")] if "without" in words else words
+    names = tuple(dict.fromkeys(word for word in words if word not in ("and", "or", "with")))
+    return [names] if "or" in words else [(name,) for name in names]

@@ -5,30 +5,25 @@ import csv
 import io
 import os
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from composer.fs import tracked
 from composer.fs.sysroot import Sysroot
+from composer.sources import model
 from composer.sources.defaults import SITE_GLOBS
-from composer.sources.model import (
-    UNPRINTABLE,
-    ListedFile,
-    Package,
-    SourceContents,
-    damaged_metadata,
-    is_unprintable,
-    recorded_digest,
-)
+from composer.sources.model import UNPRINTABLE, ListedFile, Package, SourceContents, damaged_metadata
 from composer.spec.fields import PackageFormat
 
 _NO_RECORD = "it has no readable RECORD"
+_VENDOR_PREFIX = "nvidia"
+"""No distro packages these wheels, so one without a RECORD is damaged."""
 
 
 def detect(path: Path) -> bool:
-    return tracked.is_file(path / "pyvenv.cfg") or any(
-        tracked.glob(site, "*.dist-info") for site in _site_directories(path)
-    )
+    is_venv = tracked.is_file(path / "pyvenv.cfg")
+    return is_venv or any(tracked.glob(site, "*.dist-info") for site in _site_directories(path))
 
 
 def read(path: Path) -> SourceContents:
@@ -39,33 +34,30 @@ def read(path: Path) -> SourceContents:
             name, _, version = info.stem.rpartition("-")
             if name.startswith("~"):
                 continue  # left behind by an interrupted pip uninstall
-            package = Package(
-                normalise_name(name),
-                version,
-                PackageFormat.WHEEL,
-                root,
-                partial(_read_files, info / "RECORD"),
-            )
-            if is_unprintable(name, version):
+            files = partial(_read_files, info / "RECORD")
+            package = Package(normalise_name(name), version, PackageFormat.WHEEL, root, files)
+            if model.is_unprintable(name, version):
                 findings.append(damaged_metadata(info, UNPRINTABLE))
             elif name and tracked.is_readable(info / "RECORD"):
                 packages.append(package)
-            elif name.startswith("nvidia"):
+            elif name.startswith(_VENDOR_PREFIX):
                 findings.append(damaged_metadata(info, _NO_RECORD))
             else:
                 # Distros strip RECORD from their own Python packages, which are not needed here.
                 passed_over.append((package, _NO_RECORD))
-    return SourceContents(
-        tuple(packages),
-        PackageFormat.WHEEL,
-        _install_command(path),
-        findings=tuple(findings),
-        passed_over=tuple(passed_over),
-    )
+    contents = SourceContents(tuple(packages), PackageFormat.WHEEL, _install_command(path))
+    return replace(contents, findings=tuple(findings), passed_over=tuple(passed_over))
 
 
 def normalise_name(name: str) -> str:
+    """Return a name's canonical form. `packaging.utils` has this too, but is slow to import."""
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def metadata_path(package: Package) -> str:
+    """Return the path of a wheel's METADATA under its root. The file may be missing."""
+    paths = (file.path for file in package.files if re.fullmatch(r"[^/]+\.dist-info/METADATA", file.path))
+    return next(paths, "METADATA")
 
 
 def _site_directories(path: Path) -> list[Path]:
@@ -94,7 +86,7 @@ def _read_files(path: Path) -> list[ListedFile]:
 def _hex_digest(recorded: str) -> str:
     algorithm, _, encoded = recorded.partition("=")
     try:
-        return recorded_digest(algorithm, base64.urlsafe_b64decode(encoded + "==").hex())
+        return model.recorded_digest(algorithm, base64.urlsafe_b64decode(encoded + "==").hex())
     except ValueError:
         return ""
 
@@ -106,16 +98,10 @@ def _install_command(path: Path) -> tuple[str, ...]:
     pip, python = home / "bin/pip", home / "bin/python"
     if tracked.is_file(pip):
         on_path = tracked.which("pip")
-        return (
-            "pip" if on_path and tracked.realpath(on_path) == tracked.realpath(pip) else str(pip),
-            "install",
-        )
+        is_on_path = on_path and tracked.realpath(on_path) == tracked.realpath(pip)
+        return "pip" if is_on_path else str(pip), "install"
     if tracked.is_file(python):
-        has_uv = tracked.which("uv")
-        return (
-            ("uv", "pip", "install", "--python", str(python))
-            if has_uv
-            else ("pip", "--python", str(python), "install")
-        )
+        option = ("--python", str(python))
+        return ("uv", "pip", "install", *option) if tracked.which("uv") else ("pip", *option, "install")
     # `pip install --upgrade --target` would delete the whole nvidia/ directory that the wheels share.
     return ("uv", "pip", "install", "--target", str(_site_directories(path)[0]))

@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from traceback import walk_tb
 from typing import IO, Any
 
-from composer import progress
+from composer import log, progress
 from composer.fs import cache
 from composer.fs.tracked import stamp
-from composer.sources.archives import formats
+from composer.sources.archives.formats import FORMATS
 from composer.sources.archives.streams import (
     BLOCK_SIZE,
     CORRUPT_ARCHIVE_ERRORS,
-    DAMAGE_TOO,
     ArchiveFormat,
     ArchiveMetadata,
     Member,
@@ -31,27 +31,18 @@ from composer.sources.model import UNPRINTABLE, BadArchive, is_unprintable
 from composer.spec.facts import tarball_facts, toolkit_facts
 from composer.spec.fields import PackageFormat
 
-# pacman must precede conda and tarball, because its suffixes end with theirs.
-_FORMATS = (
-    formats.DEB_FORMAT,
-    formats.RPM_FORMAT,
-    formats.WHEEL_FORMAT,
-    formats.PACMAN_FORMAT,
-    formats.CONDA_FORMAT,
-    formats.TARBALL_FORMAT,
-)
+# Increment this whenever a reader would list the same file differently.
+_CACHE_TOPIC = "archives-2"
 _PROGRESS_MIN_SIZE = 10**7
 _MAX_MEMBERS = 500_000
 _MAX_NAME_LENGTH, _MAX_PATH_LENGTH = 255, 2048
 
 Sink = Callable[[str, Iterator[bytes]], None]
 """A function that takes a file's validated path and consumes all of its content."""
-# Increment this whenever a reader would list the same file differently.
-_ARCHIVE_TOPIC = "archives-1"
 
 
 def format_of(name: str) -> ArchiveFormat | None:
-    return next((file_format for file_format in _FORMATS if name.endswith(file_format.suffixes)), None)
+    return next((file_format for file_format in FORMATS if name.endswith(file_format.suffixes)), None)
 
 
 class Archive:
@@ -64,24 +55,24 @@ class Archive:
 
     @cached_property
     def metadata(self) -> ArchiveMetadata | None:
-        with self._open() as file:
-            cache_entry = CacheEntry(self.path, "label")
+        with self.open() as file:
+            cache_entry = _CacheEntry(self.path, "metadata")
             if (fields := cache_entry.read()) is None:
                 fields = list(self._format.read_metadata(file, self.path.name) or ())
                 cache_entry.write(fields)
             if fields and is_unprintable(*fields[1:3]):
                 raise ValueError(UNPRINTABLE)
-        return (
-            ArchiveMetadata._make((PackageFormat(fields[0]), *fields[1:4], *map(tuple, fields[4:])))
-            if fields
-            else None
-        )
+        if not fields:
+            return None
+        kind, name, version, arch, depends, provides, licence = fields
+        return ArchiveMetadata(PackageFormat(kind), name, version, arch, (*depends,), (*provides,), licence)
 
     @cached_property
     def members(self) -> Mapping[str, Member]:
-        with self._open() as file:
-            cache_entry = CacheEntry(self.path, "members")
+        with self.open() as file:
+            cache_entry = _CacheEntry(self.path, "members")
             if (rows := cache_entry.read()) is None:
+                log.debug("listing %s, which is not in the cache", self.path)
                 rows = self._read_members(file, "", lambda _, blocks: deque(blocks, maxlen=0).clear())
                 cache_entry.write(rows)
         return {member.path: member for member in map(Member._make, rows)}
@@ -89,20 +80,20 @@ class Archive:
     @cached_property
     def address(self) -> str:
         """Return a digest of all members, so that equal content has one address however it was packed."""
-        return json_digest(list(self.members.values()))
+        return _json_digest(list(self.members.values()))
 
     def extract(self, sink: Sink) -> None:
         expected = list(self.members.values())
-        with self._open() as file:
+        with self.open() as file:
             if self._read_members(file, f"unpacking {self.path.name}", sink) != expected:
-                CacheEntry(self.path, "members").discard()
+                _CacheEntry(self.path, "members").discard()
                 raise ValueError("it changed while it was being read")
 
     def _read_members(self, file: IO[bytes], title: str, sink: Sink) -> list[Member]:
         size = os.fstat(file.fileno()).st_size
-        items = self._format.read_members(file, self.path.name)
+        items, limit = self._format.read_members(file, self.path.name), size_limit(file)
         if not title and size < _PROGRESS_MIN_SIZE:
-            return validate_members(items, size_limit(file), sink)
+            return _validate_members(items, limit, sink)
         with progress.task(title or f"reading {self.path.name}", size) as report:
 
             def reported(blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -110,32 +101,39 @@ class Archive:
                     report(file.tell())
                     yield block
 
-            return validate_members(
-                items, size_limit(file), lambda path, blocks: sink(path, reported(blocks))
-            )
+            return _validate_members(items, limit, lambda path, blocks: sink(path, reported(blocks)))
 
     @contextmanager
-    def _open(self) -> Iterator[IO[bytes]]:
+    def open(self) -> Iterator[IO[bytes]]:
+        """Yield the open file. Damage that the block finds is raised as BadArchive, now and from then on."""
         if self.error:
             raise self.error
         try:
             with open(self.path, "rb") as file:
                 yield file
-        except (OSError, *CORRUPT_ARCHIVE_ERRORS, *DAMAGE_TOO) as error:
+        except (OSError, TypeError, AttributeError, *CORRUPT_ARCHIVE_ERRORS) as error:
+            if _is_bug(error):
+                raise
             self.error = BadArchive(self.path, _describe_error(error))
             raise self.error from error
 
 
+def _is_bug(error: Exception) -> bool:
+    """Return True for a programming error, unless corrupt data made tarfile or zipfile raise it."""
+    *_, (frame, _) = walk_tb(error.__traceback__)
+    in_library = frame.f_globals["__name__"].startswith(("tarfile", "zipfile"))
+    return isinstance(error, (TypeError, AttributeError)) and not in_library
+
+
 def _describe_error(error: Exception) -> str:
-    text = (error.strerror if isinstance(error, OSError) else "") or str(error)
-    if isinstance(error, EOFError) or text in ("unexpected end of data", "a header is cut short"):
+    if isinstance(error, EOFError):
         return "it is truncated"
-    if type(error) is ValueError or isinstance(error, PermissionError):
-        return text
-    return f"it is truncated or damaged ({text})"
+    text = (error.strerror if isinstance(error, OSError) else "") or str(error)
+    is_explained = type(error) is ValueError or isinstance(error, PermissionError)
+    return text if is_explained else f"it is truncated or damaged ({text})"
 
 
-def validate_members(items: Iterable[RawMember], limit: int, sink: Sink) -> list[Member]:
+def _validate_members(items: Iterable[RawMember], limit: int, sink: Sink) -> list[Member]:
     """Pass each file to `sink` and return the members, sorted. Raise ValueError at the first unsafe one."""
     members: dict[str, Member] = {}
     for count, item in enumerate(items):
@@ -176,10 +174,8 @@ def _safe_link_target(path: str, target: str) -> str:
     """Validate a link's target. An absolute one is allowed: it is relative to the package's root."""
     if len(target) > _MAX_PATH_LENGTH:
         raise ValueError(f"its member {path} is a link whose target is too long")
-    if (
-        not target
-        or posixpath.normpath(posixpath.join(posixpath.dirname(path), target)).split("/")[0] == ".."
-    ):
+    resolved = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
+    if not target or resolved.split("/")[0] == "..":
         raise ValueError(f"its member {path} is a link to {target or 'nothing'}, outside the store")
     return target
 
@@ -201,29 +197,28 @@ def _check_parents(members: dict[str, Member]) -> None:
         parent = path
         while parent := posixpath.dirname(parent):
             if parent in members:
-                raise ValueError(
-                    f"its member {path} would be written through {parent}, which is not a directory"
-                )
+                message = f"its member {path} would be written through {parent}, which is not a directory"
+                raise ValueError(message)
 
 
-def json_digest(value: object) -> str:
+def _json_digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
-class CacheEntry:
+class _CacheEntry:
     """A cached JSON value about a file, valid until the file changes. Cache failures only cost time."""
 
     def __init__(self, archive: Path, topic: str) -> None:
         facts = tarball_facts(), toolkit_facts().tree.markers  # a user's data changes how a tarball is read
-        self._stamp = f"{stamp(os.stat(archive))} {json_digest(facts)}".encode()
+        self._stamp = f"{stamp(os.stat(archive))} {_json_digest(facts)}".encode()
         self._key = f"{topic} of {archive}"
 
     def read(self) -> Any:
-        recorded, _, value = (cache.load(_ARCHIVE_TOPIC, self._key) or b"").partition(b"\n")
+        recorded, _, value = (cache.load(_CACHE_TOPIC, self._key) or b"").partition(b"\n")
         return json.loads(value) if recorded == self._stamp else None
 
     def write(self, value: object) -> None:
-        cache.save(_ARCHIVE_TOPIC, self._key, self._stamp + b"\n" + json.dumps(value).encode())
+        cache.save(_CACHE_TOPIC, self._key, self._stamp + b"\n" + json.dumps(value).encode())
 
     def discard(self) -> None:
-        cache.discard(_ARCHIVE_TOPIC, self._key)
+        cache.discard(_CACHE_TOPIC, self._key)

@@ -1,16 +1,17 @@
 """Readers for each package file format: deb, rpm, wheel, pacman, conda and NVIDIA's tarballs."""
 
-import io
-import json
 import os
 import re
 import stat
+import struct
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from typing import IO, NamedTuple
 
-from composer.sources import rpm
+from composer.sources import conda, dpkg, rpm
 from composer.sources.archives.streams import (
     ArchiveFormat,
     ArchiveMetadata,
@@ -24,9 +25,6 @@ from composer.sources.archives.streams import (
     substream,
     tar_members,
 )
-from composer.sources.conda import string_list
-from composer.sources.dpkg import parse_stanzas
-from composer.sources.rpm import RpmHeader
 from composer.sources.wheels import normalise_name
 from composer.spec.facts import tarball_facts, toolkit_facts
 from composer.spec.fields import PackageFormat
@@ -38,33 +36,25 @@ _LINUX_PLATFORM_TAG = re.compile(r"(?:many)?linux\d*(?:_\d+_\d+)?_(\w+)")
 
 
 def _conda_metadata(file: IO[bytes], name: str) -> ArchiveMetadata | None:
-    text = find_text(_conda_tar(file, name, "info-"), "info/index.json")
+    text = find_text(conda_tar(file, name, "info-"), "info/index.json")
     if text is None:
         return None
-    index = json.loads(text)
-    (subdir,) = string_list([index.get("subdir") or ""], "platform details")
+    index = conda.parse_record(text)
+    (subdir,) = conda.string_list([index.get("subdir") or ""], "platform details")
     architecture = "x86_64" if subdir == "linux-64" else subdir.removeprefix("linux-")
-    package, version = string_list([index["name"], index["version"]], "name and version")
-    return ArchiveMetadata(
-        PackageFormat.CONDA,
-        package,
-        version,
-        architecture,
-        tuple(string_list(index.get("depends") or [], "depends")),
-    )
+    package, version, depends = conda.identify(index)
+    return ArchiveMetadata(PackageFormat.CONDA, package, version, architecture, depends)
 
 
 def _conda_members(file: IO[bytes], name: str) -> Iterator[RawMember]:
-    return (
-        item
-        for item in _conda_tar(file, name, "pkg-")
-        if not item.path.removeprefix("./").startswith("info/")
-    )
+    items = conda_tar(file, name, "pkg-")
+    return (item for item in items if not item.path.removeprefix("./").startswith("info/"))
 
 
-def _conda_tar(file: IO[bytes], name: str, prefix: str) -> Iterator[RawMember]:
+def conda_tar(file: IO[bytes], name: str, prefix: str) -> Iterator[RawMember]:
+    """Yield the members of a .conda's inner tar whose name has `prefix`, or all those of a .tar.bz2."""
     if not name.endswith(".conda"):
-        yield from tar_members(file, size_limit(file))
+        yield from tar_members(file)
         return
     with zipfile.ZipFile(file) as archive:
         inner = next((member for member in archive.namelist() if member.startswith(prefix)), None)
@@ -78,20 +68,13 @@ CONDA_FORMAT = ArchiveFormat((".conda", ".tar.bz2"), _conda_metadata, _conda_mem
 
 
 def _deb_metadata(file: IO[bytes], _name: str) -> ArchiveMetadata:
-    fields = next(parse_stanzas(find_text(_deb_inner_tar(file, b"control.tar"), "control") or ""), {})
-    if not fields.get("Package"):
+    control = find_text(_deb_inner_tar(file, b"control.tar"), "control") or ""
+    fields = defaultdict(str, next(dpkg.parse_stanzas(control), {}))
+    if not (name := fields["Package"]):
         raise ValueError("its control file names no package")
-    depends, provides = (
-        tuple(re.findall(r"[^,|\s][^,|]*", fields.get(key, ""))) for key in ("Depends", "Provides")
-    )
-    return ArchiveMetadata(
-        PackageFormat.DEB,
-        fields["Package"],
-        fields.get("Version", ""),
-        fields.get("Architecture", ""),
-        depends,
-        provides,
-    )
+    depends, provides = (tuple(chain(*dpkg.parse_depends(fields[key]))) for key in ("Depends", "Provides"))
+    version, architecture = fields["Version"], fields["Architecture"]
+    return ArchiveMetadata(PackageFormat.DEB, name, version, architecture, depends, provides)
 
 
 def _deb_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
@@ -115,29 +98,23 @@ DEB_FORMAT = ArchiveFormat((".deb",), _deb_metadata, _deb_members)
 
 
 def _pacman_metadata(file: IO[bytes], _name: str) -> ArchiveMetadata:
-    text = find_text(tar_members(file, size_limit(file)), ".PKGINFO") or ""
-    name, version, architecture, depends, provides = (
+    text = find_text(tar_members(file), ".PKGINFO") or ""
+    name, version, arch, depends, provides, licences = (
         tuple(re.findall(rf"^{key} = (.*)$", text, re.MULTILINE))
-        for key in ("pkgname", "pkgver", "arch", "depend", "provides")
+        for key in ("pkgname", "pkgver", "arch", "depend", "provides", "license")
     )
     if not (name and version):
         raise ValueError("it has no .PKGINFO with a name and a version")
-    return ArchiveMetadata(
-        PackageFormat.PACMAN, name[0], version[0], "".join(architecture), depends, provides
-    )
+    metadata = ArchiveMetadata(PackageFormat.PACMAN, name[0], version[0], "".join(arch), depends, provides)
+    return metadata._replace(licence=" AND ".join(licences))
 
 
 def _pacman_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
-    return (
-        item for item in tar_members(file, size_limit(file)) if not _PACMAN_METADATA_FILE.fullmatch(item.path)
-    )
+    return (item for item in tar_members(file) if not _PACMAN_METADATA_FILE.fullmatch(item.path))
 
 
-PACMAN_FORMAT = ArchiveFormat(
-    (".pkg.tar.zst", ".pkg.tar.xz", ".pkg.tar.gz", ".pkg.tar.bz2", ".pkg.tar"),
-    _pacman_metadata,
-    _pacman_members,
-)
+_PACMAN_SUFFIXES = (".pkg.tar.zst", ".pkg.tar.xz", ".pkg.tar.gz", ".pkg.tar.bz2", ".pkg.tar")
+PACMAN_FORMAT = ArchiveFormat(_PACMAN_SUFFIXES, _pacman_metadata, _pacman_members)
 
 
 class _CpioRecord(NamedTuple):
@@ -148,26 +125,19 @@ class _CpioRecord(NamedTuple):
     links: int
 
 
-def read_rpm_header(file: IO[bytes]) -> RpmHeader:
-    if not file.read(96).startswith(b"\xed\xab\xee\xdb"):
-        raise ValueError("it is not an rpm package")
-    signature = RpmHeader.read(file)
-    file.read(-signature.size % 8)
-    return RpmHeader.read(file)
-
-
 def _rpm_metadata(file: IO[bytes], name: str) -> ArchiveMetadata | None:
-    header = read_rpm_header(file)
+    header = _read_rpm_header(file)
     if name.endswith("src.rpm"):
         return None
-    relations = (tuple(header.strings(tag)) for tag in (rpm.REQUIRES, rpm.PROVIDES))
-    return ArchiveMetadata(
-        PackageFormat.RPM, header.text(rpm.NAME), header.version, header.text(rpm.ARCHITECTURE), *relations
-    )
+    package, arch, licence = header.text(rpm.NAME), header.text(rpm.ARCHITECTURE), ""
+    depends, provides = (tuple(header.strings(tag)) for tag in (rpm.REQUIRES, rpm.PROVIDES))
+    with suppress(ValueError):  # the package is usable without it
+        licence = header.text(rpm.LICENCE)
+    return ArchiveMetadata(PackageFormat.RPM, package, header.version, arch, depends, provides, licence)
 
 
 def _rpm_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
-    header_records = _records_from_header(read_rpm_header(file))
+    header_records = _records_from_header(_read_rpm_header(file))
     payload = decompressed(file, size_limit(file))
     # Only the last of a file's hard links carries the content.
     pending_links: dict[int, list[str]] = defaultdict(list)
@@ -177,15 +147,11 @@ def _rpm_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
             continue
         size = record.size if stat.S_ISREG(record.mode) or stat.S_ISLNK(record.mode) else 0
         content = substream(payload, size)
-        item = RawMember(
-            record.path, MemberKind.FILE, size, bool(record.mode & stat.S_IXUSR), content=content
-        )
+        item = RawMember(record.path, MemberKind.FILE, size, bool(record.mode & stat.S_IXUSR), "", content)
         if stat.S_ISREG(record.mode):
             yield item
-            yield from (
-                RawMember(path, MemberKind.HARDLINK, target=record.path)
-                for path in pending_links.pop(record.inode)
-            )
+            for path in pending_links.pop(record.inode):
+                yield RawMember(path, MemberKind.HARDLINK, target=record.path)
         elif stat.S_ISLNK(record.mode):
             yield RawMember(record.path, MemberKind.LINK, target=read_small_text(item))
         else:
@@ -197,7 +163,15 @@ def _rpm_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
     drain(payload)
 
 
-def _records_from_header(header: RpmHeader) -> list[_CpioRecord]:
+def _read_rpm_header(file: IO[bytes]) -> rpm.RpmHeader:
+    if not file.read(96).startswith(b"\xed\xab\xee\xdb"):
+        raise ValueError("it is not an rpm package")
+    signature = rpm.RpmHeader.read(file)
+    file.read(-signature.size % 8)
+    return rpm.RpmHeader.read(file)
+
+
+def _records_from_header(header: rpm.RpmHeader) -> list[_CpioRecord]:
     inodes = header.numbers(rpm.INODES)
     links = Counter(inode for inode, is_ghost in zip(inodes, header.ghosts(), strict=True) if not is_ghost)
     columns = zip(header.paths(), header.numbers(rpm.MODES), header.sizes(), inodes, strict=True)
@@ -210,10 +184,8 @@ def _read_cpio_record(payload: IO[bytes], header_records: list[_CpioRecord]) -> 
         return header_records[int(substream(payload, 10).read()[:8], 16)]
     if magic not in (b"070701", b"070702"):
         raise ValueError("its payload is damaged")
-    numbers = io.BytesIO(bytes.fromhex(substream(payload, 104).read().decode("ascii")))
-    inode, mode, _, _, links, _, size, _, _, _, _, length, _ = (
-        int.from_bytes(numbers.read(4), "big") for _ in range(13)
-    )
+    numbers = bytes.fromhex(substream(payload, 104).read().decode("ascii"))
+    inode, mode, links, size, length = struct.unpack(">II8xI4xI16xI4x", numbers.ljust(52, b"\0"))
     if length > _MAX_CPIO_NAME_LENGTH:
         raise ValueError("its payload is damaged")
     path = os.fsdecode(substream(payload, length + -(110 + length) % 4).read().partition(b"\0")[0])
@@ -221,6 +193,10 @@ def _read_cpio_record(payload: IO[bytes], header_records: list[_CpioRecord]) -> 
 
 
 RPM_FORMAT = ArchiveFormat((".rpm",), _rpm_metadata, _rpm_members)
+
+
+def _tarball_metadata(file: IO[bytes], name: str) -> ArchiveMetadata | None:
+    return _parse_name(name) or _parse_name(next(filter(None, map(_top_dir, tar_members(file))), ""))
 
 
 def _parse_name(name: str) -> ArchiveMetadata | None:
@@ -235,12 +211,6 @@ def _parse_name(name: str) -> ArchiveMetadata | None:
     return ArchiveMetadata(PackageFormat.REDIST, parts["name"].lower(), version, architecture)
 
 
-def _tarball_metadata(file: IO[bytes], name: str) -> ArchiveMetadata | None:
-    return _parse_name(name) or _parse_name(
-        next(filter(None, map(_top_dir, tar_members(file, size_limit(file)))), "")
-    )
-
-
 def _top_dir(item: RawMember) -> str:
     """Return the top-level directory that `item` is or is in, else ""."""
     top, slash, _ = item.path.removeprefix("./").partition("/")
@@ -249,7 +219,7 @@ def _top_dir(item: RawMember) -> str:
 
 def _tarball_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
     top, unstripped = "", ("", "..", *toolkit_facts().tree.markers)
-    for item in tar_members(file, size_limit(file)):
+    for item in tar_members(file):
         top = top or _top_dir(item)
         if top in unstripped:
             yield item
@@ -258,9 +228,8 @@ def _tarball_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
         yield item._replace(path=path, target=target if item.kind == MemberKind.HARDLINK else item.target)
 
 
-TARBALL_FORMAT = ArchiveFormat(
-    (".tar.xz", ".txz", ".tar.gz", ".tgz", ".tar.zst", ".tar"), _tarball_metadata, _tarball_members
-)
+_TARBALL_SUFFIXES = (".tar.xz", ".txz", ".tar.gz", ".tgz", ".tar.zst", ".tar")
+TARBALL_FORMAT = ArchiveFormat(_TARBALL_SUFFIXES, _tarball_metadata, _tarball_members)
 
 
 def _wheel_metadata(_file: IO[bytes], name: str) -> ArchiveMetadata:
@@ -268,9 +237,8 @@ def _wheel_metadata(_file: IO[bytes], name: str) -> ArchiveMetadata:
     if len(parts) < 5:
         raise ValueError("its name does not match NAME-VERSION-PYTHON-ABI-PLATFORM.whl")
     linux = _LINUX_PLATFORM_TAG.match(parts[-1])
-    return ArchiveMetadata(
-        PackageFormat.WHEEL, normalise_name(parts[0]), parts[1], linux[1] if linux else parts[-1]
-    )
+    architecture = linux[1] if linux else parts[-1]
+    return ArchiveMetadata(PackageFormat.WHEEL, normalise_name(parts[0]), parts[1], architecture)
 
 
 def _wheel_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
@@ -285,3 +253,5 @@ def _wheel_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
 
 
 WHEEL_FORMAT = ArchiveFormat((".whl",), _wheel_metadata, _wheel_members)
+# pacman must precede conda and tarball, because its suffixes end with theirs.
+FORMATS = (DEB_FORMAT, RPM_FORMAT, WHEEL_FORMAT, PACMAN_FORMAT, CONDA_FORMAT, TARBALL_FORMAT)

@@ -14,17 +14,20 @@ from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from composer import machine
 from composer.fs import tracked
 from composer.fs.sysroot import Sysroot, follow_listed_links
 from composer.layout import is_prefix
 from composer.sources import distro
-from composer.sources.archives.archive import Archive, format_of
-from composer.sources.archives.streams import ArchiveMetadata, Member
 from composer.sources.model import BadArchive, ListedFile, Package, SourceContents, wrong_architecture
 from composer.spec.fields import PackageFormat
 from composer.versions import parse_version
+
+if TYPE_CHECKING:
+    from composer.sources.archives.archive import Archive
+    from composer.sources.archives.streams import ArchiveMetadata, Member
 
 # Deep enough for a conda channel, and for a mirror of NVIDIA's COMPONENT/PLATFORM/ directories.
 _SEARCH_DEPTH = 2
@@ -58,21 +61,14 @@ def read(path: Path) -> SourceContents:
         if meta is None and archive.path == path:
             raise BadArchive(path, _UNRECOGNISED, "unpack it, and give the directory as the source")
         if meta is None:
-            passed_over.append(
-                (
-                    Package(archive.path.name, "", PackageFormat.REDIST, Sysroot(path), tuple, on_disk=False),
-                    _UNRECOGNISED,
-                )
-            )
+            name, root = archive.path.name, Sysroot(path)
+            package = Package(name, "", PackageFormat.REDIST, root, tuple, on_disk=False)
+            passed_over.append((package, _UNRECOGNISED))
         elif distro.is_native(meta.architecture):
             archives.roots.append(ArchiveRoot(archive, meta, archives))
         else:
-            passed_over.append(
-                (
-                    _archive_package(ArchiveRoot(archive, meta, archives)),
-                    wrong_architecture(meta.architecture),
-                )
-            )
+            package = _archive_package(ArchiveRoot(archive, meta, archives))
+            passed_over.append((package, wrong_architecture(meta.architecture)))
     archives.roots.sort(key=_version_key, reverse=True)
     return SourceContents(
         tuple(map(_archive_package, archives.roots)),
@@ -82,14 +78,48 @@ def read(path: Path) -> SourceContents:
     )
 
 
+def _find_archives(path: Path, depth: int) -> Iterator[Archive]:
+    # Every first build imports this module, and few need the decompressors.
+    from composer.sources.archives.archive import Archive, format_of
+
+    if (file_format := format_of(path.name)) and tracked.is_file(path):
+        tracked.stat(path)
+        yield Archive(path, file_format)
+    elif depth >= 0 and tracked.is_dir(path) and (depth == _SEARCH_DEPTH or os.access(path, os.R_OK)):
+        # Skip a prefix beside the downloads: it has no archives, and every build would list it again.
+        for item in () if is_prefix(path) else tracked.list_directory(path):
+            if not item.name.startswith("."):
+                yield from _find_archives(Path(item), depth - 1)
+
+
+def _version_key(root: ArchiveRoot) -> tuple[tuple[int, ...], list[int], list[int]]:
+    """Return a sort key: upstream version, packager's revision, then the build number in the file name."""
+    version, name = root.metadata.version, root.archive.path.name
+    build = re.findall(r"_([0-9]{1,18})\.(?:conda|tar\.bz2)$", name)
+    return parse_version(version), list(map(int, re.findall(r"[0-9]{1,18}", version))), list(map(int, build))
+
+
+def _archive_package(root: ArchiveRoot) -> Package:
+    meta = root.metadata
+    return Package(meta.name, meta.version, meta.format, root, root.files, meta.depends, on_disk=False)
+
+
+class ArchiveSet:
+    """The archives of one source."""
+
+    def __init__(self) -> None:
+        self.roots: list[ArchiveRoot] = []
+        self.unpacker: Callable[[Archive], str] | None = None
+        """A function that unpacks an archive and returns its directory. If None, nothing is unpacked."""
+
+
 class ArchiveRoot(Sysroot):
     """The sysroot of one archive. Until it is unpacked, `path` is the archive's, for use in messages."""
 
     def __init__(self, archive: Archive, metadata: ArchiveMetadata, archive_set: ArchiveSet) -> None:
         super().__init__(archive.path)
         self.archive, self.metadata, self.archive_set = archive, metadata, archive_set
-        self.is_unpacked = False
-        self.is_listed = False
+        self.is_unpacked = self.is_listed = False
 
     def files(self) -> list[ListedFile]:
         members = self.archive.members
@@ -169,27 +199,8 @@ class ArchiveRoot(Sysroot):
             ]
 
 
-def _archive_package(root: ArchiveRoot) -> Package:
-    meta = root.metadata
-    return Package(meta.name, meta.version, meta.format, root, root.files, meta.depends, on_disk=False)
-
-
-def _version_key(root: ArchiveRoot) -> tuple[tuple[int, ...], list[int], list[int]]:
-    """Return a sort key: upstream version, packager's revision, then the build number in the file name."""
-    version, name = root.metadata.version, root.archive.path.name
-    build = re.findall(r"_([0-9]{1,18})\.(?:conda|tar\.bz2)$", name)
-    return parse_version(version), list(map(int, re.findall(r"[0-9]{1,18}", version))), list(map(int, build))
-
-
-def _find_archives(path: Path, depth: int) -> Iterator[Archive]:
-    if (file_format := format_of(path.name)) and tracked.is_file(path):
-        tracked.stat(path)
-        yield Archive(path, file_format)
-    elif depth >= 0 and tracked.is_dir(path) and (depth == _SEARCH_DEPTH or os.access(path, os.R_OK)):
-        # Skip a prefix beside the downloads: it has no archives, and every build would list it again.
-        for item in () if is_prefix(path) else tracked.list_directory(path):
-            if not item.name.startswith("."):
-                yield from _find_archives(Path(item), depth - 1)
+def _dependency_names(relations: tuple[str, ...]) -> set[str]:
+    return {match[0] for relation in relations if (match := _DEPENDENCY_NAME.match(relation))}
 
 
 def follow_member_links(path: str, find: Callable[[str], Member | None]) -> str | None:
@@ -203,14 +214,3 @@ def member_directories(members: Mapping[str, Member]) -> set[str]:
         while (path := posixpath.dirname(path)) not in found:
             found.add(path)
     return found
-
-
-class ArchiveSet:
-    def __init__(self) -> None:
-        self.roots: list[ArchiveRoot] = []
-        self.unpacker: Callable[[Archive], str] | None = None
-        """A function that unpacks an archive and returns its directory. If None, nothing is unpacked."""
-
-
-def _dependency_names(relations: tuple[str, ...]) -> set[str]:
-    return {match[0] for relation in relations if (match := _DEPENDENCY_NAME.match(relation))}

@@ -1,4 +1,4 @@
-"""Archive member types, and size-limited reading of compressed data. Bad data raises ValueError."""
+"""Archive member types, and size-limited reading of compressed data. Truncated data raises EOFError."""
 
 import bz2
 import gzip
@@ -27,13 +27,63 @@ CORRUPT_ARCHIVE_ERRORS = (
     # zipfile raises these for an encrypted member, a method that it lacks, and a bad offset.
     *(RuntimeError, NotImplementedError, OverflowError),
 )
-DAMAGE_TOO = (TypeError, AttributeError)
 BLOCK_SIZE = 1 << 20
 _MAX_METADATA_SIZE = 16 << 20
 # Real packages unpack to a few times their size; a decompression bomb of zeros to a thousand times.
 _BASE_SIZE_LIMIT, _MAX_RATIO = 64 << 20, 100
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\x28\xb5\x2f\xfd": zstd.open}
 _DECOMPRESSORS |= {b"\xfd7zXZ\0": lzma.open, b"\x5d\0\0": lzma.open}
+
+
+class MemberKind(StrEnum):
+    FILE = "file"
+    LINK = "link"
+    HARDLINK = "hardlink"
+    OTHER = "other"
+
+
+_TAR_LINKS = {tarfile.SYMTYPE: MemberKind.LINK, tarfile.LNKTYPE: MemberKind.HARDLINK}
+
+
+class RawMember(NamedTuple):
+    """A member as read from the archive, not yet validated."""
+
+    path: str
+    kind: MemberKind
+    size: int = 0
+    executable: bool = False
+    target: str = ""
+    content: IO[bytes] | None = None
+    """A file's content, valid until the next member is read."""
+
+
+class Member(NamedTuple):
+    """A validated member: a file with its digest, or a link with its target."""
+
+    path: str
+    digest: str = ""
+    size: int = 0
+    executable: bool = False
+    target: str = ""
+
+
+class ArchiveMetadata(NamedTuple):
+    format: PackageFormat
+    name: str
+    version: str
+    architecture: str = ""
+    depends: tuple[str, ...] = ()
+    """Dependencies in the format's syntax. Each starts with a package name or a provided name."""
+    provides: tuple[str, ...] = ()
+    licence: str = ""
+    """The licence that an rpm or a pacman package declares."""
+
+
+class ArchiveFormat(NamedTuple):
+    suffixes: tuple[str, ...]
+    read_metadata: Callable[[IO[bytes], str], ArchiveMetadata | None]
+    """A function of the open file and its name that returns the metadata, or None for a non-package."""
+    read_members: Callable[[IO[bytes], str], Iterator[RawMember]]
 
 
 def size_limit(file: IO[bytes]) -> int:
@@ -43,6 +93,19 @@ def size_limit(file: IO[bytes]) -> int:
 
 def bomb_error(what: str) -> ValueError:
     return ValueError(f"{what} to over {_MAX_RATIO} times the archive's size, like a decompression bomb")
+
+
+def substream(stream: IO[bytes], size: int) -> IO[bytes]:
+    """Return a reader of the next `size` bytes of `stream`. It raises EOFError if there are fewer."""
+    return io.BufferedReader(_LimitedReader(stream, size, is_exact=True))
+
+
+def decompressed(stream: IO[bytes], limit: int) -> IO[bytes]:
+    """Decompress by magic number, since a browser may decompress a download and keep its name."""
+    buffered = io.BufferedReader(_LimitedReader(stream, limit, is_exact=False))
+    start = buffered.peek(6)
+    opener = next((opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), None)
+    return io.BufferedReader(_LimitedReader(opener(buffered), limit, is_exact=False)) if opener else buffered
 
 
 class _LimitedReader(io.RawIOBase):
@@ -63,85 +126,54 @@ class _LimitedReader(io.RawIOBase):
         return len(data)
 
 
-def substream(stream: IO[bytes], size: int) -> IO[bytes]:
-    """Return a reader of the next `size` bytes of `stream`. It raises EOFError if there are fewer."""
-    return io.BufferedReader(_LimitedReader(stream, size, is_exact=True))
-
-
-def decompressed(stream: IO[bytes], limit: int) -> IO[bytes]:
-    """Decompress by magic number, since a browser may decompress a download and keep its name."""
-    buffered = io.BufferedReader(_LimitedReader(stream, limit, is_exact=False))
-    start = buffered.peek(6)
-    opener = next((opener for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), None)
-    return io.BufferedReader(_LimitedReader(opener(buffered), limit, is_exact=False)) if opener else buffered
-
-
 def drain(stream: IO[bytes]) -> None:
     """Read to the end, where a compressor keeps its checksum."""
     while stream.read(BLOCK_SIZE):
         pass
 
 
+def tar_members(stream: IO[bytes], limit: int = 0) -> Iterator[RawMember]:
+    """Yield a tar's members. Pass the `size_limit` of the outer file if `stream` is only a part of one."""
+    uncompressed = decompressed(stream, limit or size_limit(stream))
+    source: Any = _TarInput(uncompressed)
+    with tarfile.open(fileobj=source, mode="r|", tarinfo=_StrictTarInfo, bufsize=1 << 17) as archive:
+        for info in archive:
+            if info.isreg():
+                executable, content = bool(info.mode & stat.S_IXUSR), archive.extractfile(info)
+                yield RawMember(info.name, MemberKind.FILE, info.size, executable, content=content)
+            else:
+                yield RawMember(info.name, _TAR_LINKS.get(info.type, MemberKind.OTHER), target=info.linkname)
+    drain(uncompressed)
+
+
+class _TarInput(NamedTuple):
+    """A stream for tarfile, which stops at the end marker. So to reach the end means truncation."""
+
+    stream: IO[bytes]
+
+    def read(self, size: int) -> bytes:
+        if data := self.stream.read(size):
+            return data
+        raise EOFError
+
+
 class _StrictTarInfo(tarfile.TarInfo):
-    """A TarInfo that rejects a missing or broken header, which tarfile treats as the end of the archive."""
+    """A TarInfo that rejects a broken header, which tarfile treats as the end of the archive."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
         try:
             return super().fromtarfile(archive)
-        except tarfile.HeaderError as error:
-            kind = type(error).__name__
-            if kind == "EOFHeaderError":
-                raise
-            raise (
-                ValueError("a tar header is damaged") if kind == "InvalidHeaderError" else EOFError
-            ) from error
+        except tarfile.InvalidHeaderError as error:  # type: ignore[attr-defined]
+            raise ValueError("a tar header is damaged") from error
+        except tarfile.SubsequentHeaderError as error:  # type: ignore[attr-defined]
+            raise EOFError from error
 
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
         # tarfile reads these into memory whole.
         if self.type in (b"x", b"g", b"X", b"L", b"K") and self.size > _MAX_METADATA_SIZE:
             raise ValueError("a tar header is implausibly large")
         return super()._proc_member(archive)  # type: ignore[misc]
-
-
-class MemberKind(StrEnum):
-    FILE = "file"
-    LINK = "link"
-    HARDLINK = "hardlink"
-    OTHER = "other"
-
-
-class RawMember(NamedTuple):
-    """A member as read from the archive, not yet validated."""
-
-    path: str
-    kind: MemberKind
-    size: int = 0
-    executable: bool = False
-    target: str = ""
-    content: IO[bytes] | None = None
-    """A file's content, valid until the next member is read."""
-
-
-def tar_members(stream: IO[bytes], limit: int) -> Iterator[RawMember]:
-    uncompressed = decompressed(stream, limit)
-    with tarfile.open(fileobj=uncompressed, mode="r|", tarinfo=_StrictTarInfo, bufsize=1 << 17) as archive:
-        for info in archive:
-            if info.isreg():
-                content = archive.extractfile(info)
-                yield RawMember(
-                    info.name, MemberKind.FILE, info.size, bool(info.mode & stat.S_IXUSR), content=content
-                )
-            else:
-                kind = (
-                    MemberKind.LINK
-                    if info.issym()
-                    else MemberKind.HARDLINK
-                    if info.islnk()
-                    else MemberKind.OTHER
-                )
-                yield RawMember(info.name, kind, target=info.linkname)
-    drain(uncompressed)
 
 
 def read_small_text(item: RawMember) -> str:
@@ -153,30 +185,3 @@ def read_small_text(item: RawMember) -> str:
 
 def find_text(items: Iterator[RawMember], path: str) -> str | None:
     return next((read_small_text(item) for item in items if item.path.removeprefix("./") == path), None)
-
-
-class ArchiveMetadata(NamedTuple):
-    format: PackageFormat
-    name: str
-    version: str
-    architecture: str = ""
-    depends: tuple[str, ...] = ()
-    """Dependencies in the format's syntax. Each starts with a package name or a provided name."""
-    provides: tuple[str, ...] = ()
-
-
-class Member(NamedTuple):
-    """A validated member: a file with its digest, or a link with its target."""
-
-    path: str
-    digest: str = ""
-    size: int = 0
-    executable: bool = False
-    target: str = ""
-
-
-class ArchiveFormat(NamedTuple):
-    suffixes: tuple[str, ...]
-    read_metadata: Callable[[IO[bytes], str], ArchiveMetadata | None]
-    """A function of the open file and its name that returns the metadata, or None for a non-package."""
-    read_members: Callable[[IO[bytes], str], Iterator[RawMember]]

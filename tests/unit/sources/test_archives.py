@@ -6,6 +6,7 @@ import pytest
 
 from composer.sources.archives.archive import Archive, format_of
 from composer.sources.detect import open_source
+from composer.sources.model import BadArchive
 from composer.spec.profile import SourceSpec
 from tests.support import models, packaging
 from tests.support.archives import MAKERS, REDIST, nccl
@@ -36,3 +37,30 @@ def test_downloads_with_one_unpacked_are_archives_and_a_tree_with_one_download_i
     assert open_source(SourceSpec(Path("dl").absolute(), "dl")).kind == "archives"
     models.write_files("dl", nccl() | {"include/nccl.h": ""})
     assert open_source(SourceSpec(Path("dl").absolute(), "dl")).kind == "tree"
+
+
+@pytest.mark.parametrize("bug", [AttributeError, TypeError])
+def test_a_bug_in_a_reader_is_not_reported_as_damage(bug, monkeypatch):
+    def broken(*_):
+        raise bug("planted")
+
+    models.tree("env", {"conda-meta/x.json": '{"name": "x", "version": "1", "files": []}'})
+    file = packaging.conda_file("dl", "x", "1", {})
+    monkeypatch.setattr("composer.sources.conda.identify", broken)
+    for path in (Path("env"), file):
+        with pytest.raises(bug, match="planted"):
+            open_source(SourceSpec(path, "source"))
+
+
+def test_any_error_of_tarfile_is_reported_as_damage(monkeypatch):
+    file = packaging.tarball("dl", "x.tar.gz", {"lib/x": ""}, top="x")
+    monkeypatch.setattr("tarfile.nti", None)
+    with pytest.raises(BadArchive, match="damaged"):
+        open_source(SourceSpec(file, "source"))
+
+
+@pytest.mark.parametrize("length", [100, 512, 600, 1024 + 512])
+def test_a_tar_that_ends_anywhere_before_its_marker_is_truncated(length):
+    (file,) = models.write_files(".", {"x.tar": packaging.tar_bytes({"lib/x": "x" * 1000})[:length]})
+    with pytest.raises(BadArchive, match=r"it is truncated$"):
+        list(Archive(file, format_of(file.name)).members)

@@ -1,6 +1,7 @@
 """Reading a package's dependencies."""
 
-from composer.sources.model import deb_relations, rpm_needs
+from composer.sources.dpkg import deb_relations
+from composer.sources.rpm import rpm_needs
 
 
 def test_dependencies_are_read_without_their_versions():
