@@ -57,11 +57,9 @@ def program_dependencies(path: str, inventory: Inventory) -> list[NeededComponen
 
 
 def elf_dependencies(paths: Sequence[str], inventory: Inventory) -> list[NeededComponent]:
+    """Return a dependency for each library that the files need and a recipe provides."""
     host = Loader()
-    return [
-        _library_dependency(recipe, library, user, inventory, host)
-        for recipe, library, user in _provided_libraries(paths, inventory)
-    ]
+    return [_library_dependency(*found, inventory, host) for found in _provided_libraries(paths, inventory)]
 
 
 def has_library(candidate: Candidate, library: str) -> bool:
@@ -102,36 +100,25 @@ def _providing_recipe(library: str, inventory: Inventory, *, is_found: bool) -> 
 
 
 def _library_dependency(
-    recipe: Recipe, library: str, user: str, inventory: Inventory, host: Loader
+    recipe: Recipe, library: str, dependent: str, inventory: Inventory, host: Loader
 ) -> NeededComponent:
     numbers = parse_version(library.partition(".so.")[2])
     candidates = inventory.candidates(recipe.name)
-    cuda = _cuda_major_from_soname(recipe, library, numbers, inventory.catalogue)
+    cuda = _implied_major(recipe, library, numbers, inventory.catalogue)
     version = _versions_with_soname(recipe, library, numbers, candidates)
     is_constrained = cuda is not None or version != ANY
     # The unversioned libX.so of a versioned library is only in the dev output.
-    is_dev_link = library.endswith(".so") and any(
-        file.place.startswith(f"lib/{library}.") for candidate in candidates for file in candidate.all_files
-    )
-    return NeededComponent(
-        recipe.name,
-        Output.dev if is_dev_link else Output.runtime,
-        f"{user} needs {library}",
-        version,
-        cuda,
-        # Optional if the host's own copy will do, as for libOpenCL or libibverbs.
-        is_required=is_constrained or host.find(library).found is None,
-        libraries=(library,),
-    )
+    places = (file.place for candidate in candidates for file in candidate.all_files)
+    is_dev_link = library.endswith(".so") and any(place.startswith(f"lib/{library}.") for place in places)
+    level = Output.dev if is_dev_link else Output.runtime
+    # Optional if the host's own copy will do, as for libOpenCL or libibverbs.
+    is_required = is_constrained or not host.find(library, list_hidden=False).found
+    reason = f"{dependent} needs {library}"
+    return NeededComponent(recipe.name, level, reason, version, cuda, is_required, (library,))
 
 
-def _cuda_major_from_soname(
-    recipe: Recipe, library: str, numbers: Numbers, catalogue: Catalogue
-) -> int | None:
-    """Return the CUDA major that a SONAME implies, if any.
-
-    libcudart.so.12 implies 12, but libcusparse.so.12 is in CUDA 13 too.
-    """
+def _implied_major(recipe: Recipe, library: str, numbers: Numbers, catalogue: Catalogue) -> int | None:
+    """Return the CUDA major of a SONAME: 12 for libcudart.so.12, but none for libcusparse.so.12."""
     if recipe.cuda is None:
         return None
     patterns = (probe.pattern for probe in recipe.cuda.probes if probe.kind == ProbeKind.NEEDED)
@@ -151,18 +138,13 @@ def _versions_with_soname(
     if not matching:
         implies_major = recipe.cuda and not recipe.is_release and numbers[:1] > (0,)
         return Constraint.under(numbers[:1]) if implies_major else ANY
-    others = [
-        candidate.version
-        for candidate in candidates
-        if candidate.levels and not has_library(candidate, library)
-    ]
+    usable = (candidate for candidate in candidates if candidate.levels)
+    others = [candidate.version for candidate in usable if not has_library(candidate, library)]
     best = matching[0]
     min_parts = 1 if numbers[:1] == best[:1] and not recipe.is_release else 0
     ranges = (Constraint.under(best[:parts]) for parts in range(min_parts, len(best)))
-    return next(
-        (constraint for constraint in ranges if not any(map(constraint.admits, others))),
-        Constraint.under(best),
-    )
+    exclusive = (constraint for constraint in ranges if not any(map(constraint.admits, others)))
+    return next(exclusive, Constraint.under(best))
 
 
 def machine_dependencies(inventory: Inventory) -> list[NeededComponent]:
@@ -193,12 +175,9 @@ def implied_cuda_major(deps: Sequence[NeededComponent], subject: str) -> int | N
     reasons = {dep.cuda: dep.reason for dep in reversed(tied)}
     if len(reasons) > 1:
         conflict = " and ".join(sorted(f"CUDA {major} ({reason})" for major, reason in reasons.items()))
-        hint = "a prefix has one CUDA major: " + (
-            "rebuild or reinstall it for one"
-            if tied[0].is_required
-            else f"name an extra, as {subject}[EXTRA]"
-        )
-        raise ComposerError(f"{subject} needs both {conflict}", hint)
+        name_extra = f"name an extra, as {subject}[EXTRA]"
+        remedy = "rebuild or reinstall it for one" if tied[0].is_required else name_extra
+        raise ComposerError(f"{subject} needs both {conflict}", f"a prefix has one CUDA major: {remedy}")
     return next(iter(reasons), None)
 
 
@@ -212,9 +191,8 @@ def _intersect(deps: Sequence[NeededComponent]) -> NeededComponent:
         version &= dep.version
     if version.is_empty:
         reasons = "; ".join(dict.fromkeys(dep.reason for dep in deps))
-        raise ComposerError(
-            f"no {deps[0].component} can meet all of: {reasons}", "install compatible versions"
-        )
+        message = f"no {deps[0].component} can meet all of: {reasons}"
+        raise ComposerError(message, "install compatible versions")
     return replace(
         next((dep for dep in deps if dep.version == version), deps[0]),
         level=max(dep.level for dep in deps),

@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from composer.elf.reader import read_elf
 from composer.errors import ComposerError, InvalidInput
@@ -20,15 +19,8 @@ from composer.pipeline.build import build_prefix
 from composer.pipeline.resolving import resolve_profile
 from composer.prefix.model import Plan
 from composer.resolve.problem import Resolution
-from composer.scaffold.from_elf import (
-    TOOLKIT,
-    NeededComponent,
-    has_library,
-    implied_cuda_major,
-    machine_dependencies,
-    merge_dependencies,
-    program_dependencies,
-)
+from composer.scaffold import from_elf
+from composer.scaffold.from_elf import TOOLKIT, NeededComponent, has_library
 from composer.scaffold.from_python import distribution_dependencies, find_distribution, parse_requirement
 from composer.sources.detect import load_reader
 from composer.sources.model import Source
@@ -43,12 +35,12 @@ def write_starter_profile(path: Path, subject: str | None, sources: Sequence[Sou
     _check_can_create(path)
     base = Profile(path, path.stem, sources=tuple(sources) or None)
     inventory = load_inventory(base)
-    purpose, deps = infer_dependencies(subject, inventory)
-    major = implied_cuda_major(deps, subject or "")
-    deps = merge_dependencies(deps)
+    purpose, deps = _infer_dependencies(subject, inventory)
+    major = from_elf.implied_cuda_major(deps, subject or "")
+    deps = from_elf.merge_dependencies(deps)
     base = replace(base, cuda=Constraint.under((major,)) if major else ANY)
 
-    def draft(selection: Sequence[NeededComponent]) -> tuple[str, Plan]:
+    def attempt(selection: Sequence[NeededComponent]) -> tuple[str, Plan]:
         resolution = _resolve_dependencies(base, selection)
         text = _render_text(purpose, deps, resolution, offer_more=subject is None)
         plan = _try_out(path, text)
@@ -56,11 +48,11 @@ def write_starter_profile(path: Path, subject: str | None, sources: Sequence[Sou
 
     try:
         try:
-            text, plan = draft(deps)
+            text, plan = attempt(deps)
         except ComposerError:
             if (buildable := _drop_unbuildable(base, deps)) in ([], deps):
                 raise
-            text, plan = draft(buildable)
+            text, plan = attempt(buildable)
     except InvalidInput:
         raise
     except ComposerError as error:
@@ -68,6 +60,32 @@ def write_starter_profile(path: Path, subject: str | None, sources: Sequence[Sou
         raise ComposerError(message, error.hint) from error
     _write_new_file(path, text)
     return plan
+
+
+def _infer_dependencies(subject: str | None, inventory: Inventory) -> tuple[str, list[NeededComponent]]:
+    """Return the profile's heading, and the dependencies inferred from `subject` or else from the machine."""
+    if subject is None:
+        # If nothing is installed, request the toolkit so that the error has an install hint.
+        deps = from_elf.machine_dependencies(inventory) or [NeededComponent(TOOLKIT, Output.dev)]
+        return "The CUDA components that `composer init` found.", deps
+    if not subject.strip():
+        raise InvalidInput("--for is empty", "give a program's path, or an installed distribution's name")
+    is_path = "/" in subject or (os.path.isfile(subject) and read_elf(subject))
+    requirement = None if is_path else parse_requirement(subject)
+    if requirement and (requirement.specifier or requirement.marker):
+        hint = f"leave out the version, since the installed one is used: --for {requirement.name}"
+        raise InvalidInput(f"--for {subject} must be only a name, with optional extras", hint)
+    active = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
+    environments = [*(source.path for source in inventory.sources), *map(Path, (*active, sys.prefix))]
+    if requirement and (distribution := find_distribution(requirement.name, environments)):
+        deps = distribution_dependencies(distribution, requirement.extras, inventory)
+        return f"What {distribution.package} needs to run.", deps
+    program = subject if not requirement or os.path.isfile(subject) else shutil.which(subject)
+    if program is None:
+        message = f"{subject} is neither an installed Python distribution nor a program"
+        raise InvalidInput(message, "activate its environment, pass that to --source, or give a file's path")
+    deps = from_elf.program_dependencies(os.path.expanduser(program), inventory)
+    return f"What {subject} needs to run.", deps
 
 
 def _drop_unbuildable(base: Profile, deps: Sequence[NeededComponent]) -> list[NeededComponent]:
@@ -115,34 +133,24 @@ def _render_text(
 ) -> str:
     problem = resolution.problem
     profile, inventory = problem.profile, problem.inventory
-    lines, left_out = [], []
+    base, lines, left_out = profile.path.parent, [], []
     for dep in deps:
         if request := problem.requests.get(dep.component):
             candidate = resolution.choices[dep.component].candidate
-            origin = (
-                f"now {candidate.version_text} in {portable_path(candidate.source.path, profile.path.parent)}"
-            )
-            lines.append(
-                ComponentLine(dep.component, dep.version, request.level or dep.level, dep.reason or origin)
-            )
+            origin = f"now {candidate.version_text} in {_portable_path(candidate.source.path, base)}"
+            lines.append(replace(dep, level=request.level or dep.level, reason=dep.reason or origin))
         else:
-            left_out.append(
-                ComponentLine(dep.component, dep.version, dep.level, _why_omitted(dep, inventory))
-            )
-    requested = {dep.component for dep in deps}
-    others = (
-        {component.name for component in scan_inventory(inventory).components} - requested
-        if offer_more
-        else set()
-    )
+            left_out.append(replace(dep, reason=_why_omitted(dep, inventory)))
+    installed = scan_inventory(inventory).components if offer_more else ()
+    others = {component.name for component in installed} - {dep.component for dep in deps}
     for name, recipe in inventory.catalogue.recipes.items():
         if name in others:
             levels = max(map(usable_outputs, inventory.candidates(name)))
             level = min(levels[-1], Output.dev) if recipe.has_content(Output.dev) else Output.static
-            left_out.append(ComponentLine(name, ANY, level, recipe.summary or "installed"))
+            left_out.append(NeededComponent(name, level, recipe.summary or "installed"))
     used = {choice.candidate.source for choice in resolution.choices.values()}
     sources = [source for source in inventory.sources if profile.sources or source in used]
-    return format_profile(profile.path, purpose, sources, next(iter(resolution.cuda), None), lines, left_out)
+    return _format_profile(profile.path, purpose, sources, next(iter(resolution.cuda), None), lines, left_out)
 
 
 def _why_omitted(dep: NeededComponent, inventory: Inventory) -> str:
@@ -160,10 +168,10 @@ def _omission_notes(deps: Sequence[NeededComponent], resolution: Resolution) -> 
 
 def _try_out(path: Path, text: str) -> Plan:
     """Dry-run the exact text from a temporary file beside `path`, so that relative paths resolve."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".composer-", suffix=".toml") as draft:
-        draft.write(text.encode())
-        draft.flush()
-        profile = replace(load_profile(draft.name), path=path, name=path.stem)
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".composer-", suffix=".toml") as file:
+        file.write(text.encode())
+        file.flush()
+        profile = replace(load_profile(file.name), path=path, name=path.stem)
     return build_prefix(profile, dry_run=True).plan
 
 
@@ -195,39 +203,27 @@ def _exists_error(path: Path) -> ComposerError:
     return ComposerError(f"{path} already exists", "name another file, as in: composer init other.toml")
 
 
-class ComponentLine(NamedTuple):
-    """One entry of the [components] table, with its trailing comment."""
-
-    component: str
-    version: Constraint
-    level: Output
-    comment: str
-
-
-def format_profile(
+def _format_profile(
     path: Path,
     purpose: str,
     sources: Sequence[Source],
     cuda: int | None,
-    lines: Sequence[ComponentLine],
-    left_out: Sequence[ComponentLine],
+    lines: Sequence[NeededComponent],
+    left_out: Sequence[NeededComponent],
 ) -> str:
     """Return a commented profile. The `left_out` components are written as comments."""
     levels = [line.level for line in lines]
     default = max(sorted(set(levels)), key=levels.count)
+    usage = f"To make the prefix: composer build {shlex.quote(path.name)}"
+    cuda_help = "# A major, or a release such as MAJOR.MINOR. Without it, whatever fits."
     paragraphs = [
-        [
-            _toml_comment(purpose),
-            _toml_comment(f"To make the prefix: composer build {shlex.quote(path.name)}"),
-        ],
+        [_toml_comment(purpose), _toml_comment(usage)],
         [
             "# Where to look; earlier ones win. Paths are relative to this file.",
             "# `composer scan` shows what else this machine has.",
             f"sources = [{', '.join(_toml_source(source, path.parent) for source in sources)}]",
         ],
-        ["# A major, or a release such as MAJOR.MINOR. Without it, whatever fits.", f'cuda = "{cuda}"']
-        if cuda
-        else [],
+        [cuda_help, f'cuda = "{cuda}"'] if cuda else [],
         [
             "# runtime is what programs load, dev adds headers and compilers, and static adds archives.",
             f"outputs = {_toml_outputs(default)}",
@@ -244,19 +240,17 @@ def format_profile(
     return "\n\n".join("\n".join(paragraph) for paragraph in paragraphs if paragraph) + "\n"
 
 
-def _toml_lines(lines: Sequence[ComponentLine], default: Output) -> Iterator[str]:
+def _toml_lines(lines: Sequence[NeededComponent], default: Output) -> Iterator[str]:
     settings = []
     for line in lines:
         value = _toml_string(str(line.version))
         if line.level is not default:
             value = f"{{ version = {value}, outputs = {_toml_outputs(line.level)} }}"
-        settings.append(
-            f"{_toml_string(line.component) if '+' in line.component else line.component} = {value}"
-        )
+        key = _toml_string(line.component) if "+" in line.component else line.component
+        settings.append(f"{key} = {value}")
     width = max((len(setting) for setting in settings if "{" not in setting), default=0)
-    return (
-        f"{text:{width}}  {_toml_comment(line.comment)}" for text, line in zip(settings, lines, strict=True)
-    )
+    for setting, line in zip(settings, lines, strict=True):
+        yield f"{setting:{width}}  {_toml_comment(line.reason)}"
 
 
 def _toml_outputs(level: Output) -> str:
@@ -264,12 +258,12 @@ def _toml_outputs(level: Output) -> str:
 
 
 def _toml_source(source: Source, base: Path) -> str:
-    path = _toml_string(portable_path(source.path, base))
+    path = _toml_string(_portable_path(source.path, base))
     detected = next((kind for kind in SourceKind if load_reader(kind).detect(source.path)), None)
     return path if detected == source.kind else f'{{ path = {path}, kind = "{source.kind}" }}'
 
 
-def portable_path(path: Path, base: Path) -> str:
+def _portable_path(path: Path, base: Path) -> str:
     """Return `path` as a profile in `base` should write it.
 
     It is relative where the two are likely to move together, so that a checkout works anywhere.
@@ -295,33 +289,3 @@ def _toml_string(text: str) -> str:
 
 def _toml_comment(text: str) -> str:
     return "# " + "".join(letter if letter.isprintable() else "?" for letter in text)
-
-
-def infer_dependencies(subject: str | None, inventory: Inventory) -> tuple[str, list[NeededComponent]]:
-    """Return the profile's heading, and the dependencies inferred from `subject` or else from the machine."""
-    if subject is None:
-        # If nothing is installed, request the toolkit so that the error has an install hint.
-        deps = machine_dependencies(inventory) or [NeededComponent(TOOLKIT, Output.dev)]
-        return "The CUDA components that `composer init` found.", deps
-    if not subject.strip():
-        raise InvalidInput("--for is empty", "give a program's path, or an installed distribution's name")
-    is_path = "/" in subject or (os.path.isfile(subject) and read_elf(subject))
-    requirement = None if is_path else parse_requirement(subject)
-    if requirement and (requirement.specifier or requirement.marker):
-        hint = f"leave out the version, since the installed one is used: --for {requirement.name}"
-        raise InvalidInput(f"--for {subject} must be only a name, with optional extras", hint)
-    environments = [source.path for source in inventory.sources]
-    environments += (
-        Path(os.environ[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)
-    )
-    if requirement and (
-        distribution := find_distribution(requirement.name, [*environments, Path(sys.prefix)])
-    ):
-        return f"What {distribution.package} needs to run.", distribution_dependencies(
-            distribution, requirement.extras, inventory
-        )
-    program = subject if not requirement or os.path.isfile(subject) else shutil.which(subject)
-    if program is None:
-        message = f"{subject} is neither an installed Python distribution nor a program"
-        raise InvalidInput(message, "activate its environment, pass that to --source, or give a file's path")
-    return f"What {subject} needs to run.", program_dependencies(os.path.expanduser(program), inventory)
