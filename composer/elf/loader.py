@@ -206,9 +206,9 @@ class Loader:
                     self._load_needs(process, [Need(file, name, is_dlopen=True)])
         return process
 
-    def find(self, name: str, *, list_hidden: bool = True) -> Need:
-        """Return the result of dlopen(name) in a native program with no search path of its own."""
-        need = Need(self._plain_program, name, is_dlopen=True)
+    def find(self, name: str, caller: LoadedFile | None = None, *, list_hidden: bool = True) -> Need:
+        """Search for dlopen(name) by `caller`, or by a native program with no search path of its own."""
+        need = Need(caller or self._plain_program, name, is_dlopen=True)
         self._search(need, list_hidden)
         return need
 

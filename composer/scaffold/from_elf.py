@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from composer.elf.loader import Loader
+from composer.elf.loader import LoadedFile, Loader
 from composer.elf.reader import read_elf
 from composer.errors import ComposerError, InvalidInput
 from composer.inventory.candidate import Candidate
@@ -70,18 +70,21 @@ def has_library(candidate: Candidate, library: str) -> bool:
 def _provided_libraries(paths: Sequence[str], inventory: Inventory) -> Iterator[tuple[Recipe, str, str]]:
     """Yield (recipe, library, file that needs it), following the libraries that no recipe provides."""
     loader, seen = Loader.from_environ(os.environ), set()
-    native = (path for path in paths if (facts := read_elf(path)) and facts.is_native)
-    files = [loader.load(path).main for path in native]
+    files = [
+        LoadedFile(path, os.path.realpath(path), facts)
+        for path in paths
+        if (facts := read_elf(path)) and facts.is_native
+    ]
     for file in files:  # the list grows during the loop
-        for need in file.needs:
-            is_system = need.name in inventory.catalogue.glibc or is_driver_library(need.name)
-            if is_system or need.name in seen or need.name not in file.facts.needed:  # the last is a preload
+        for name in file.facts.needed:
+            if name in seen or name in inventory.catalogue.glibc or is_driver_library(name):
                 continue
-            seen.add(need.name)
-            if recipe := _providing_recipe(need.name, inventory, is_found=need.found is not None):
-                yield recipe, need.name, os.path.basename(file.path)
-            elif need.found:
-                files.append(need.found)
+            seen.add(name)
+            found = loader.find(name, file, list_hidden=False).found
+            if recipe := _providing_recipe(name, inventory, is_found=found is not None):
+                yield recipe, name, os.path.basename(file.path)
+            elif found:
+                files.append(found)
 
 
 def _providing_recipe(library: str, inventory: Inventory, *, is_found: bool) -> Recipe | None:
