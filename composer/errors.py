@@ -1,6 +1,10 @@
 """Errors that the user can cause or fix. Any other exception is a bug, and keeps its traceback."""
 
+import errno
 from collections.abc import Iterable
+
+DISK_FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
+DISK_FULL_HINT = "free some space, or write somewhere else with -o"
 
 
 class ComposerError(Exception):
@@ -33,6 +37,14 @@ class NewerFormat(InvalidInput):
 
 class StdoutError(OSError):
     """A failure to write to standard output, so not even a JSON error can go there."""
+
+
+def is_raised_in(error: BaseException, *modules: str) -> bool:
+    """Return True if the innermost frame of `error` is in one of these modules or packages."""
+    frame = error.__traceback__
+    while frame and frame.tb_next:
+        frame = frame.tb_next
+    return frame is not None and frame.tb_frame.f_globals["__name__"].partition(".")[0] in modules
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:

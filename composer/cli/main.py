@@ -11,7 +11,7 @@ import click
 from click.types import StringParamType
 
 from composer import log
-from composer.errors import ComposerError, StdoutError
+from composer.errors import DISK_FULL_ERRORS, DISK_FULL_HINT, ComposerError, StdoutError
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -44,8 +44,7 @@ JSON_META_KEY = "composer.json"
 """The key in click's `Context.meta` that records whether --json was given."""
 
 _OS_HINTS = {
-    errno.ENOSPC: "free some space, or build somewhere else with -o",
-    errno.EDQUOT: "free some space, or build somewhere else with -o",
+    **dict.fromkeys(DISK_FULL_ERRORS, DISK_FULL_HINT),
     errno.EBUSY: "a mount point cannot be replaced: use a directory inside it",
     errno.ENOENT: "if a package was being changed just now, try again",
 }

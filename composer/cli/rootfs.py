@@ -12,7 +12,7 @@ from composer.cli import output
 from composer.cli.options import enum_choice, json_option, open_profile, source_option
 from composer.cli.output import format_size
 from composer.errors import InvalidInput
-from composer.export import ExportFormat
+from composer.export.__init__ import ExportFormat
 from composer.findings import abbreviate_list
 from composer.layout import ENV_SCRIPT
 from composer.prefix.model import LinkMode, Plan
@@ -146,9 +146,3 @@ def export(
         output.component_table(root.prefix.components)
     image_note = f", the image {image.reference}" if image else ""
     output.result(f"\nWrote {output.short_path(target)} ({format_size(size)}){image_note}.")
-
-
-def sandbox_argv(target: str, command: tuple[str, ...], use_gpu: bool, driver: str | None) -> list[str]:
-    from composer.cli import sandbox
-
-    return sandbox.sandbox_argv(target, command, use_gpu, driver)

@@ -47,7 +47,7 @@ def run(
     if command and not command[0]:
         raise click.UsageError("the command is empty")
     if sandbox:
-        from composer.cli.rootfs import sandbox_argv
+        from composer.cli.sandbox import sandbox_argv
 
         argv, environ = sandbox_argv(target, command, gpu, driver), {}
     else:

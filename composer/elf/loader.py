@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer import machine
-from composer.elf import ldcache, reader
-from composer.elf.ldcache import INTERPRETERS, LoaderConfig, read_cache, read_loader_config
+from composer.elf import default_paths, reader
+from composer.elf.default_paths import INTERPRETERS, LoaderConfig, read_cache, read_loader_config
 from composer.elf.reader import ElfFacts, describe_machine, read_elf, read_machine, unreadable_reason
 from composer.elf.symbols import Symbol, read_symbols
 from composer.enums import StrEnum
@@ -170,7 +170,7 @@ class Loader:
         self._library_path = split_library_path(library_path)
         self._preload = [name for name in re.split("[: ]", preload) if name]
         self._cwd = cwd
-        cache_file = self.real_path(str(ldcache.CACHE)) if cache is None else None
+        cache_file = self.real_path(str(default_paths.CACHE)) if cache is None else None
         self.cache = read_cache(Path(cache_file)) if cache_file else cache or {}
         self._configs: dict[str | None, LoaderConfig] = {}
 

@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
-from traceback import walk_tb
 from typing import Any
 
 from elftools.common.exceptions import ELFError
@@ -19,6 +18,7 @@ from elftools.elf.enums import ENUM_D_TAG, ENUM_E_MACHINE, ENUM_SH_TYPE_BASE
 
 from composer import machine
 from composer.enums import StrEnum
+from composer.errors import is_raised_in
 from composer.fs import tracked
 from composer.spec.globs import Globs
 
@@ -122,8 +122,7 @@ def open_elf(path: str) -> Iterator[Any]:
             yield ELFFile(stream)
     except (AssertionError, AttributeError, TypeError) as error:
         # pyelftools parses lazily, and raises these on corrupt data. From anywhere else they are bugs.
-        *_, (frame, _) = walk_tb(error.__traceback__)
-        if frame.f_globals["__name__"].startswith("elftools."):
+        if is_raised_in(error, "elftools"):
             raise ELFError(error) from error
         raise
 

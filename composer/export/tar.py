@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import IO
 
 from composer import progress
-from composer.errors import ComposerError, InvalidInput
+from composer.errors import DISK_FULL_ERRORS, DISK_FULL_HINT, ComposerError, InvalidInput
 from composer.fs.atomic import check_space, replacing_file, temp_sibling
-from composer.fs.files import DISK_FULL_ERRORS, DISK_FULL_HINT, nearest_parent, open_unchanged
+from composer.fs.files import nearest_parent, open_unchanged
 from composer.rootfs.model import RootEntry, RootEntryKind, RootPlan
 from composer.sources.archives import formats
 from composer.sources.archives.archive import format_of
@@ -113,7 +113,7 @@ def check_export_target(target: Path, root: RootPlan) -> None:
     profile = root.resolution.profile
     inputs = {entry.source for entry in root.entries.values()}
     inputs |= {os.path.realpath(path) for path in (profile.path, profile.lock_path) if path}
-    for source in root.resolution.problem.inventory.sources:
+    for source in root.resolution.sources:
         is_inside = target.is_relative_to(source.path.resolve())
         if is_inside and source.kind == SourceKind.TREE:
             raise ComposerError(f"{target} would lie inside the source {source.name}", _OTHER_FILE_HINT)

@@ -1,6 +1,5 @@
 """Walking a directory tree, and reading, writing and copying single files."""
 
-import errno
 import fcntl
 import os
 import stat
@@ -11,8 +10,6 @@ from typing import BinaryIO
 
 from composer.errors import ComposerError
 
-DISK_FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
-DISK_FULL_HINT = "free some space, or write somewhere else with -o"
 _FICLONE = 0x40049409
 _CHUNK_SIZE = 8 << 20
 

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer import log
-from composer.errors import ComposerError
+from composer.errors import DISK_FULL_ERRORS, DISK_FULL_HINT, ComposerError
 from composer.findings import Finding, abbreviate_list
 from composer.fs import atomic
-from composer.fs.files import DISK_FULL_ERRORS, DISK_FULL_HINT, with_parents, write_file
-from composer.fs.files import link_or_copy as link_or_copy
+from composer.fs.files import link_or_copy, with_parents, write_file
 from composer.layout import MANIFEST, PREVIOUS, is_prefix
 from composer.prefix import manifest
 from composer.prefix.compare import Comparison, compare_prefix, directories_of, file_problem

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from composer import machine
-from composer.elf.ldcache import INTERPRETERS
+from composer.elf.ldconfig import INTERPRETERS
 from composer.errors import ComposerError
 from composer.fs.cache import file_digest
 from composer.host.driver import excluded_driver_findings, is_driver_file
@@ -36,7 +36,7 @@ def plan_root(profile: Profile, unpacker: Unpacker = unpack_temporary) -> RootPl
     """Plan a root, writing only to the cache. Its files are readable as long as `unpacker` keeps them."""
     programs = closure.validate_programs(profile)
     resolution = resolve_for_root(profile, programs, unpacker)
-    spec, inventory = resolution.profile.chroot, resolution.problem.inventory
+    spec, inventory = resolution.profile.chroot, resolution.inventory
     whole_packages = spec.base == RootBase.BUILD
     system, tree = BaseSystem.from_sources(inventory.sources), RootTree()
     base = BaseBuilder(system, tree)

@@ -17,7 +17,7 @@ from composer.errors import ComposerError
 from composer.fs.sysroot import Sysroot
 from composer.fs.tracked import optional_text
 from composer.host.compilers import Compiler
-from composer.plan.host_compiler import HostCompiler, choose_host_compiler
+from composer.plan.host_compiler import HostCompiler, c_driver_path, choose_host_compiler
 from composer.plan.libraries import HostLibraries
 from composer.resolve.problem import Resolution
 from composer.rootfs.model import RootTree, usr_merged
@@ -98,7 +98,7 @@ class BaseSystem:
 
     def find_library(self, soname: str) -> str | None:
         """Return the path, inside the system, at which its loader finds `soname`."""
-        found = self._loader.find(soname).found
+        found = self._loader.find(soname, list_hidden=False).found
         return found.path if found else None
 
     def path_in_root(self, real: str) -> str:
@@ -164,7 +164,7 @@ def choose_packaged_compiler(
 def add_compiler_aliases(tree: RootTree, compiler: Compiler) -> None:
     """Link cc and c++ (and gcc and g++), or make and CMake would find no compiler in a g++-11-only root."""
     directory, name = posixpath.split(compiler.path)
-    c_name = name.replace("clang++", "clang").replace("g++", "gcc")
+    c_name = c_driver_path(name)
     names = {"c++": name, "cc": c_name} | ({"g++": name, "gcc": c_name} if compiler.family == "gcc" else {})
     for alias, actual in names.items():
         if target := tree.resolve(f"{directory}/{actual}"):

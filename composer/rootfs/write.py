@@ -18,7 +18,7 @@ from composer.prefix.destination import check_empty, check_no_overlap, check_wri
 from composer.prefix.model import Entry, EntryKind, Plan
 from composer.resolve.problem import Resolution
 from composer.rootfs.model import OwnerKind, RootEntry, RootEntryKind, load_root_record
-from composer.sources.archives.archive import format_of
+from composer.sources.archives.source import is_mostly_archives
 from composer.spec.fields import SourceKind
 
 
@@ -167,6 +167,4 @@ def _hides_archives(target: Path, downloads: Path) -> bool:
     """
     if target.parent != downloads.resolve() or target.name.startswith("."):
         return False
-    items = [item for item in downloads.iterdir() if item.name != target.name]
-    packages = [item for item in items if format_of(item.name) and not item.name.startswith(".")]
-    return sum(map(os.path.isfile, packages)) <= sum(map(os.path.isdir, items))
+    return not is_mostly_archives(downloads, new_directories=int(not target.is_dir()))

@@ -161,7 +161,7 @@ def _why_omitted(dep: NeededComponent, inventory: Inventory) -> str:
 def _omission_notes(deps: Sequence[NeededComponent], resolution: Resolution) -> Iterator[Finding]:
     for dep in deps:
         if dep.component not in resolution.problem.requests:
-            message = f"left out {dep.component}: {_why_omitted(dep, resolution.problem.inventory)}"
+            message = f"left out {dep.component}: {_why_omitted(dep, resolution.inventory)}"
             hint = "uncomment its line, and `composer build` will say what to install"
             yield Finding("optional-skipped", "note", message, hint)
 

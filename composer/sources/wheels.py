@@ -14,10 +14,10 @@ from composer.fs.sysroot import Sysroot
 from composer.sources import model
 from composer.sources.defaults import SITE_GLOBS
 from composer.sources.model import UNPRINTABLE, ListedFile, Package, SourceContents, damaged_metadata
+from composer.spec.facts import toolkit_facts
 from composer.spec.fields import PackageFormat
 
 _NO_RECORD = "it has no readable RECORD"
-_VENDOR_PREFIX = "nvidia"
 """No distro packages these wheels, so one without a RECORD is damaged."""
 
 
@@ -40,7 +40,7 @@ def read(path: Path) -> SourceContents:
                 findings.append(damaged_metadata(info, UNPRINTABLE))
             elif name and tracked.is_readable(info / "RECORD"):
                 packages.append(package)
-            elif name.startswith(_VENDOR_PREFIX):
+            elif name.startswith(toolkit_facts().wheel_prefixes):
                 findings.append(damaged_metadata(info, _NO_RECORD))
             else:
                 # Distros strip RECORD from their own Python packages, which are not needed here.

@@ -41,6 +41,7 @@ class ToolkitFacts(NamedTuple):
     other_sources: tuple[str, ...]
     root_variables: tuple[str, ...]
     source_variables: tuple[str, ...]
+    wheel_prefixes: tuple[str, ...]
     include_directories: tuple[PlainPath, ...]
     glibc: Globs
     compiler: CompilerFacts

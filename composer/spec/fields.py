@@ -27,7 +27,7 @@ class Output(IntEnum):
     static = 3
 
     @property
-    def implied(self) -> list["Output"]:
+    def implied(self) -> list[Output]:
         return [level for level in Output if level <= self]
 
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from traceback import walk_tb
 from typing import IO, Any
 
 from composer import log, progress
+from composer.errors import is_raised_in
 from composer.fs import cache
 from composer.fs.tracked import stamp
 from composer.sources.archives.formats import FORMATS
@@ -120,9 +120,7 @@ class Archive:
 
 def _is_bug(error: Exception) -> bool:
     """Return True for a programming error, unless corrupt data made tarfile or zipfile raise it."""
-    *_, (frame, _) = walk_tb(error.__traceback__)
-    in_library = frame.f_globals["__name__"].startswith(("tarfile", "zipfile"))
-    return isinstance(error, (TypeError, AttributeError)) and not in_library
+    return isinstance(error, (TypeError, AttributeError)) and not is_raised_in(error, "tarfile", "zipfile")
 
 
 def _describe_error(error: Exception) -> str:

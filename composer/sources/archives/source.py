@@ -39,11 +39,12 @@ def detect(path: Path) -> bool:
     return any(_find_archives(path, _SEARCH_DEPTH))
 
 
-def is_mostly_archives(path: Path) -> bool:
+def is_mostly_archives(path: Path, new_directories: int = 0) -> bool:
     """Return True if a directory holds mostly archives, even if a few were unpacked in it."""
     try:
         files = sum(1 for _ in _find_archives(path, 0))
-        return files > 0 and files >= sum(tracked.is_dir(item.path) for item in tracked.list_directory(path))
+        directories = sum(tracked.is_dir(item.path) for item in tracked.list_directory(path))
+        return files > 0 and files >= directories + new_directories
     except OSError:
         return False
 

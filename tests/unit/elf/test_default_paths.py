@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from composer.elf.ldcache import read_cache
+from composer.elf.default_paths import read_cache
 from composer.elf.loader import Loader
 from composer.elf.reader import read_elf
 from tests.support import models
 
 
 def test_glibc_is_found_with_no_cache_and_no_usual_directory(monkeypatch):
-    monkeypatch.setattr("composer.elf.ldcache.library_directories", tuple)
+    monkeypatch.setattr("composer.elf.default_paths.library_directories", tuple)
     assert Loader(cache={}).find("libc.so.6").found
 
 
