@@ -1,10 +1,10 @@
 """Findings: diagnostics about a result that can still be delivered."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
-Severity = Literal["note", "warning", "error"]
+Severity = Literal["error", "warning", "note"]
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,17 @@ class Finding:
     severity: Severity
     message: str
     hint: str = ""
+
+
+@dataclass(frozen=True)
+class FileFinding(Finding):
+    files: tuple[str, ...] = ()
+    """Every affected file. The message may name only a few."""
+    package: str = ""
+
+
+def errors_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
 
 
 def abbreviate_list(names: Sequence[str], limit: int = 3) -> str:

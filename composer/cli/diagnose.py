@@ -2,24 +2,37 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 from composer.cli import output
-from composer.cli.options import json_option, use_data
+from composer.cli.options import enum_choice, json_option, use_data
+from composer.enums import StrEnum
 from composer.errors import ComposerError, InvalidInput
+from composer.findings import Finding
 from composer.prefix.activation import activated
 from composer.prefix.manifest import open_prefix
 from composer.prefix.model import Plan
-from composer.spec.profile import load_profile
+
+
+class ProbeFormat(StrEnum):
+    CARGO = "cargo"
+    CMAKE = "cmake"
+
+
+class Capability(StrEnum):
+    TOOLKIT = "toolkit"
+    DRIVER = "driver"
+    DEVICE = "device"
+
 
 _HINTS = {
-    "toolkit": "run `composer build toolkit`, and give the prefix or source its env.sh",
-    "driver": "install NVIDIA's driver; in a container, start it with the GPU (docker run --gpus all)",
-    "device": "`composer doctor` says more",
+    Capability.TOOLKIT: "run `composer build toolkit`, and give the prefix or source its env.sh",
+    Capability.DRIVER: "install NVIDIA's driver; in a container, give it the GPU (docker run --gpus all)",
+    Capability.DEVICE: "`composer doctor` says more",
 }
 
 
@@ -60,7 +73,7 @@ def doctor(prefix: str | None, program: str | None, forbid: tuple[str, ...], as_
 
     With PREFIX it also compiles, links and runs small programs.
     """
-    from composer.diagnose.doctor import examine_environment, finding_lines, report_lines
+    from composer.diagnose.doctor import examine_environment
     from composer.diagnose.program import examine_program
     from composer.spec.catalogue import load_catalogue
 
@@ -71,23 +84,34 @@ def doctor(prefix: str | None, program: str | None, forbid: tuple[str, ...], as_
     directories = _profile_recipe_directories(plan)
     use_data(directories)
     catalogue = load_catalogue(directories)
-    if program:
-        examined = examine_program(program, forbid, environ, catalogue)
-        facts, lines, findings = {"program": examined.as_json()}, [*examined.lines, ""], examined.findings
-    else:
-        diagnosis = examine_environment(environ, plan, catalogue)
-        facts, lines, findings = diagnosis.facts, list(report_lines(diagnosis.facts)), diagnosis.findings
+    report = (
+        examine_program(program, forbid, environ, catalogue)
+        if program
+        else examine_environment(environ, plan, catalogue)
+    )
     if as_json:
-        output.result_json(facts | {"findings": [asdict(finding) for finding in findings]})
+        output.result_json(report.as_json())
     else:
         # The findings are this command's result, and belong in a report that is redirected to a file.
-        output.result("\n".join((*lines, *finding_lines(findings))))
-    if any(finding.severity == "error" for finding in findings):
+        output.result("\n".join((*report.lines, "", *_finding_lines(report.findings))))
+    if any(finding.severity == "error" for finding in report.findings):
         raise click.exceptions.Exit(1)
+
+
+def _finding_lines(findings: Sequence[Finding]) -> Iterator[str]:
+    for finding in findings:
+        yield f"{finding.severity}: {finding.message} [{finding.code}]"
+        if finding.hint:
+            yield f"  fix: {finding.hint}"
+    counts = Counter(finding.severity for finding in findings)
+    errors, warnings = counts["error"], counts["warning"]
+    yield f"{errors} error{'s' * (errors != 1)}, {warnings} warning{'s' * (warnings != 1)}."
 
 
 def _profile_recipe_directories(plan: Plan | None) -> list[Path]:
     """Return the recipe directories of a prefix's profile, or none if that is now missing or invalid."""
+    from composer.spec.profile import load_profile
+
     try:
         return list(filter(Path.is_dir, load_profile(plan.profile).recipe_directories)) if plan else []
     except ComposerError:
@@ -98,22 +122,17 @@ def _profile_recipe_directories(plan: Plan | None) -> list[Path]:
 @click.argument("prefix", required=False)
 @click.option(
     "--require",
-    "required",
-    type=click.Choice(list(_HINTS)),
+    type=click.Choice(list(map(str, Capability))),
     multiple=True,
     help="Exit with 1 unless this is available. Repeatable.",
 )
-@click.option("--format", "syntax", type=click.Choice(["cargo", "cmake"]), help="Print for a build script.")
+@click.option("--format", "syntax", **enum_choice(*ProbeFormat), help="Print for a build script.")
 @click.option(
-    "--timeout",
-    "seconds",
-    type=click.IntRange(1, 3600),
-    metavar="SECONDS",
-    help="How long the driver may take to list its devices. By default 30.",
+    "--timeout", type=click.IntRange(1, 3600), metavar="SECONDS", help="The driver's time limit (default 30)."
 )
 @json_option
 def probe(
-    prefix: str | None, required: tuple[str, ...], syntax: str | None, seconds: int | None, as_json: bool
+    prefix: str | None, require: Sequence[str], syntax: ProbeFormat | None, timeout: int | None, as_json: bool
 ) -> None:
     """Say whether there is a toolkit that works, a real driver and a usable device.
 
@@ -127,17 +146,18 @@ def probe(
         raise InvalidInput("--format and --json cannot be used together", "give one of them")
     plan = None if prefix is None else open_prefix(prefix, in_place=True)
     environ = activated(os.environ, plan.environment) if plan else os.environ
-    probed = probe.probe(environ, plan.prefix if plan else None, seconds or DRIVER_TIMEOUT)
+    probed = probe.probe(environ, plan.prefix if plan else None, timeout or DRIVER_TIMEOUT)
     if as_json:
-        output.result_json(probed.results)
+        output.result_json(probed.as_json())
     elif syntax:
-        output.result("\n".join((probe.cargo_lines if syntax == "cargo" else probe.cmake_lines)(probed)))
+        format_lines = probe.cargo_lines if syntax is ProbeFormat.CARGO else probe.cmake_lines
+        output.result("\n".join(format_lines(probed)))
     else:
-        for name, answer in probed.results.items():
-            output.result(f"{name:8} {'yes' if answer['available'] else 'no':4} {answer['reason']}")
-    unmet = [name for name in _HINTS if name in required and not probed.results[name]["available"]]
+        for name, answer in probed.answers.items():
+            output.result(f"{name:8} {'yes' if answer.available else 'no':4} {answer.reason}")
+    unmet = [name for name in Capability if name in require and not probed.answers[name].available]
     for name in unmet:
         hint = f"unset {probe.DISABLE_VARIABLE}" if probe.is_cuda_disabled(environ) else _HINTS[name]
-        output.diagnostic("error", f"a {name} is required: {probed.results[name]['reason']}", hint)
+        output.diagnostic("error", f"a {name} is required: {probed.answers[name].reason}", hint)
     if unmet:
         raise click.exceptions.Exit(1)

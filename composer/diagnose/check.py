@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
-from composer.diagnose.checked_prefix import OVERRIDE, CheckedPrefix
-from composer.diagnose.loading import FileFinding, loading_findings
-from composer.findings import Finding, abbreviate_list
+from composer.diagnose.checked_prefix import CheckedPrefix
+from composer.diagnose.loading import loading_findings
+from composer.findings import FileFinding, Finding, abbreviate_list, errors_first
 from composer.host.driver import is_stub
 from composer.prefix.compare import GONE, UNREADABLE, compare_prefix, file_problem, is_symlink
-from composer.prefix.model import Plan
-
-_SEVERITY_ORDER = ("error", "warning", "note")
+from composer.prefix.model import OVERRIDE, Plan
+from composer.spec.facts import toolkit_facts
 
 
 def check_prefix(plan: Plan, prefix: Path, *, deep: bool = False) -> list[Finding]:
@@ -23,14 +22,14 @@ def check_prefix(plan: Plan, prefix: Path, *, deep: bool = False) -> list[Findin
     With `deep`, compare contents even if size and modification time match.
     """
     subject = CheckedPrefix(plan, prefix.resolve(), deep)
+    findings = list(_content_findings(subject))
     # From outside a root, its links, libraries and compiler would be looked for on the wrong system.
-    is_outside = subject.is_for_root and not subject.is_in_place
-    parts = [content_findings] + ([] if is_outside else [source_findings, loading_findings, host_findings])
-    findings = [finding for part in parts for finding in part(subject)]
-    return sorted(findings, key=lambda finding: _SEVERITY_ORDER.index(finding.severity))
+    if subject.is_in_place or not plan.is_for_root:
+        findings += [*source_findings(subject), *loading_findings(subject), *_host_findings(subject)]
+    return errors_first(findings)
 
 
-def content_findings(subject: CheckedPrefix) -> Iterator[Finding]:
+def _content_findings(subject: CheckedPrefix) -> Iterator[Finding]:
     plan, prefix = subject.plan, subject.prefix
     if subject.root:
         message = f"this is {plan.prefix} in the root {subject.root}, so only its own files were checked"
@@ -38,22 +37,18 @@ def content_findings(subject: CheckedPrefix) -> Iterator[Finding]:
         yield FileFinding("prefix-in-root", "note", message, hint)
     elif not subject.is_in_place:
         message = f"{prefix} was built at {plan.prefix}, and its scripts and wrappers still name that path"
-        yield FileFinding(
-            "prefix-moved", "error", message, f"move it back, or run: {subject.rebuild_command}"
-        )
+        hint = f"move it back, or run: {subject.rebuild_command}"
+        yield FileFinding("prefix-moved", "error", message, hint)
     state = compare_prefix(plan, prefix)
     for owner, paths in subject.by_owner(state.missing).items():
         message = f"missing from the prefix: {abbreviate_list(paths)} ({owner})"
-        yield FileFinding(
-            "file-missing", "error", message, subject.rebuild_command, paths, subject.package(paths[0])
-        )
-    missing, suspect = set(state.missing), set(state.changed)
-    changed = [
-        path
-        for path in plan.entries
-        if path in state.not_executable
-        or (path not in missing and _is_changed(subject, path, path in suspect))
-    ]
+        hint = subject.rebuild_command
+        yield FileFinding("file-missing", "error", message, hint, paths, subject.package(paths[0]))
+    present, suspect = plan.entries.keys() - state.missing, set(state.changed)
+    changed = {
+        *state.not_executable,
+        *(path for path in present if _is_changed(subject, path, path in suspect)),
+    }
     for owner, paths in subject.by_owner(changed).items():
         message = f"changed in the prefix: {abbreviate_list(paths)} ({owner})"
         hint = f"move away or delete what changed, then run: {subject.rebuild_command}"
@@ -65,9 +60,7 @@ def content_findings(subject: CheckedPrefix) -> Iterator[Finding]:
 
 def _is_changed(subject: CheckedPrefix, path: str, is_suspect: bool) -> bool:
     entry, file = subject.plan.entries[path], f"{subject.prefix}/{path}"
-    if is_symlink(entry, subject.plan.mode) or os.path.islink(file):
-        return is_suspect
-    if not entry.is_sourced:
+    if is_symlink(entry, subject.plan.mode) or os.path.islink(file) or not entry.is_sourced:
         return is_suspect
     # The quick comparison accepts any change to a hard link and rejects a copy whose time changed,
     # so decide by content here.
@@ -95,28 +88,21 @@ def _added_file_findings(subject: CheckedPrefix, added: list[str]) -> Iterator[F
 
 
 def source_findings(subject: CheckedPrefix) -> Iterator[Finding]:
+    """Report the source files that have changed or gone since the build."""
     plan = subject.plan
     faults = {
         path: subject.file_fault(entry, entry.value, deep=subject.deep and is_symlink(entry, plan.mode))
         for path, entry in plan.entries.items()
         # A copy in a root has no source but itself.
-        if entry.is_sourced and (is_symlink(entry, plan.mode) or not subject.is_for_root)
+        if entry.is_sourced and (is_symlink(entry, plan.mode) or not plan.is_for_root)
     }
     for owner, paths in subject.by_owner(filter(faults.get, faults)).items():
-        entry, package_faults = plan.entries[paths[0]], {path: faults[path] for path in paths}
-        records = subject.records.get(entry.component) if entry.package != OVERRIDE else None
-        change = (
-            records.describe_change(entry.package)
-            if records and entry.package and UNREADABLE not in package_faults.values()
-            else ""
-        )
-        yield from _package_findings(subject, owner, package_faults, change)
+        yield from _package_findings(subject, owner, {path: faults[path] for path in paths})
 
 
-def _package_findings(
-    subject: CheckedPrefix, owner: str, faults: Mapping[str, str], change: str
-) -> Iterator[Finding]:
-    plan = subject.plan
+def _package_findings(subject: CheckedPrefix, owner: str, faults: Mapping[str, str]) -> Iterator[Finding]:
+    plan, first = subject.plan, next(iter(faults))
+    change = "" if UNREADABLE in faults.values() else subject.describe_change(plan.entries[first])
     linked = {path: fault for path, fault in faults.items() if is_symlink(plan.entries[path], plan.mode)}
     for fault in dict.fromkeys((linked or faults).values()):
         paths = tuple(path for path, path_fault in (linked or faults).items() if path_fault == fault)
@@ -125,14 +111,8 @@ def _package_findings(
         if not linked:
             if not _is_same_file_as_source(subject, paths[0]):  # which is reported as changed in the prefix
                 message = f"the prefix has its own copy of {abbreviate_list(paths)} ({owner}), but {cause}"
-                yield FileFinding(
-                    "source-differs",
-                    "note",
-                    message,
-                    f"to pick up the change: {subject.rebuild_command}",
-                    paths,
-                    package,
-                )
+                hint = f"to pick up the change: {subject.rebuild_command}"
+                yield FileFinding("source-differs", "note", message, hint, paths, package)
             continue
         undo = f"reinstall {package}" if package not in ("", OVERRIDE) else f"restore {real}"
         hint = f"{undo}, or rebuild from what is installed: {subject.rebuild_command}"
@@ -154,38 +134,31 @@ def _is_same_file_as_source(subject: CheckedPrefix, path: str) -> bool:
         return False
 
 
-def host_findings(subject: CheckedPrefix) -> Iterator[Finding]:
+def _host_findings(subject: CheckedPrefix) -> Iterator[Finding]:
     compiler = subject.plan.host_compiler
     if compiler and not os.access(compiler, os.X_OK):
-        message = f"bin/nvcc ({subject.owner('bin/nvcc')}) uses {compiler}, which this machine lacks"
+        nvcc = toolkit_facts().compiler.program
+        message = f"{nvcc} ({subject.owner(nvcc)}) uses {compiler}, which this machine lacks"
         hint = f"to compile here, install it, set NVCC_CCBIN, or run: {subject.rebuild_command}"
-        yield FileFinding(
-            "host-compiler-gone", "warning", message, hint, ("bin/nvcc",), subject.package("bin/nvcc")
-        )
+        yield FileFinding("host-compiler-gone", "warning", message, hint, (nvcc,), subject.package(nvcc))
     yield from _stub_findings(subject)
     yield from _private_target_findings(subject)
 
 
 def _stub_findings(subject: CheckedPrefix) -> Iterator[Finding]:
     """Report stubs in lib/ and in any other directory that the prefix puts on LD_LIBRARY_PATH."""
-    changes = (change for change in subject.plan.environment if change.name == "LD_LIBRARY_PATH")
-    listed = [
-        entry
-        for change in changes
-        for entry in (*(change.value or "").split(":"), *change.prepend, *change.append)
-    ]
     lib = subject.prefix / "lib"
-    for directory in dict.fromkeys(
-        [lib, *(Path(entry).resolve() for entry in listed if os.path.isabs(entry))]
-    ):
+    listed = (Path(entry).resolve() for entry in subject.plan.library_path if os.path.isabs(entry))
+    for directory in dict.fromkeys([lib, *listed]):
         stubs = [str(file) for file in sorted(directory.glob("*.so*")) if is_stub(os.path.realpath(file))]
         if paths := tuple(stub.removeprefix(f"{subject.prefix}/") for stub in stubs):
             names = abbreviate_list([f"{path} ({subject.owner(path)})" for path in paths])
             message = f"stubs, which are only for linking, are on the prefix's run-time path: {names}"
+            profile = subject.plan.profile
             hint = (
                 f"delete them from {lib}"
                 if directory == lib
-                else f"take {directory} out of [env] in {subject.plan.profile}"
+                else f"take {directory} out of [env] in {profile}"
             )
             yield FileFinding("stub-on-path", "error", message, hint, paths, subject.package(paths[0]))
 
@@ -197,9 +170,7 @@ def _private_target_findings(subject: CheckedPrefix) -> Iterator[Finding]:
         if barrier(str(subject.prefix / "lib")):
             continue
         files = (path for path, entry in subject.plan.entries.items() if entry.is_sourced)
-        blocked = {
-            path: blocker for path in files if (blocker := barrier(os.path.realpath(subject.prefix / path)))
-        }
+        blocked = {path: part for path in files if (part := barrier(os.path.realpath(subject.prefix / path)))}
         if groups := subject.by_owner(blocked):
             paths = tuple(path for owned in groups.values() for path in owned)
             names = abbreviate_list([f"{owned[0]} ({owner})" for owner, owned in groups.items()], 2)

@@ -2,111 +2,110 @@
 
 import os
 import platform
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
-from typing import Any
 
 from composer import machine
-from composer.diagnose.libraries import (
-    library_path_findings,
-    mixed_part_findings,
-    resolve_cuda_libraries,
-    visible_library_names,
-)
-from composer.diagnose.probe import INPUT_VARIABLES, describe_device, describe_driver
-from composer.diagnose.smoke_tests import run_smoke_tests, smoke_test_findings
-from composer.diagnose.toolchain import (
-    CompilerProgram,
-    compiler_findings,
-    driver_findings,
-    find_programs,
-    first_on_path,
-)
-from composer.elf.loader import Loader, Need, SearchRule
-from composer.findings import Finding
+from composer.diagnose.libraries import FoundLibrary, examine_libraries
+from composer.diagnose.probe import DeviceStatus, DriverStatus, device_status, driver_status, input_variables
+from composer.diagnose.smoke_tests import SmokeTest, run_smoke_tests, smoke_test_findings
+from composer.diagnose.toolchain import CompilerProgram, PathState, driver_findings, examine_compilers
+from composer.findings import Finding, errors_first
 from composer.host.device import query_devices
 from composer.host.driver import find_driver_for
-from composer.plan.shadowing import LibraryIndex, wheel_libraries, wheel_override_findings
-from composer.prefix.model import Plan
+from composer.prefix.model import LinkMode, Plan
 from composer.spec.catalogue import Catalogue
-from composer.versions import Numbers, dotted, parse_version
+from composer.versions import dotted, parse_version
 
-# People paste the report in public, so it shows these variables and no others.
-_REPORTED_VARIABLES = (
-    *("COMPOSER_PREFIX", "VIRTUAL_ENV", "CONDA_PREFIX", *INPUT_VARIABLES),
-    *("LD_PRELOAD", "LIBRARY_PATH", "CPATH", "CPLUS_INCLUDE_PATH", "CUDAHOSTCXX"),
-)
-_STATE_LABELS = {"wins": "first on PATH", "shadowed": "shadowed", "off-path": "not on PATH"}
+# People paste the report in public, so it shows these variables, those that `probe` reads, and no others.
+_PREFIX_VARIABLES = ("COMPOSER_PREFIX", "VIRTUAL_ENV", "CONDA_PREFIX")
+_HOST_VARIABLES = ("LD_PRELOAD", "LIBRARY_PATH", "CPATH", "CPLUS_INCLUDE_PATH", "CUDAHOSTCXX")
+_STATE_TEXTS = {PathState.FIRST: "first on PATH", PathState.OFF_PATH: "not on PATH"}
+
+
+@dataclass(frozen=True)
+class ComponentSummary:
+    name: str
+    version: str | None
+    source: str
+
+
+@dataclass(frozen=True)
+class PrefixSummary:
+    path: str
+    cuda: str | None
+    mode: LinkMode
+    components: list[ComponentSummary]
+
+
+@dataclass(frozen=True)
+class DriverDetails(DriverStatus):
+    module_version: str | None = None
+    device_nodes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class DoctorReport:
-    facts: dict[str, Any]
-    """The facts, as `--json` prints them."""
+    machine: dict[str, str]
+    prefix: PrefixSummary | None
+    variables: dict[str, str]
+    driver: DriverDetails
+    device: DeviceStatus
+    programs: list[CompilerProgram]
+    libraries: list[FoundLibrary]
+    trials: list[SmokeTest]
     findings: list[Finding]
+
+    @property
+    def lines(self) -> list[str]:
+        """Return the report as text, without the findings."""
+        sections = {
+            "Machine": _align_columns(self.machine.items()),
+            "Prefix": _prefix_lines(self.prefix) if self.prefix else None,
+            "Variables": [f"{name}={value}" for name, value in self.variables.items()],
+            "Driver": _align_columns(_driver_rows(self.driver, self.device)),
+            "Programs": _align_columns(map(_program_row, self.programs)),
+            "Libraries": list(_library_lines(self.libraries)),
+            "Trials": _align_columns(map(_smoke_test_row, self.trials)) if self.prefix else None,
+        }
+        lines = []
+        for title, body in sections.items():
+            if body is not None:
+                lines += [title, *(f"  {line}" for line in body or ["none"]), ""]
+        return lines[:-1]
+
+    def as_json(self) -> dict[str, object]:
+        return asdict(self)
 
 
 def examine_environment(environ: Mapping[str, str], plan: Plan | None, catalogue: Catalogue) -> DoctorReport:
     """Examine an environment. Given a `plan`, whose prefix must be active in `environ`, run smoke tests."""
-    nvccs, ptxases = (find_programs(name, environ) for name in ("nvcc", "ptxas"))
-    needs, library_findings = _examine_libraries(environ, catalogue)
-    discovery = find_driver_for(environ)
-    query = query_devices(discovery, environ)
+    programs, release, findings = examine_compilers(environ)
+    libraries, library_findings = examine_libraries(environ, catalogue)
+    search = find_driver_for(environ)
+    query = query_devices(search, environ)
     tests = run_smoke_tests(plan, environ, catalogue, query.devices) if plan else []
-    findings = [
-        *compiler_findings(nvccs, ptxases, environ),
-        *library_findings,
-        *driver_findings(discovery, query, _toolkit_release(plan, first_on_path(nvccs))),
-        *(smoke_test_findings(tests, plan) if plan else ()),
-    ]
-    facts = {
-        "machine": _machine_facts(),
-        "prefix": _prefix_facts(plan) if plan else None,
-        "variables": {name: environ[name] for name in _REPORTED_VARIABLES if name in environ},
-        "driver": describe_driver(discovery, query)
-        | {"module_version": discovery.module_version or None, "device_nodes": discovery.devices},
-        "device": describe_device(query),
-        "programs": [program._asdict() for program in (*nvccs, *ptxases)],
-        "libraries": [
-            {"name": need.name, "path": need.found.path, "real": need.found.real, "rule": need.rule}
-            | {"hides": need.hides}
-            for need in needs
-            if need.found
-        ],
-        "trials": [asdict(test) for test in tests],
-    }
+    findings += library_findings
+    findings += driver_findings(search, query, parse_version(plan.cuda or "")[:2] if plan else release)
+    findings += smoke_test_findings(tests, plan) if plan else ()
+    reported = (*_PREFIX_VARIABLES, *input_variables(), *_HOST_VARIABLES)
+    status, module_version = driver_status(search, query), search.module_version or None
     return DoctorReport(
-        facts, sorted(findings, key=lambda finding: ("error", "warning", "note").index(finding.severity))
+        machine=_describe_machine(),
+        prefix=_summarise_prefix(plan) if plan else None,
+        variables={name: environ[name] for name in reported if name in environ},
+        driver=DriverDetails(**vars(status), module_version=module_version, device_nodes=search.devices),
+        device=device_status(query),
+        programs=programs,
+        libraries=libraries,
+        trials=tests,
+        findings=errors_first(findings),
     )
 
 
-def _examine_libraries(environ: Mapping[str, str], catalogue: Catalogue) -> tuple[list[Need], list[Finding]]:
-    loader, visible = Loader.from_environ(environ), visible_library_names(environ)
-    origins = LibraryIndex(wheel_libraries(environ))
-    needs = resolve_cuda_libraries(loader, visible, catalogue)
-    same_named = map(loader.find, visible & {library.name for library in origins.wheels})
-    on_library_path = {
-        need.name: origins.identify(os.path.abspath(need.found.path))
-        for need in same_named
-        if need.found and need.rule == SearchRule.LD_LIBRARY_PATH
-    }
-    in_use = [need.found.path for need in needs if need.found]
-    in_use += [library.path for library in origins.wheels if library.name not in on_library_path]
-    return needs, [
-        *library_path_findings(environ, needs, catalogue),
-        *wheel_override_findings(origins.wheels, on_library_path, environ.get("COMPOSER_PREFIX", "")),
-        *mixed_part_findings(in_use, visible, loader, origins, catalogue),
-    ]
-
-
-def _toolkit_release(plan: Plan | None, nvcc: CompilerProgram | None) -> Numbers:
-    if plan:
-        return parse_version(plan.cuda or "")[:2]
-    return nvcc.release if nvcc else ()
-
-
-def _machine_facts() -> dict[str, str]:
+def _describe_machine() -> dict[str, str]:
     try:
         system = platform.freedesktop_os_release()["PRETTY_NAME"]
     except OSError:
@@ -121,46 +120,9 @@ def _machine_facts() -> dict[str, str]:
     }
 
 
-def _prefix_facts(plan: Plan) -> dict[str, Any]:
-    components = [
-        {"name": component.name, "version": component.version, "source": component.source}
-        for component in plan.components
-    ]
-    return {"path": str(plan.prefix), "cuda": plan.cuda, "mode": plan.mode, "components": components}
-
-
-def report_lines(facts: Mapping[str, Any]) -> Iterator[str]:
-    sections = {
-        "Machine": _align_columns(facts["machine"].items()),
-        "Prefix": _prefix_lines(facts["prefix"]) if facts["prefix"] else None,
-        "Variables": [f"{name}={value}" for name, value in facts["variables"].items()],
-        "Driver": _driver_lines(facts["driver"], facts["device"]),
-        "Programs": _align_columns(
-            (
-                program["name"],
-                program["version"] or "broken",
-                _STATE_LABELS[program["state"]],
-                program["path"],
-            )
-            for program in facts["programs"]
-        ),
-        "Libraries": _library_lines(facts["libraries"]),
-        "Trials": _align_columns(map(_smoke_test_row, facts["trials"])) if facts["prefix"] else None,
-    }
-    for title, body in sections.items():
-        if body is not None:
-            yield from (title, *(f"  {line}" for line in list(body) or ["none"]), "")
-
-
-def finding_lines(findings: Sequence[Finding]) -> Iterator[str]:
-    for finding in findings:
-        yield f"{finding.severity}: {finding.message} [{finding.code}]"
-        if finding.hint:
-            yield f"  fix: {finding.hint}"
-    errors, warnings = (
-        sum(finding.severity == kind for finding in findings) for kind in ("error", "warning")
-    )
-    yield f"{errors} error{'s' * (errors != 1)}, {warnings} warning{'s' * (warnings != 1)}."
+def _summarise_prefix(plan: Plan) -> PrefixSummary:
+    components = [ComponentSummary(item.name, item.version, item.source) for item in plan.components]
+    return PrefixSummary(str(plan.prefix), plan.cuda, plan.mode, components)
 
 
 def _align_columns(rows: Iterable[Sequence[str]]) -> list[str]:
@@ -169,41 +131,39 @@ def _align_columns(rows: Iterable[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
-def _prefix_lines(prefix: Mapping[str, Any]) -> Iterator[str]:
-    yield f"{prefix['path']} ({prefix['mode']}" + (f", CUDA {prefix['cuda']})" if prefix["cuda"] else ")")
-    yield from _align_columns(
-        (component["name"], component["version"] or "?", component["source"])
-        for component in prefix["components"]
-    )
+def _prefix_lines(prefix: PrefixSummary) -> list[str]:
+    title = f"{prefix.path} ({prefix.mode}" + (f", CUDA {prefix.cuda})" if prefix.cuda else ")")
+    rows = [(component.name, component.version or "?", component.source) for component in prefix.components]
+    return [title, *_align_columns(rows)]
 
 
-def _driver_lines(driver: Mapping[str, Any], device: Mapping[str, Any]) -> list[str]:
-    rows = [
-        ("library", driver["reason"] if driver["available"] else "none"),
-        *([("supports", f"CUDA {driver['cuda']}")] if driver["cuda"] else []),
-        *(("passed over", f"{file['path']} ({file['reason']})") for file in driver["passed_over"]),
-        ("kernel module", driver["module_version"] or "none found"),
-        ("device nodes", " ".join(driver["device_nodes"]) or "none"),
-        ("devices", device["reason"] if device["available"] else f"none: {device['reason']}"),
-    ]
-    return _align_columns(rows)
+def _driver_rows(driver: DriverDetails, device: DeviceStatus) -> Iterator[tuple[str, str]]:
+    yield "library", driver.reason if driver.available else "none"
+    if driver.cuda:
+        yield "supports", f"CUDA {driver.cuda}"
+    yield from (("passed over", str(file)) for file in driver.passed_over)
+    yield "kernel module", driver.module_version or "none found"
+    yield "device nodes", " ".join(driver.device_nodes) or "none"
+    yield "devices", device.reason if device.available else f"none: {device.reason}"
 
 
-def _library_lines(libraries: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    groups: dict[str, list[Mapping[str, Any]]] = {}
+def _program_row(program: CompilerProgram) -> tuple[str, ...]:
+    state = _STATE_TEXTS.get(program.state, program.state)
+    return program.name, program.version or "broken", state, program.path
+
+
+def _library_lines(libraries: Sequence[FoundLibrary]) -> Iterator[str]:
+    groups = defaultdict(list)
     for library in libraries:
-        groups.setdefault(f"{os.path.dirname(library['path']) or '.'} ({library['rule']})", []).append(
-            library
-        )
-    for location, group in groups.items():
-        yield f"from {location}"
+        groups[os.path.dirname(library.path) or ".", library.rule].append(library)
+    for (directory, rule), group in groups.items():
+        yield f"from {directory} ({rule})"
         for library in group:
-            file = os.path.basename(library["real"])
-            yield f"  {library['name']}" + (f" -> {file}" if file != library["name"] else "")
-            yield from (f"    shadows {path}" for path in library["hides"])
+            file = os.path.basename(library.real)
+            yield f"  {library.name}" + (f" -> {file}" if file != library.name else "")
+            yield from (f"    shadows {path}" for path in library.hides)
 
 
-def _smoke_test_row(test: Mapping[str, Any]) -> tuple[str, str, str]:
-    outcome = "FAILED" if test["problem"] else "ok"
-    outside = f"; {len(test['outside'])} from outside the prefix" if test["outside"] else ""
-    return test["name"], outcome, (test["problem"] or ", ".join(test["steps"])) + outside
+def _smoke_test_row(test: SmokeTest) -> tuple[str, ...]:
+    outside = f"; {len(test.outside)} from outside the prefix" if test.outside else ""
+    return test.name, "FAILED" if test.problem else "ok", (test.problem or ", ".join(test.steps)) + outside

@@ -1,8 +1,6 @@
 """Find the ELF files behind a script, a prefix's wrapper or a wheel."""
 
 import os
-import re
-import shlex
 import shutil
 import zipfile
 import zlib
@@ -10,17 +8,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from composer.elf.scripts import parse_shebang, read_head
 from composer.errors import InvalidInput
 from composer.layout import is_prefix
-from composer.plan.libraries import private_library_directory
+from composer.plan.wrappers import libc_directory, wrapper_library_path
 from composer.prefix import manifest
-from composer.prefix.model import Entry
+from composer.prefix.model import Plan
 from composer.sources.archives.formats import WHEEL_FORMAT
-
-# The last line of a wrapper for a program whose interpreter is missing. Captures the loader and libc's path.
-_EXEC_LOADER_LINE = re.compile(r'^exec (.+) --library-path "[^"]*"(.+) "\$@"$', re.MULTILINE)
-# Linux gives env the rest of a #! line as one word, unless -S splits it.
-_ENV_COMMAND = re.compile(r"-S\s*(\w[\w.+-]*)(?:\s.*)?|([^-=][^=]*)")
 
 
 class WrappedProgram(NamedTuple):
@@ -29,50 +23,42 @@ class WrappedProgram(NamedTuple):
     has_own_loader: bool
 
 
-class Shebang(NamedTuple):
+class ScriptInterpreter(NamedTuple):
     name: str
     """The interpreter's name, as written in the script."""
     path: str | None
     """The interpreter's path, or None if it is missing."""
 
 
-def read_shebang(script: str, environ: Mapping[str, str]) -> Shebang | None:
-    if not os.path.isfile(script) or not os.access(script, os.R_OK):
+def find_interpreter(script: str, environ: Mapping[str, str]) -> ScriptInterpreter | None:
+    """Return the interpreter that a #! line selects, or None if the file is not a script."""
+    is_readable = os.path.isfile(script) and os.access(script, os.R_OK)
+    if not is_readable or not (line := parse_shebang(read_head(script))):
         return None
-    with open(script, "rb") as stream:
-        match = re.match(r"#![ \t]*([^ \t\n\0]+)([^\n\0]*)", os.fsdecode(stream.read(256)))
-    if not match:
-        return None
-    name, argument = match[1], match[2].strip(" \t")
-    if not os.path.isfile(name):
-        return Shebang(name, None)
-    if name.endswith("/env") and (command := _ENV_COMMAND.fullmatch(argument)):
-        name = command[1] or command[2]
-        return Shebang(name, shutil.which(name, path=environ.get("PATH", os.defpath)))
-    return Shebang(name, name)
+    path = line.interpreter if os.path.isfile(line.interpreter) else None
+    if path and line.command:
+        path = shutil.which(line.command, path=environ.get("PATH", os.defpath))
+        return ScriptInterpreter(line.command, path)
+    return ScriptInterpreter(line.interpreter, path)
 
 
 def resolve_wrapper(path: str, environ: Mapping[str, str]) -> WrappedProgram | None:
+    """Return the program behind `path` if that is a wrapper in a prefix's bin/."""
     script = Path(os.path.realpath(path))
-    prefix = script.parent.parent
-    entry = manifest.load(prefix).entries.get(f"bin/{script.name}") if is_prefix(prefix) else None
-    if not entry or not entry.wraps or script.parent.name != "bin":
-        return None
-    return unwrap(prefix, script.name, entry, environ)
+    prefix, name = script.parent.parent, f"bin/{script.name}"
+    plan = manifest.load(prefix) if script.parent.name == "bin" and is_prefix(prefix) else None
+    if plan and name in plan.entries and plan.entries[name].wraps:
+        return unwrap(plan, prefix, name, environ)
+    return None
 
 
-def unwrap(prefix: Path, name: str, wrapper: Entry, environ: Mapping[str, str]) -> WrappedProgram:
-    """Return the program that the wrapper bin/`name` runs, and the environment it runs in."""
-    directories = [
-        str(prefix / sub) for sub in (private_library_directory(name), "lib") if (prefix / sub).is_dir()
-    ]
-    used = directories if "LD_LIBRARY_PATH" in wrapper.value else []
-    match = _EXEC_LOADER_LINE.search(wrapper.value)
-    loader, glibc = shlex.split(" ".join(match.groups())) if match else ("", "")
-    library_path = ":".join(filter(None, (*used, environ.get("LD_LIBRARY_PATH"), glibc)))
-    return WrappedProgram(
-        str(prefix / wrapper.wraps), {**environ, "LD_LIBRARY_PATH": library_path}, os.path.exists(loader)
-    )
+def unwrap(plan: Plan, prefix: Path, path: str, environ: Mapping[str, str]) -> WrappedProgram:
+    """Return the program that the wrapper at `path` runs, and the environment it runs in."""
+    wrapper = plan.entries[path]
+    directories = [str(prefix / directory) for directory in wrapper_library_path(plan, prefix, path)]
+    directories += [environ.get("LD_LIBRARY_PATH", ""), wrapper.loader and libc_directory(wrapper.loader)]
+    environ = {**environ, "LD_LIBRARY_PATH": ":".join(filter(None, directories))}
+    return WrappedProgram(str(prefix / wrapper.wraps), environ, os.path.exists(wrapper.loader))
 
 
 def unpack_binaries(wheel: str, site: str) -> Iterator[str]:

@@ -1,61 +1,78 @@
 """Find the CUDA libraries that the loader would use, search path problems, and mixed copies of a library."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-from composer.elf.ldcache import read_cache
 from composer.elf.loader import LoadedFile, Loader, Need, SearchRule, split_library_path
 from composer.elf.reader import read_elf
 from composer.findings import Finding, abbreviate_list
 from composer.host.driver import is_stub, search_file
-from composer.plan.shadowing import Library, LibraryIndex
+from composer.plan.shadowing import Library, LibraryIndex, wheel_libraries, wheel_override_findings
 from composer.spec.catalogue import Catalogue
 from composer.spec.facts import is_driver_library
 from composer.spec.recipe import Recipe
 from composer.versions import parse_version
 
 
-def library_names_in(directory: str) -> list[str]:
+@dataclass(frozen=True)
+class FoundLibrary:
+    name: str
+    path: str
+    real: str
+    rule: SearchRule | None
+    hides: tuple[str, ...]
+
+
+def examine_libraries(
+    environ: Mapping[str, str], catalogue: Catalogue
+) -> tuple[list[FoundLibrary], list[Finding]]:
+    """Return the loader's choice for each CUDA SONAME, and the findings about those and the venv's wheels."""
+    loader, origins = Loader.from_environ(environ), LibraryIndex(wheel_libraries(environ))
+    entries = split_library_path(environ.get("LD_LIBRARY_PATH", ""))
+    visible = {*loader.cache, *(name for entry in entries for name in _library_names(entry))}
+    needs = [loader.find(name) for name in sorted(visible) if _is_cuda_library(name, catalogue)]
+    # Programs ask for a library only by its SONAME.
+    needs = [need for need in needs if need.blocker or (need.found and need.found.facts.soname == need.name)]
+    libraries = [
+        FoundLibrary(need.name, need.found.path, need.found.real, need.rule, need.hides)
+        for need in needs
+        if need.found
+    ]
+    on_library_path = {
+        need.name: origins.identify(os.path.abspath(need.found.path))
+        for need in map(loader.find, visible & {library.name for library in origins.wheels})
+        if need.found and need.rule == SearchRule.LD_LIBRARY_PATH
+    }
+    in_use = [library.path for library in libraries]
+    in_use += [library.path for library in origins.wheels if library.name not in on_library_path]
+    return libraries, [
+        *_search_path_findings(entries, needs, catalogue),
+        *wheel_override_findings(origins.wheels, on_library_path, environ.get("COMPOSER_PREFIX", "")),
+        *_mixed_part_findings(in_use, visible, loader, origins, catalogue),
+    ]
+
+
+def _library_names(directory: str) -> list[str]:
     with suppress(OSError):
         return sorted(name for name in os.listdir(directory or ".") if ".so" in name)
     return []
 
 
-def visible_library_names(environ: Mapping[str, str]) -> set[str]:
-    """Return the names of the libraries on LD_LIBRARY_PATH and in ld.so.cache."""
-    entries = split_library_path(environ.get("LD_LIBRARY_PATH", ""))
-    return {
-        *read_cache(Path("/etc/ld.so.cache")),
-        *(name for entry in entries for name in library_names_in(entry)),
-    }
-
-
-def is_cuda_library(name: str, catalogue: Catalogue) -> bool:
+def _is_cuda_library(name: str, catalogue: Catalogue) -> bool:
     recipe = catalogue.provider(name)
     return recipe is not None and recipe.cuda is not None
 
 
-def resolve_cuda_libraries(loader: Loader, names: set[str], catalogue: Catalogue) -> list[Need]:
-    """Return the loader's choice for each CUDA SONAME, which is the name that programs ask for."""
-    needs = (loader.find(name) for name in sorted(names) if is_cuda_library(name, catalogue))
-    return [need for need in needs if need.blocker or (need.found and need.found.facts.soname == need.name)]
-
-
-def library_path_findings(
-    environ: Mapping[str, str], needs: Sequence[Need], catalogue: Catalogue
-) -> Iterator[Finding]:
-    entries = split_library_path(environ.get("LD_LIBRARY_PATH", ""))
+def _search_path_findings(entries: list[str], needs: list[Need], catalogue: Catalogue) -> Iterator[Finding]:
     if "" in entries:
         message = "LD_LIBRARY_PATH has an empty entry, so programs load libraries from the current directory"
         hint = "remove the stray colon; to extend it, write DIR${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         yield Finding("library-path-empty-entry", "warning", message, hint)
     for directory in dict.fromkeys(entries):
-        if stubs := [
-            name for name in library_names_in(directory) if _is_cuda_stub(directory, name, catalogue)
-        ]:
+        if stubs := [name for name in _library_names(directory) if _is_cuda_stub(directory, name, catalogue)]:
             message = f"LD_LIBRARY_PATH has {directory or '.'}, which holds stubs: {abbreviate_list(stubs)}"
             hint = "take it off LD_LIBRARY_PATH, and pass it only to the linker, with -L"
             yield Finding("stub-on-path", "warning", f"{message}. Every call into one fails", hint)
@@ -71,14 +88,12 @@ def library_path_findings(
 
 def _is_cuda_stub(directory: str, name: str, catalogue: Catalogue) -> bool:
     real = os.path.realpath(os.path.join(directory, name))
-    is_cuda = is_driver_library(name) or any(
-        is_cuda_library(spelling, catalogue) for spelling in (name, f"{name}.0")
-    )
-    facts = read_elf(real) if is_cuda else None
+    is_cuda = any(_is_cuda_library(spelling, catalogue) for spelling in (name, f"{name}.0"))
+    facts = read_elf(real) if is_cuda or is_driver_library(name) else None
     return facts is not None and facts.is_native and is_stub(real)
 
 
-def mixed_part_findings(
+def _mixed_part_findings(
     paths: Iterable[str], visible: set[str], loader: Loader, origins: LibraryIndex, catalogue: Catalogue
 ) -> Iterator[Finding]:
     """Report libraries that would load one of their parts from another copy.
@@ -90,29 +105,18 @@ def mixed_part_findings(
     for path in sorted(paths, key=lambda path: len(os.path.basename(path))):
         library = origins.identify(path)
         recipe = catalogue.provider(library.name)
-        if (
-            library.real in seen
-            or not recipe
-            or not recipe.dlopen_targets(library.name)
-            or not read_elf(library.real)
-        ):
+        has_parts = recipe and recipe.dlopen_targets(library.name)
+        if library.real in seen or not (recipe and has_parts and read_elf(library.real)):
             continue
-        dirs = dict.fromkeys(map(os.path.dirname, (library.path, library.real)))
-        siblings = {
-            name: f"{directory}/{name}"
-            for directory in reversed(dirs)
-            for name in library_names_in(directory)
-        }
+        directories = dict.fromkeys(map(os.path.dirname, (library.real, library.path)))
+        siblings = {name: f"{parent}/{name}" for parent in directories for name in _library_names(parent)}
         part_names = {name for name in (*visible, *siblings) if catalogue.provider(name) is recipe}
-        process = loader.load(
-            path, partial(_opened_parts, library, recipe, part_names, set(map(_stem, siblings)))
-        )
+        stems = set(map(_stem, siblings))
+        process = loader.load(path, partial(_opened_parts, library, recipe, part_names, stems))
         seen |= {file.real for file in process.files}
         parts = [file for file in process.files[1:] if file.name in part_names]
-        if foreign := [
-            file for file in parts if not _is_own_part(origins.identify(file.path), siblings, origins)
-        ]:
-            # A wheel with no RUNPATH relies on its user to load its parts first, as frameworks do.
+        if foreign := [file for file in parts if not _is_own_part(file.path, siblings, origins)]:
+            # A wheel with no RUNPATH relies on its dependents to load its parts first, as frameworks do.
             is_expected = library in origins.wheels and all(file.name in siblings for file in foreign)
             yield _mixed_parts_finding(library, recipe, [file.path for file in foreign], is_expected)
 
@@ -130,7 +134,8 @@ def _stem(name: str) -> str:
     return name.partition(".so")[0]
 
 
-def _is_own_part(part: Library, siblings: dict[str, str], origins: LibraryIndex) -> bool:
+def _is_own_part(file: str, siblings: dict[str, str], origins: LibraryIndex) -> bool:
+    part = origins.identify(file)
     counterparts = (path for name, path in siblings.items() if _stem(name) == _stem(part.name))
     return any(part.is_same_build(origins.identify(path)) for path in counterparts)
 

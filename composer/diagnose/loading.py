@@ -1,96 +1,29 @@
 """Simulate loading libraries and programs, and describe why they would fail."""
 
 import os
-import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from composer.diagnose.checked_prefix import CheckedPrefix
 from composer.diagnose.executables import unwrap
 from composer.elf.loader import LoadedFile, Loader, Need, Process, SearchRule
 from composer.elf.reader import read_elf
-from composer.findings import Finding, abbreviate_list
+from composer.findings import FileFinding, Finding, Severity, abbreviate_list
 from composer.host.driver import is_stub
 from composer.inventory.matching import SHARED_LIBRARY
-from composer.plan.libraries import is_executable_path
+from composer.plan.libraries import is_executable_path, is_program_path
 from composer.spec.catalogue import Catalogue, load_catalogue
 from composer.spec.facts import is_driver_library
 
 
-class LoadedBinary(NamedTuple):
+class _LoadedBinary(NamedTuple):
     path: str
     """The path in the prefix. For a program, that of its wrapper."""
     process: Process
     has_own_loader: bool
-
-
-def load_binaries(subject: CheckedPrefix) -> Iterator[LoadedBinary]:
-    """Simulate loading each binary of the prefix. The caller's LD_LIBRARY_PATH is left for `doctor`."""
-    loader = cache(lambda library_path: Loader(library_path=library_path))
-    for path, entry in subject.plan.entries.items():
-        file, library_path, has_own_loader = str(subject.prefix / path), str(subject.prefix / "lib"), False
-        if entry.wraps:
-            file, environ, has_own_loader = unwrap(subject.prefix, posixpath.basename(path), entry, {})
-            library_path = environ["LD_LIBRARY_PATH"]
-        elif not entry.is_sourced or not (SHARED_LIBRARY.fullmatch(path) or _is_helper_program(path)):
-            continue
-        if read_elf(file):
-            yield LoadedBinary(
-                path, loader(library_path).load(file, partial(_entry_opens, subject)), has_own_loader
-            )
-
-
-def entry_of(subject: CheckedPrefix, file: LoadedFile) -> str | None:
-    """Return the path of the prefix entry through which a file was found, if any."""
-    directory, name = os.path.split(file.path)
-    path = os.path.relpath(os.path.join(os.path.realpath(directory), name), subject.prefix)
-    return path if path in subject.plan.entries else None
-
-
-def _is_helper_program(path: str) -> bool:
-    """Return True for a program outside bin/, such as nvvm/bin/cicc. Those in bin/ have wrappers."""
-    return is_executable_path(path) and not path.startswith("bin/")
-
-
-def _entry_opens(subject: CheckedPrefix, file: LoadedFile) -> list[str]:
-    path = entry_of(subject, file)
-    return subject.plan.entries[path].opens.split() if path else []
-
-
-def loading_findings(subject: CheckedPrefix) -> Iterator[Finding]:
-    catalogue = load_catalogue()
-    loaded = list(load_binaries(subject))
-    if foreign := [binary for binary in loaded if not binary.process.main.facts.is_native]:
-        yield from _wrong_machine_findings(subject, foreign)
-    similar: dict[tuple[object, ...], list[FileFinding]] = defaultdict(list)
-    unloadable: dict[str, str] = {}
-    for binary in (binary for binary in loaded if binary not in foreign):
-        for fault in (*_binary_faults(binary, catalogue), *_outside_library_faults(subject, binary)):
-            if subject.plan.entries[binary.path].optional:
-                unloadable.setdefault(binary.path, fault.need.name if fault.need else "a newer library")
-                continue
-            finding = _prefix_load_finding(subject, binary, fault, catalogue)
-            culprit = fault.need.name if fault.need else fault.file.real
-            similar[finding.code, finding.severity, culprit].append(finding)
-    yield from map(_merge_findings, similar.values())
-    for owner, paths in subject.by_owner(unloadable).items():
-        missing = ", ".join(sorted({unloadable[path] for path in paths}))
-        message = f"optional plugins will not load without {missing}: {abbreviate_list(paths, 2)} ({owner})"
-        hint = "install those libraries if you use these plugins"
-        yield FileFinding("plugin-unavailable", "note", message, hint, paths, subject.package(paths[0]))
-
-
-def _wrong_machine_findings(subject: CheckedPrefix, foreign: list[LoadedBinary]) -> Iterator[Finding]:
-    descriptions = {binary.path: binary.process.main.facts.description for binary in foreign}
-    for owner, paths in subject.by_owner(descriptions).items():
-        message = (
-            f"for another type of machine ({descriptions[paths[0]]}): {abbreviate_list(paths)} ({owner})"
-        )
-        hint = "build a separate prefix on a machine of this type"
-        yield FileFinding("wrong-machine", "error", message, hint, paths, subject.package(paths[0]))
 
 
 class LoadFault(NamedTuple):
@@ -102,7 +35,76 @@ class LoadFault(NamedTuple):
     """The library at fault, if any."""
 
 
-def _binary_faults(binary: LoadedBinary, catalogue: Catalogue) -> Iterator[LoadFault]:
+def loading_findings(subject: CheckedPrefix) -> Iterator[Finding]:
+    """Report the libraries and programs of a prefix that would fail to load on this machine."""
+    catalogue = load_catalogue()
+    loaded = list(_load_binaries(subject))
+    if foreign := [binary for binary in loaded if not binary.process.main.facts.is_native]:
+        yield from _wrong_machine_findings(subject, foreign)
+    similar: dict[tuple[object, ...], list[FileFinding]] = defaultdict(list)
+    unloadable: dict[str, str] = {}
+    for binary in (binary for binary in loaded if binary not in foreign):
+        for fault in (*_binary_faults(binary), *_outside_library_faults(subject, binary)):
+            if subject.plan.entries[binary.path].optional:
+                unloadable.setdefault(binary.path, fault.need.name if fault.need else "a newer library")
+                continue
+            finding = _prefix_load_finding(subject, binary, fault, catalogue)
+            culprit = fault.need.name if fault.need else fault.file.real
+            similar[finding.code, finding.severity, culprit].append(finding)
+    # A missing library is reported once, however many files need it.
+    for group in similar.values():
+        files = tuple(dict.fromkeys(path for finding in group for path in finding.files))
+        others = f"; also affects {abbreviate_list(files[1:], 2)}" if files[1:] else ""
+        yield replace(group[0], message=group[0].message + others, files=files)
+    for owner, paths in subject.by_owner(unloadable).items():
+        missing = ", ".join(sorted({unloadable[path] for path in paths}))
+        message = f"optional plugins will not load without {missing}: {abbreviate_list(paths, 2)} ({owner})"
+        hint = "install those libraries if you use these plugins"
+        yield FileFinding("plugin-unavailable", "note", message, hint, paths, subject.package(paths[0]))
+
+
+def _load_binaries(subject: CheckedPrefix) -> Iterator[_LoadedBinary]:
+    """Simulate loading each binary of the prefix. The caller's LD_LIBRARY_PATH is left for `doctor`."""
+    plain_loader = Loader()
+    for path, entry in subject.plan.entries.items():
+        file, library_path, has_own_loader = f"{subject.prefix}/{path}", f"{subject.prefix}/lib", False
+        if entry.wraps:
+            file, environ, has_own_loader = unwrap(subject.plan, subject.prefix, path, {})
+            library_path = environ["LD_LIBRARY_PATH"]
+        elif not entry.is_sourced or not (SHARED_LIBRARY.fullmatch(path) or _is_helper_program(path)):
+            continue
+        if read_elf(file):
+            process = plain_loader.with_library_path(library_path).load(file, partial(_entry_opens, subject))
+            yield _LoadedBinary(path, process, has_own_loader)
+
+
+def _is_helper_program(path: str) -> bool:
+    """Return True for a program outside bin/, such as nvvm/bin/cicc. Those in bin/ have wrappers."""
+    return is_executable_path(path) and not is_program_path(path)
+
+
+def _entry_opens(subject: CheckedPrefix, file: LoadedFile) -> list[str]:
+    path = _entry_of(subject, file)
+    return subject.plan.entries[path].opens.split() if path else []
+
+
+def _entry_of(subject: CheckedPrefix, file: LoadedFile) -> str | None:
+    """Return the path of the prefix entry through which a file was found, if any."""
+    directory, name = os.path.split(file.path)
+    path = os.path.relpath(os.path.join(os.path.realpath(directory), name), subject.prefix)
+    return path if path in subject.plan.entries else None
+
+
+def _wrong_machine_findings(subject: CheckedPrefix, foreign: list[_LoadedBinary]) -> Iterator[Finding]:
+    descriptions = {binary.path: binary.process.main.facts.description for binary in foreign}
+    for owner, paths in subject.by_owner(descriptions).items():
+        names = abbreviate_list(paths)
+        message = f"for another type of machine ({descriptions[paths[0]]}): {names} ({owner})"
+        hint = "build a separate prefix on a machine of this type"
+        yield FileFinding("wrong-machine", "error", message, hint, paths, subject.package(paths[0]))
+
+
+def _binary_faults(binary: _LoadedBinary) -> Iterator[LoadFault]:
     for fault in load_faults(binary.process):
         # A login node or a build machine need not have a driver.
         is_driver = fault.code == "library-missing" and fault.need and is_driver_library(fault.need.name)
@@ -110,60 +112,44 @@ def _binary_faults(binary: LoadedBinary, catalogue: Catalogue) -> Iterator[LoadF
             yield fault
 
 
-def _outside_library_faults(subject: CheckedPrefix, binary: LoadedBinary) -> Iterator[LoadFault]:
+def _outside_library_faults(subject: CheckedPrefix, binary: _LoadedBinary) -> Iterator[LoadFault]:
     """Yield a fault for each library of the prefix where the loader would find another copy, or none."""
     for need in binary.process.needs:
         lib_path = f"lib/{need.name}"
         if not subject.package(lib_path) or not is_linked(need.user) or need.rule == SearchRule.LOADED:
             continue
-        if need.found and not _is_prefix_copy(subject, lib_path, need):
+        own_copies = os.path.realpath(subject.prefix / lib_path), subject.plan.real_path(lib_path)
+        if need.found and need.found.real not in own_copies:
             verb = "opens" if need.is_dlopen else "needs"
             problem = f"{verb} {need.name}, and gets {need.found.path} (by {need.rule}), not the prefix's"
             yield LoadFault("library-from-outside", need.user, problem, need)
         elif need.is_dlopen and not need.found and not subject.plan.entries[lib_path].optional:
-            yield LoadFault(
-                "companion-missing", need.user, f"opens {need.name} with dlopen, which would fail", need
-            )
-
-
-def _is_prefix_copy(subject: CheckedPrefix, lib_path: str, need: Need) -> bool:
-    chosen = (os.path.realpath(subject.prefix / lib_path), subject.plan.real_path(lib_path))
-    return need.found is not None and need.found.real in chosen
-
-
-@dataclass(frozen=True)
-class FileFinding(Finding):
-    files: tuple[str, ...] = ()
-    """Every affected file. The message may name only a few."""
-    package: str = ""
+            problem = f"opens {need.name} with dlopen, which would fail"
+            yield LoadFault("companion-missing", need.user, problem, need)
 
 
 def _prefix_load_finding(
-    subject: CheckedPrefix, binary: LoadedBinary, fault: LoadFault, catalogue: Catalogue
+    subject: CheckedPrefix, binary: _LoadedBinary, fault: LoadFault, catalogue: Catalogue
 ) -> FileFinding:
-    path = entry_of(subject, fault.file)
+    path = _entry_of(subject, fault.file)
     path = binary.path if path is None or fault.file is binary.process.main else path
-    via = "" if entry_of(subject, fault.file) else f" loads {fault.file.path}, which"
+    via = "" if _entry_of(subject, fault.file) else f" loads {fault.file.path}, which"
     message = f"{path} ({subject.owner(path)}){via} {fault.problem}"
     # The build only warns about a non-essential program that cannot start, so that stays a warning here.
-    start = f"{posixpath.basename(binary.path)} "
-    is_known = any(
-        finding.code == "program-cannot-start" and finding.message.startswith(start)
-        for finding in subject.plan.findings
-    )
+    known = (finding for finding in subject.plan.findings if finding.code == "program-cannot-start")
+    is_known = any(isinstance(finding, FileFinding) and binary.path in finding.files for finding in known)
+    severity: Severity = "warning" if is_known else "error"
     hint = _prefix_load_hint(subject, fault, catalogue)
-    return FileFinding(
-        fault.code, "warning" if is_known else "error", message, hint, (path,), subject.package(path)
-    )
+    return FileFinding(fault.code, severity, message, hint, (path,), subject.package(path))
 
 
 def _prefix_load_hint(subject: CheckedPrefix, fault: LoadFault, catalogue: Catalogue) -> str:
     need = fault.need
     if (
         not need
+        or fault.code == "stub-loaded"
         or need.name in catalogue.glibc
         or is_driver_library(need.name)
-        or fault.code == "stub-loaded"
     ):
         return fault_hint(fault, catalogue)
     lib_path = f"lib/{need.name}"
@@ -179,19 +165,6 @@ def _prefix_load_hint(subject: CheckedPrefix, fault: LoadFault, catalogue: Catal
     if need.found and os.path.exists(subject.prefix / lib_path):
         return f"its {need.rule} overrides the prefix: take {component} from there too, or remove that copy"
     return f"restore {lib_path} ({subject.owner(lib_path)}), then run: {subject.rebuild_command}"
-
-
-def _merge_findings(similar: list[FileFinding]) -> Finding:
-    """Merge similar findings, so that a missing library is reported once however many files need it."""
-    first = similar[0]
-    files = tuple(dict.fromkeys(path for finding in similar for path in finding.files))
-    others = f"; also affects {abbreviate_list(files[1:], 2)}" if files[1:] else ""
-    return replace(first, message=first.message + others, files=files)
-
-
-def is_linked(file: LoadedFile) -> bool:
-    """Return True if the file is reached through NEEDED entries alone, with no dlopen."""
-    return not any(ancestor.cause and ancestor.cause.is_dlopen for ancestor in file.chain)
 
 
 def load_faults(process: Process) -> Iterator[LoadFault]:
@@ -217,6 +190,11 @@ def load_faults(process: Process) -> Iterator[LoadFault]:
         yield from _symbol_faults(process, file, explained if faults else None)
 
 
+def is_linked(file: LoadedFile) -> bool:
+    """Return True if the file is reached through NEEDED entries alone, with no dlopen."""
+    return not any(ancestor.cause and ancestor.cause.is_dlopen for ancestor in file.chain)
+
+
 def _need_fault(need: Need) -> LoadFault | None:
     subject = f"needs {need.name}"
     if need.blocker:
@@ -239,24 +217,18 @@ def _symbol_faults(process: Process, file: LoadedFile, explained: set[str] | Non
     symbols = [symbol for symbol in process.undefined(file) if not symbol.name.startswith(("Py", "_Py"))]
     if explained is not None:
         symbols = [symbol for symbol in symbols if symbol.version and symbol.version not in explained]
-    owners = {
-        version: need for need in file.needs for version in file.facts.versions_needed.get(need.name, ())
-    }
+    needed = file.facts.versions_needed
+    owners = {version: need for need in file.needs for version in needed.get(need.name, ())}
     for need in dict.fromkeys(owners.get(symbol.version) for symbol in symbols):
-        names = abbreviate_list(
-            sorted(symbol.name for symbol in symbols if owners.get(symbol.version) is need), 2
-        )
+        names = sorted(symbol.name for symbol in symbols if owners.get(symbol.version) is need)
         clause = f"{_provider(need)} does not define" if need else "no library defines"
-        yield LoadFault("symbol-undefined", file, f"uses {names}, which {clause}", need)
+        yield LoadFault("symbol-undefined", file, f"uses {abbreviate_list(names, 2)}, which {clause}", need)
 
 
 def _provider(need: Need) -> str:
-    first = need.found.cause or need if need.found else need
-    return (
-        f"{need.found.path} (by {first.rule})"
-        if need.found and first.rule != SearchRule.LOADED
-        else need.name
-    )
+    if need.found and (rule := (need.found.cause or need).rule) != SearchRule.LOADED:
+        return f"{need.found.path} (by {rule})"
+    return need.name
 
 
 def fault_hint(fault: LoadFault, catalogue: Catalogue) -> str:

@@ -8,14 +8,20 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 
-from composer.diagnose.executables import Shebang, read_shebang, resolve_wrapper, unpack_binaries
-from composer.diagnose.loading import FileFinding, LoadFault, fault_hint, is_linked, load_faults
+from composer.diagnose.executables import (
+    ScriptInterpreter,
+    find_interpreter,
+    resolve_wrapper,
+    unpack_binaries,
+)
+from composer.diagnose.loading import LoadFault, fault_hint, is_linked, load_faults
 from composer.elf.loader import LoadedFile, Loader, Need, Process, SearchRule
 from composer.elf.reader import dlopen_names, read_elf
 from composer.errors import InvalidInput, suggest
-from composer.findings import Finding, Severity, abbreviate_list
+from composer.findings import FileFinding, Finding, Severity, abbreviate_list
 from composer.spec.catalogue import Catalogue
 from composer.spec.facts import driver_facts
 from composer.spec.fields import Output
@@ -25,6 +31,16 @@ from composer.spec.globs import Globs
 _MAX_SCRIPT_DEPTH = 4
 # auditwheel renames what it bundles: libcudart-9335f6a2.so.12.
 _AUDITWHEEL_HASH = re.compile(r"(-[0-9a-f]{8})+(?=\.so)")
+
+
+@dataclass(frozen=True)
+class LibraryNode:
+    name: str
+    path: str | None
+    rule: SearchRule | None
+    dlopen: bool
+    hides: list[str]
+    needs: list[LibraryNode]
 
 
 @dataclass(frozen=True)
@@ -43,11 +59,11 @@ class ProgramReport:
 
     @property
     def lines(self) -> list[str]:
-        return [line for tree in self.trees for line in tree_lines(tree)]
+        return [line for tree in self.trees for line in _tree_lines(tree)]
 
     def as_json(self) -> dict[str, object]:
-        """Return the report as JSON data, without the findings, which the caller merges with its own."""
-        return {"path": self.path, "files": [asdict(tree) for tree in self.trees]}
+        program = {"path": self.path, "files": list(map(asdict, self.trees))}
+        return {"program": program, "findings": list(map(asdict, self.findings))}
 
 
 def examine_program(
@@ -57,27 +73,43 @@ def examine_program(
 
     `forbid` lists the components, groups or `driver` that it must not link.
     """
-    examiner = ProgramExaminer(
-        Loader.from_environ(environ), catalogue, forbidden_libraries(forbid, catalogue)
-    )
+    forbidden = {target: _forbidden_globs(target, catalogue) for target in forbid}
+    examiner = _Examiner(Loader.from_environ(environ), catalogue, forbidden)
     path = str(path)
     if not os.path.lexists(path) and "/" not in path:
         path = shutil.which(path, path=environ.get("PATH", "")) or path
     if path.endswith(".whl") and os.path.isfile(path):
         return _examine_wheel(path, examiner)
     if wrapped := resolve_wrapper(path, environ):
-        examiner = replace(
-            examiner, loader=Loader.from_environ(wrapped.environ), has_own_loader=wrapped.has_own_loader
-        )
-        path = wrapped.path
-    elif line := read_shebang(path, environ):
-        return _examine_script(path, line, environ, examiner)
+        path, loader = wrapped.path, Loader.from_environ(wrapped.environ)
+        examiner = replace(examiner, loader=loader, has_own_loader=wrapped.has_own_loader)
+    elif interpreter := find_interpreter(path, environ):
+        return _examine_script(path, interpreter, environ, examiner)
     process = examiner.load(path)
-    return ProgramReport(path, [build_tree(process)], examiner.findings(process))
+    return ProgramReport(path, [_build_tree(process)], examiner.findings(process))
+
+
+def _forbidden_globs(target: str, catalogue: Catalogue) -> Globs:
+    """Return the globs that match the libraries of a --forbid argument."""
+    if target == "driver":
+        return Globs(tuple(f"lib/{glob}" for glob in driver_facts().libraries.globs))
+    try:
+        recipe = catalogue.recipe(target, "--forbid")
+    except InvalidInput:
+        hint = suggest(target.removeprefix("lib"), ["driver", *catalogue.recipes])
+        message = f"--forbid names '{target}', which is neither a component nor 'driver'"
+        raise InvalidInput(message, hint) from None
+    members = (catalogue.recipes[name] for name in (recipe.name, *recipe.members, *recipe.optional_members))
+    globs = (glob for member in members for glob in member.outputs[Output.runtime].files.globs)
+    libraries = Globs(tuple(glob for glob in globs if glob.startswith("lib/")))
+    if not libraries:
+        hint = "name a component that programs link, such as cudart"
+        raise InvalidInput(f"--forbid names {target}, which has no shared library", hint)
+    return libraries
 
 
 @dataclass(frozen=True)
-class ProgramExaminer:
+class _Examiner:
     loader: Loader
     catalogue: Catalogue
     forbidden: Mapping[str, Globs]
@@ -102,14 +134,8 @@ class ProgramExaminer:
         directory = os.path.dirname(file.real)
         if not patterns or not os.access(directory, os.R_OK):
             return []
-        return dlopen_names(
-            patterns,
-            {
-                entry: os.path.realpath(f"{directory}/{entry}")
-                for entry in os.listdir(directory)
-                if entry in patterns
-            },
-        )
+        names = (name for name in os.listdir(directory) if name in patterns)
+        return dlopen_names(patterns, {name: os.path.realpath(f"{directory}/{name}") for name in names})
 
     def _finding(self, code: str, severity: Severity, file: LoadedFile, message: str, hint: str) -> Finding:
         texts = (message, hint, file.path)
@@ -122,11 +148,9 @@ class ProgramExaminer:
             # Breadth first, so that each library is shown with its shortest chain.
             matches = {need.name: need for need in needs[::-1] if _matches_globs(need, libraries)}
             for need in matches.values():
-                chain = " -> ".join([*(file.name for file in need.user.chain), need.name])
-                message = f"{process.main.path} links {target}: {chain}"
-                hint = (
-                    f"link {need.user.name} without {need.name}, and open that with dlopen where it is needed"
-                )
+                route = " -> ".join([*(file.name for file in need.user.chain), need.name])
+                message = f"{process.main.path} links {target}: {route}"
+                hint = f"link {need.user.name} without {need.name}, and open that with dlopen when needed"
                 yield self._finding("forbidden-link", "error", process.main, message, hint)
 
     def _faults(self, process: Process) -> Iterator[Finding]:
@@ -139,7 +163,7 @@ class ProgramExaminer:
             yield self._finding("wrong-machine", severity, main, message, "use a build for this one")
             return
         if main.facts.is_program and not (self.site or self.has_own_loader):
-            yield from executable_findings(main.path)
+            yield from _executable_findings(main.path)
         for fault in load_faults(process):
             if not (fault.code == "interpreter-missing" and self.has_own_loader):
                 yield self._fault_finding(fault, process)
@@ -151,8 +175,8 @@ class ProgramExaminer:
             severity = "warning"  # a plugin may take it from the program that opens it
         if self.site and fault.code == "library-missing":
             severity, hint = "note", "another wheel or the host must provide it"
-        users = " -> ".join(file.name for file in fault.file.chain[:-1])
-        message = f"{fault.file.path}{f' (loaded by {users})' if users else ''} {fault.problem}"
+        dependents = " -> ".join(file.name for file in fault.file.chain[:-1])
+        message = f"{fault.file.path}{f' (loaded by {dependents})' if dependents else ''} {fault.problem}"
         return self._finding(fault.code, severity, fault.file, message, hint)
 
     def _missing_companions(self, process: Process) -> Iterator[Finding]:
@@ -160,84 +184,13 @@ class ProgramExaminer:
             if names := [need.name for need in file.needs if need.is_dlopen and not need.found]:
                 message = f"{file.path} opens {abbreviate_list(names)} with dlopen, "
                 message += "but its own directory is not searched"
-                hint = (
-                    f"put {os.path.dirname(file.path)} on LD_LIBRARY_PATH, or in the program's RPATH "
-                    "(--disable-new-dtags): a RUNPATH does not reach a library's own dlopen"
-                )
-                yield self._finding(
-                    "companion-missing", "note" if self.site else "warning", file, message, hint
-                )
+                hint = f"put {os.path.dirname(file.path)} on LD_LIBRARY_PATH, or in the program's RPATH "
+                hint += "(--disable-new-dtags): a RUNPATH does not reach a library's own dlopen"
+                severity: Severity = "note" if self.site else "warning"
+                yield self._finding("companion-missing", severity, file, message, hint)
 
 
-def _examine_script(
-    path: str, line: Shebang, environ: Mapping[str, str], examiner: ProgramExaminer
-) -> ProgramReport:
-    if examiner.forbidden:
-        hint = "give the program or the library that it runs"
-        raise InvalidInput(f"{path} is a script, so --forbid cannot tell what it loads", hint)
-    script = path
-    for _ in range(_MAX_SCRIPT_DEPTH):
-        if line.path and (inner := read_shebang(line.path, environ)):
-            script, line = line.path, inner
-    if line.path:
-        process = examiner.load(line.path)
-        note = FileFinding(
-            "program-is-script", "note", f"{path} is a script: this is its interpreter", "", (path,)
-        )
-        findings = [note, *executable_findings(path), *examiner.findings(process)]
-        return ProgramReport(path, [build_tree(process)], findings)
-    message = f"{script} is a script for the interpreter {line.name!r}, which is missing"
-    hint = (
-        "convert its line ends with dos2unix" if "\r" in line.name else "install that, or correct the #! line"
-    )
-    return ProgramReport(path, [], [FileFinding("interpreter-missing", "error", message, hint, (script,))])
-
-
-def _examine_wheel(path: str, examiner: ProgramExaminer) -> ProgramReport:
-    with tempfile.TemporaryDirectory(prefix="composer-") as directory:
-        site = os.path.realpath(directory)
-        members = [file for file in unpack_binaries(path, site) if read_elf(file)]
-        examiner = replace(examiner, site=site)
-        processes = [examiner.load(member) for member in members]
-        # A bundled library may rely on the search path of the module that loads it.
-        top_level = list(processes)
-        for process in processes:
-            if any(process.main.real == file.real for other in top_level for file in other.files[1:]):
-                top_level.remove(process)
-        findings = list(
-            dict.fromkeys(finding for process in top_level for finding in examiner.findings(process))
-        )
-        trees = [build_tree(process, site) for process in top_level]
-    if not members:
-        findings.append(FileFinding("wheel-has-no-binary", "note", f"{path} has no ELF file", "", (path,)))
-    return ProgramReport(path, trees, findings)
-
-
-def forbidden_libraries(forbid: Sequence[str], catalogue: Catalogue) -> dict[str, Globs]:
-    """Map each --forbid argument to the globs that match its libraries."""
-    return {target: _forbidden_globs(target, catalogue) for target in forbid}
-
-
-def _forbidden_globs(target: str, catalogue: Catalogue) -> Globs:
-    if target == "driver":
-        return Globs(tuple(f"lib/{glob}" for glob in driver_facts().libraries.globs))
-    try:
-        recipe = catalogue.recipe(target, "--forbid")
-    except InvalidInput:
-        hint = suggest(target.removeprefix("lib"), ["driver", *catalogue.recipes])
-        raise InvalidInput(
-            f"--forbid names '{target}', which is neither a component nor 'driver'", hint
-        ) from None
-    members = (catalogue.recipes[name] for name in (recipe.name, *recipe.members, *recipe.optional_members))
-    globs = (glob for member in members for glob in member.outputs[Output.runtime].files.globs)
-    libraries = Globs(tuple(glob for glob in globs if glob.startswith("lib/")))
-    if not libraries:
-        hint = "name a component that programs link, such as cudart"
-        raise InvalidInput(f"--forbid names {target}, which has no shared library", hint)
-    return libraries
-
-
-def executable_findings(path: str) -> Iterator[Finding]:
+def _executable_findings(path: str) -> Iterator[Finding]:
     if not os.access(path, os.X_OK):
         hint = "run chmod +x on it, or move it off a file system that is mounted noexec"
         yield FileFinding("not-executable", "error", f"{path} is not executable", hint, (path,))
@@ -250,52 +203,70 @@ def _matches_globs(need: Need, libraries: Globs) -> bool:
     return any(f"lib/{name}{suffix}" in libraries for name in unhashed for suffix in ("", ".0"))
 
 
-@dataclass(frozen=True)
-class LibraryNode:
-    name: str
-    path: str | None
-    rule: SearchRule | None
-    dlopen: bool
-    hides: list[str]
-    needs: list[LibraryNode]
+def _examine_script(
+    path: str, interpreter: ScriptInterpreter, environ: Mapping[str, str], examiner: _Examiner
+) -> ProgramReport:
+    if examiner.forbidden:
+        hint = "give the program or the library that it runs"
+        raise InvalidInput(f"{path} is a script, so --forbid cannot tell what it loads", hint)
+    script = path
+    for _ in range(_MAX_SCRIPT_DEPTH):
+        if interpreter.path and (inner := find_interpreter(interpreter.path, environ)):
+            script, interpreter = interpreter.path, inner
+    if interpreter.path:
+        process = examiner.load(interpreter.path)
+        message = f"{path} is a script: this is its interpreter"
+        note = FileFinding("program-is-script", "note", message, "", (path,))
+        findings = [note, *_executable_findings(path), *examiner.findings(process)]
+        return ProgramReport(path, [_build_tree(process)], findings)
+    message = f"{script} is a script for the interpreter {interpreter.name!r}, which is missing"
+    is_dos = "\r" in interpreter.name
+    hint = "convert its line ends with dos2unix" if is_dos else "install that, or correct the #! line"
+    return ProgramReport(path, [], [FileFinding("interpreter-missing", "error", message, hint, (script,))])
 
 
-def build_tree(process: Process, site: str = "") -> LibraryTree:
+def _examine_wheel(path: str, examiner: _Examiner) -> ProgramReport:
+    with tempfile.TemporaryDirectory(prefix="composer-") as directory:
+        site = os.path.realpath(directory)
+        members = [file for file in unpack_binaries(path, site) if read_elf(file)]
+        examiner = replace(examiner, site=site)
+        processes = [examiner.load(member) for member in members]
+        # A bundled library may rely on the search path of the module that loads it.
+        top_level = list(processes)
+        for process in processes:
+            if any(process.main.real == file.real for other in top_level for file in other.files[1:]):
+                top_level.remove(process)
+        findings = list(dict.fromkeys(chain.from_iterable(map(examiner.findings, top_level))))
+        trees = [_build_tree(process, site) for process in top_level]
+    if not members:
+        findings.append(FileFinding("wheel-has-no-binary", "note", f"{path} has no ELF file", "", (path,)))
+    return ProgramReport(path, trees, findings)
+
+
+def _build_tree(process: Process, site: str = "") -> LibraryTree:
     """Build the library tree of a process. Paths under `site`, an unpacked wheel, are made relative to it."""
 
     def display_path(path: str) -> str:
         return path.removeprefix(f"{site}/") if site else path
 
-    def branches(file: LoadedFile) -> list[LibraryNode]:
-        return [
-            LibraryNode(
-                name=need.name,
-                path=display_path(need.found.path) if need.found else None,
-                rule=need.rule if need.found else None,
-                dlopen=need.is_dlopen,
-                hides=[display_path(path) for path in need.hides],
-                needs=branches(need.found) if need.found and need.found.cause is need else [],
-            )
-            for need in file.needs
-        ]
+    def node(need: Need) -> LibraryNode:
+        path, rule = (display_path(need.found.path), need.rule) if need.found else (None, None)
+        needs = list(map(node, need.found.needs)) if need.found and need.found.cause is need else []
+        return LibraryNode(need.name, path, rule, need.is_dlopen, list(map(display_path, need.hides)), needs)
 
     main = process.main
-    return LibraryTree(display_path(main.path), main.facts.interpreter or None, branches(main))
+    return LibraryTree(display_path(main.path), main.facts.interpreter or None, list(map(node, main.needs)))
 
 
-def tree_lines(tree: LibraryTree) -> Iterator[str]:
+def _tree_lines(tree: LibraryTree) -> Iterator[str]:
     yield tree.path + (f" (interpreter {tree.interpreter})" if tree.interpreter else "")
     yield from _branch_lines(tree.needs, "  ")
 
 
 def _branch_lines(branches: Sequence[LibraryNode], indent: str) -> Iterator[str]:
     # Each library is shown once, where it is first loaded; otherwise libc would fill half the tree.
-    for branch in (branch for branch in branches if branch.rule != "loaded"):
-        remarks = [
-            branch.rule,
-            branch.dlopen and "dlopen",
-            branch.hides and f"hides {', '.join(branch.hides)}",
-        ]
-        details = "; ".join(str(remark) for remark in remarks if remark)
+    for branch in (branch for branch in branches if branch.rule != SearchRule.LOADED):
+        hides = f"hides {', '.join(branch.hides)}" if branch.hides else ""
+        details = "; ".join(filter(None, (branch.rule, "dlopen" if branch.dlopen else "", hides)))
         yield f"{indent}{branch.name} => {branch.path or 'not found'}" + (f" ({details})" if details else "")
         yield from _branch_lines(branch.needs, indent + "  ")

@@ -24,7 +24,8 @@ def select_recipes(references: Sequence[str], directories: Sequence[Path]) -> tu
     if "" in references:
         raise InvalidInput("a recipe's name is empty", "give a name, a file or a directory")
     # A directory called cudnn is more likely to be cuDNN itself than recipes.
-    names = [text for text in references if text in catalogue.recipes or not _is_path(text)]
+    paths = {text for text in references if "/" in text or text.endswith(".toml") or os.path.exists(text)}
+    names = [text for text in references if text in catalogue.recipes or text not in paths]
     from_files: dict[str, Recipe] = {}
     for path in (path for text in references if text not in names for path in _recipe_files(text)):
         recipe = read_recipe(path, catalogue.repositories)
@@ -36,10 +37,6 @@ def select_recipes(references: Sequence[str], directories: Sequence[Path]) -> tu
         check_references(recipe, catalogue)
     named = [catalogue.recipe(name, "the command") for name in names]
     return catalogue, list(dict.fromkeys([*named, *from_files.values()]) or catalogue.recipes.values())
-
-
-def _is_path(text: str) -> bool:
-    return "/" in text or text.endswith(".toml") or os.path.exists(text)
 
 
 def _recipe_files(text: str) -> list[Path]:
@@ -84,10 +81,8 @@ def _templates_with_samples(
     generated = [template for output in recipe.outputs.values() for template in output.generated.values()]
     yield from ((template, {"version": version}) for _, template in recipe.aliases)
     for cuda in map(VersionParts.of, releases):
-        yield from (
-            (template, {"version": version, "cuda": cuda, "release": cuda})
-            for template in install_templates.values()
-        )
+        for template in install_templates.values():
+            yield template, {"version": version, "cuda": cuda, "release": cuda}
         for template, answer in product(generated, (True, False)):
             values = {"prefix": "/prefix", "has_directory": lambda _, answer=answer: answer}
             yield template, {"version": version, "cuda": cuda, **values}

@@ -43,9 +43,8 @@ def _query_driver(library: str) -> dict[str, Any]:
         driver = ctypes.CDLL(library)
         result["cuda"] = _get_int(driver, "cuDriverGetVersion")
         _call(driver, "cuInit", 0)
-        result["devices"] = [
-            _get_device(driver, index) for index in range(_get_int(driver, "cuDeviceGetCount"))
-        ]
+        count = _get_int(driver, "cuDeviceGetCount")
+        result["devices"] = [_get_device(driver, index) for index in range(count)]
     except _CudaError as failure:
         result["function"], result["status"] = failure.args
     except (OSError, AttributeError) as error:

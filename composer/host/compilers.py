@@ -36,9 +36,8 @@ def identify_compiler(path: str) -> Compiler | None:
 
     Like nvcc, this asks the preprocessor, because the name may be a symlink to anything.
     """
-    defined = dict(
-        re.findall(r"#define (\w+) ([0-9]+)\n", tracked.command_output(path, "-E", "-dM", "-x", "c++", "-"))
-    )
+    output = tracked.command_output(path, "-E", "-dM", "-x", "c++", "-")
+    defined = dict(re.findall(r"#define (\w+) ([0-9]+)\n", output))
     for family, macros in _VERSION_MACROS.items():  # clang defines gcc's macros too
         if macros[0] in defined:
             return Compiler(path, family, tuple(int(defined.get(macro, 0)) for macro in macros))
@@ -54,9 +53,8 @@ def installed_compilers() -> Iterator[Compiler]:
             path, name = str(file), file.name
             if not _COMPILER_NAME.fullmatch(name):
                 continue
-            is_native = name.startswith(("g++", "clang++")) or (
-                name.startswith(f"{os.uname().machine}-") and "linux" in name
-            )
+            has_host_triplet = name.startswith(f"{os.uname().machine}-") and "linux" in name
+            is_native = has_host_triplet or name.startswith(("g++", "clang++"))
             # ccache and similar wrappers are a single file linked under every compiler's name.
             real = tracked.realpath(path)
             identity = real if re.search(r"\+\+|clang", os.path.basename(real)) else path

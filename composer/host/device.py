@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from composer import log
 from composer.host.driver import DriverSearch
 from composer.spec.facts import driver_facts
 from composer.versions import Numbers
@@ -23,7 +24,8 @@ _CUDA_ERROR_NO_DEVICE = 100
 _MAX_OUTPUT_BYTES = 8 << 20
 
 
-class Device(NamedTuple):
+@dataclass(frozen=True)
+class Device:
     name: str
     architecture: str
 
@@ -38,15 +40,22 @@ class DeviceQuery:
     """Whether the driver failed, as opposed to there being no driver or no GPU."""
 
 
+class RunResult(NamedTuple):
+    problem: str
+    """How it failed, as a phrase to follow the program's name. Empty if it exited with 0."""
+    output: str
+    """Standard output and standard error together."""
+
+
 def query_devices(
-    discovery: DriverSearch, environ: Mapping[str, str], seconds: float = DRIVER_TIMEOUT
+    search: DriverSearch, environ: Mapping[str, str], seconds: float = DRIVER_TIMEOUT
 ) -> DeviceQuery:
     """Return the devices that a program started with `environ` would see."""
-    if discovery.driver is None:
+    if search.driver is None:
         return DeviceQuery("there is no driver to ask")
-    if discovery.blocker:
-        return DeviceQuery(f"programs do not reach the driver: they find {discovery.blocker} first")
-    library = discovery.driver.path
+    if search.blocker:
+        return DeviceQuery(f"programs do not reach the driver: they find {search.blocker} first")
+    library = search.driver.path
     with tempfile.TemporaryDirectory(prefix="composer-") as scratch:
         file = Path(scratch, "answer.json")
         script = str(Path(__file__).with_name("_query_driver.py"))
@@ -59,13 +68,11 @@ def query_devices(
 def _parse_driver_reply(reply: dict[str, Any], library: str, environ: Mapping[str, str]) -> DeviceQuery:
     cuda = (reply["cuda"] // 1000, reply["cuda"] % 1000 // 10) if reply.get("cuda") else ()
     if "unloadable" in reply:
-        return DeviceQuery(
-            f"the driver {library} cannot be used: {reply['unloadable']}", cuda=cuda, is_fault=True
-        )
+        reason = f"the driver {library} cannot be used: {reply['unloadable']}"
+        return DeviceQuery(reason, cuda=cuda, is_fault=True)
     if devices := tuple(Device(*fields) for fields in reply.get("devices", ())):
-        return DeviceQuery(
-            ", ".join(f"{device.name} ({device.architecture})" for device in devices), devices, cuda
-        )
+        names = ", ".join(f"{device.name} ({device.architecture})" for device in devices)
+        return DeviceQuery(names, devices, cuda)
     status = reply.get("status", _CUDA_ERROR_NO_DEVICE)
     reason = f"the driver {library}: {driver_facts().errors.get(status, 'it failed')}"
     if "function" in reply:
@@ -75,24 +82,19 @@ def _parse_driver_reply(reply: dict[str, Any], library: str, environ: Mapping[st
     return DeviceQuery(reason, cuda=cuda, is_fault=status != _CUDA_ERROR_NO_DEVICE)
 
 
-class RunResult(NamedTuple):
-    problem: str
-    """How it failed, as a phrase to follow the program's name. Empty if it exited with 0."""
-    output: str
-    """Standard output and standard error together."""
-
-
 def run_with_timeout(
     command: Sequence[str], environ: Mapping[str, str], seconds: float, directory: str | None = None
 ) -> RunResult:
+    """Run a command, and kill its process group if it takes longer than `seconds`."""
+    log.debug("running %s", " ".join(command))
     # A pipe would keep us waiting for any daemon that the child leaves behind.
-    with tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as output:
         try:
             process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
                 env={**environ, "LC_ALL": "C"},
                 cwd=directory,
                 start_new_session=True,
@@ -100,8 +102,8 @@ def run_with_timeout(
         except OSError as error:
             return RunResult(f"cannot be started ({error.strerror})", "")
         problem = _wait_or_kill(process, seconds)
-        log.seek(0)
-        return RunResult(problem, os.fsdecode(log.read(_MAX_OUTPUT_BYTES)))
+        output.seek(0)
+        return RunResult(problem, os.fsdecode(output.read(_MAX_OUTPUT_BYTES)))
 
 
 def _wait_or_kill(process: "subprocess.Popen[bytes]", seconds: float) -> str:

@@ -11,9 +11,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from composer.elf.ldcache import read_cache
+from composer import log
 from composer.elf.loader import Loader, split_library_path
 from composer.elf.reader import CORRUPT_ELF_ERRORS, open_elf, read_elf
 from composer.elf.symbols import read_symbols
@@ -38,7 +37,8 @@ class RejectionKind(StrEnum):
     UNREADABLE = "unreadable"
 
 
-class RejectedFile(NamedTuple):
+@dataclass(frozen=True)
+class RejectedFile:
     path: str
     kind: RejectionKind
     reason: str
@@ -81,11 +81,7 @@ class DriverSearch:
     def host_driver(self) -> Driver | None:
         """Return the driver that belongs with the kernel module."""
         drivers = [driver for driver in self.drivers if not driver.is_compat]
-        return min(
-            drivers,
-            key=lambda driver: driver.version != (self.module_version or driver.version),
-            default=None,
-        )
+        return min(drivers, key=lambda driver: self.module_version not in ("", driver.version), default=None)
 
 
 def find_driver(root: Path | str = "/", library_path: str = "", cwd: str = "/") -> DriverSearch:
@@ -94,11 +90,14 @@ def find_driver(root: Path | str = "/", library_path: str = "", cwd: str = "/") 
     `library_path` is a value of LD_LIBRARY_PATH, whose relative entries start at `cwd`.
     """
     facts, sysroot = driver_facts(), Sysroot(Path(root), confined=True)
-    need = Loader(root, library_path=library_path, cwd=cwd).find(facts.library)
+    loader = Loader(sysroot, library_path=library_path, cwd=cwd)
+    need = loader.find(facts.library)
     reached = need.found or need.blocker
     first = [posixpath.join(cwd, reached.path)] if reached else []
+    directories = [posixpath.join(cwd, entry) for entry in split_library_path(library_path)]
+    directories += map(posixpath.dirname, loader.cache.get(facts.library, ()))
     results: dict[str, Driver | RejectedFile] = {}
-    for path in (*first, *_driver_candidates(sysroot, library_path, cwd)):
+    for path in (*first, *_driver_candidates(sysroot, directories)):
         real = sysroot.resolve(path)
         if (real or path) not in results:
             results[real or path] = _classify_candidate(sysroot, path, real)
@@ -122,14 +121,11 @@ def find_driver_for(environ: Mapping[str, str]) -> DriverSearch:
     return find_driver("/", environ.get("LD_LIBRARY_PATH", ""), os.getcwd())
 
 
-def _driver_candidates(sysroot: Sysroot, library_path: str, cwd: str) -> Iterator[str]:
+def _driver_candidates(sysroot: Sysroot, searched: list[str]) -> Iterator[str]:
+    """Yield the files named like the driver, in `searched` and then in the usual directories."""
     facts = driver_facts()
-    cache = sysroot.resolve("etc/ld.so.cache")
-    cached = read_cache(Path(cache)).get(facts.library, []) if cache else []
-    directories = [posixpath.join(cwd, entry) for entry in split_library_path(library_path)]
-    directories += map(posixpath.dirname, cached)
-    for pattern in (*library_directories(), *facts.directories):
-        directories += _glob_in_root(sysroot, pattern)
+    patterns = (*library_directories(), *facts.directories)
+    directories = searched + [path for pattern in patterns for path in _glob_in_root(sysroot, pattern)]
     stem = facts.library.rpartition(".")[0]
     for directory in dict.fromkeys(directories):
         # If ldconfig never ran, only the fully versioned file exists.
@@ -139,16 +135,16 @@ def _driver_candidates(sysroot: Sysroot, library_path: str, cwd: str) -> Iterato
 
 
 def _classify_candidate(sysroot: Sysroot, path: str, real: str | None) -> Driver | RejectedFile:
-    if problem := unusable_reason(real):
+    if problem := _unusable_reason(real):
+        log.debug("skipping %s: %s", path, problem[1])
         return RejectedFile(path, *problem)
     assert real is not None
-    version = library_version(real)
-    libraries = _driver_libraries(
-        sysroot, (posixpath.dirname(path), posixpath.dirname(sysroot.relative(real))), version
-    )
+    version = _version_from_name(real) or search_file(real, driver_facts().version_text)
+    directories = posixpath.dirname(path), posixpath.dirname(sysroot.relative(real))
+    libraries = _driver_libraries(sysroot, directories, version)
     # Some programs open the unversioned name.
     aliases = dict.fromkeys((driver_facts().library, driver_facts().library.rpartition(".")[0]), real)
-    return Driver(path, real, version, is_compat_driver(real), libraries | aliases)
+    return Driver(path, real, version, _is_compat_driver(real), libraries | aliases)
 
 
 def _driver_libraries(sysroot: Sysroot, directories: tuple[str, ...], version: str) -> dict[str, str]:
@@ -156,11 +152,11 @@ def _driver_libraries(sysroot: Sysroot, directories: tuple[str, ...], version: s
     libraries: dict[str, str] = {}
     for directory in dict.fromkeys(directories):
         for name in _listdir(sysroot, directory):
-            has_version = version and version_from_name(name) == version and name not in facts.not_libraries
+            has_version = version and _version_from_name(name) == version and name not in facts.not_libraries
             real = sysroot.resolve(f"{directory}/{name}") if has_version or is_driver_library(name) else None
             # An upgrade can leave the old version's files behind.
-            is_stale = real and version and version_from_name(real) not in ("", version)
-            if real and not is_stale and not unusable_reason(real) and (elf := read_elf(real)):
+            is_stale = real and version and _version_from_name(real) not in ("", version)
+            if real and not is_stale and not _unusable_reason(real) and (elf := read_elf(real)):
                 libraries = dict.fromkeys((name, elf.soname or name), real) | libraries
     return dict(sorted(libraries.items()))
 
@@ -190,7 +186,7 @@ def _listdir(sysroot: Sysroot, directory: str) -> list[str]:
     return []
 
 
-def unusable_reason(real: str | None) -> tuple[RejectionKind, str] | None:
+def _unusable_reason(real: str | None) -> tuple[RejectionKind, str] | None:
     """Return why a file is unusable as a run-time library, or None."""
     if real is None:
         return RejectionKind.DANGLING, "a dangling link"
@@ -198,12 +194,9 @@ def unusable_reason(real: str | None) -> tuple[RejectionKind, str] | None:
         return RejectionKind.UNREADABLE, "not readable"
     facts = read_elf(real)
     if facts is None:
-        is_empty = os.path.isfile(real) and not os.path.getsize(real)
-        return (
-            (RejectionKind.EMPTY, "an empty file")
-            if is_empty
-            else (RejectionKind.DAMAGED, "not a shared library")
-        )
+        if os.path.isfile(real) and not os.path.getsize(real):
+            return RejectionKind.EMPTY, "an empty file"
+        return RejectionKind.DAMAGED, "not a shared library"
     if not facts.is_native:
         return RejectionKind.FOREIGN, f"built for {facts.description}"
     return (RejectionKind.STUB, "a stub") if is_stub(real) else None
@@ -220,17 +213,13 @@ def is_stub(real: str) -> bool:
     return symbols is not None and not symbols.imported
 
 
-def version_from_name(name: str) -> str:
+def _version_from_name(name: str) -> str:
     """Return the driver version at the end of a library's file name, or ""."""
     match = re.fullmatch(driver_facts().version, name.rpartition(".so.")[2])
     return match[1] if match else ""
 
 
-def library_version(real: str) -> str:
-    return version_from_name(real) or search_file(real, driver_facts().version_text)
-
-
-def is_compat_driver(real: str) -> bool:
+def _is_compat_driver(real: str) -> bool:
     if real in driver_facts().compat_directories:
         return True
     try:

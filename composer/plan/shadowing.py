@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from composer import log
 from composer.elf.reader import read_elf
 from composer.elf.symbols import read_symbols
 from composer.errors import ComposerError
@@ -22,7 +23,7 @@ from composer.versions import Numbers, dotted, parse_version
 
 # Python's extension modules are left out: nothing finds them through a search path.
 _LIBRARY_NAME = re.compile(r"lib[^.]*(\.alt)?\.so(\.\d+)*")
-PREFIX_OVERRIDE_HINT = "set library-path = false in the profile, or list the venv first among its sources"
+_PREFIX_HINT = "set library-path = false in the profile, or list the venv first among its sources"
 
 
 class Library(NamedTuple):
@@ -53,39 +54,6 @@ class Library(NamedTuple):
         return False
 
 
-def wheel_libraries(environ: Mapping[str, str]) -> list[Library]:
-    """Return the libraries of the wheels in the active venv, or else the active conda environment."""
-    environment = active_environment(environ)
-    libraries = []
-    with suppress(OSError):
-        for package in wheels.read(Path(environment)).packages if environment else ():
-            with suppress(OSError, ValueError):  # a damaged RECORD is irrelevant to the caller
-                for file in package.files:
-                    is_library = _LIBRARY_NAME.fullmatch(file.path.rpartition("/")[2])
-                    if (
-                        is_library
-                        and "/stubs/" not in file.path
-                        and (real := package.root.resolve(file.path))
-                    ):
-                        cuda_tag = re.search(r"[-/]cu(\d\d)\b", f"{package.name} {file.path}")
-                        version, cuda = parse_version(package.version), int(cuda_tag[1]) if cuda_tag else None
-                        libraries.append(
-                            Library(package.root.host_path(file.path), real, version, cuda, str(package))
-                        )
-    return libraries
-
-
-def prefix_libraries(plan: Plan) -> Iterator[Library]:
-    """Yield the libraries in a prefix's lib/, from the plan alone, since a dry run writes no files."""
-    components = {component.name: component for component in plan.components}
-    for path, entry in plan.entries.items():
-        directory, _, name = path.rpartition("/")
-        if directory == "lib" and _LIBRARY_NAME.fullmatch(name) and (real := plan.real_path(path)):
-            owner = components.get(entry.component)
-            version, cuda = (parse_version(owner.version or ""), owner.cuda) if owner else ((), None)
-            yield Library(str(plan.prefix / path), real, version, cuda, entry.package)
-
-
 @dataclass
 class LibraryIndex:
     """An index that identifies a library from the venv's wheels or from the prefix that contains it."""
@@ -99,7 +67,7 @@ class LibraryIndex:
         if prefix not in self._prefixes:
             self._prefixes[prefix] = {}
             with suppress(ComposerError):
-                listed = prefix_libraries(manifest.load(prefix)) if is_prefix(prefix) else ()
+                listed = _prefix_libraries(manifest.load(prefix)) if is_prefix(prefix) else ()
                 self._prefixes[prefix] = {library.name: library for library in listed}
         known = self._prefixes[prefix].get(os.path.basename(path))
         known = known or next((library for library in self.wheels if library.real == real), None)
@@ -114,9 +82,40 @@ def prefix_override_findings(plan: Plan, environ: Mapping[str, str]) -> tuple[Fi
     ELF files are read only where names clash.
     """
     wheels = wheel_libraries(environ) if str(plan.prefix / "lib") in plan.library_path else []
-    on_library_path = {library.name: library for library in prefix_libraries(plan)} if wheels else {}
+    on_library_path = {library.name: library for library in _prefix_libraries(plan)} if wheels else {}
     # The prefix itself is fine, so the build does not fail.
     return tuple(wheel_override_findings(wheels, on_library_path, str(plan.prefix), worst="warning"))
+
+
+def wheel_libraries(environ: Mapping[str, str]) -> list[Library]:
+    """Return the libraries of the wheels in the active venv, or else the active conda environment."""
+    environment = active_environment(environ)
+    log.debug("looking for wheels' libraries in %s", environment or "no environment")
+    libraries = []
+    with suppress(OSError):
+        for package in wheels.read(Path(environment)).packages if environment else ():
+            with suppress(OSError, ValueError):  # a damaged RECORD is irrelevant to the caller
+                for path in (file.path for file in package.files if "/stubs/" not in file.path):
+                    if _LIBRARY_NAME.fullmatch(path.rpartition("/")[2]) and (
+                        real := package.root.resolve(path)
+                    ):
+                        tag = re.search(r"[-/]cu(\d\d)\b", f"{package.name} {path}")
+                        version, cuda = parse_version(package.version), int(tag[1]) if tag else None
+                        libraries.append(
+                            Library(package.root.host_path(path), real, version, cuda, str(package))
+                        )
+    return libraries
+
+
+def _prefix_libraries(plan: Plan) -> Iterator[Library]:
+    """Yield the libraries in a prefix's lib/, from the plan alone, since a dry run writes no files."""
+    components = {component.name: component for component in plan.components}
+    for path, entry in plan.entries.items():
+        directory, _, name = path.rpartition("/")
+        if directory == "lib" and _LIBRARY_NAME.fullmatch(name) and (real := plan.real_path(path)):
+            owner = components.get(entry.component)
+            version, cuda = (parse_version(owner.version or ""), owner.cuda) if owner else ((), None)
+            yield Library(str(plan.prefix / path), real, version, cuda, entry.package)
 
 
 def wheel_override_findings(
@@ -139,24 +138,13 @@ def wheel_override_findings(
         names = abbreviate_list([library.name for library, _ in pairs])
         message = f"on LD_LIBRARY_PATH, {directory} overrides {names} of the wheel {package}"
         in_prefix = os.path.dirname(directory) == prefix
-        hint = (
-            PREFIX_OVERRIDE_HINT
-            if in_prefix
-            else f"take {directory} off LD_LIBRARY_PATH when you use this venv"
-        )
+        hint = _PREFIX_HINT if in_prefix else f"take {directory} off LD_LIBRARY_PATH when you use this venv"
         if breakage := next(filter(None, (_describe_missing_symbols(*pair, loaded) for pair in pairs)), ""):
             yield Finding("wheel-broken", worst, f"{message}, with a copy that {breakage}", hint)
         elif risk := next(filter(None, (_describe_risk(*pair) for pair in pairs)), ""):
             yield Finding("wheel-overridden", "warning", f"{message}, with a copy that {risk}", hint)
         else:
             yield Finding("wheel-overridden", "note", f"{message}, with a copy that has every symbol")
-
-
-def _dependents(original: Library, wheels: Sequence[Library]) -> Iterator[tuple[Library, bool]]:
-    """Yield each library that links `original`, and whether it has an RPATH, which beats LD_LIBRARY_PATH."""
-    for library in wheels:
-        if (facts := read_elf(library.real)) and original.name in facts.needed:
-            yield library, bool(facts.rpath)
 
 
 def _can_be_overridden(original: Library, wheels: Sequence[Library]) -> bool:
@@ -167,17 +155,21 @@ def _can_be_overridden(original: Library, wheels: Sequence[Library]) -> bool:
     return not uses_rpath or not all(uses_rpath)
 
 
+def _dependents(original: Library, wheels: Sequence[Library]) -> Iterator[tuple[Library, bool]]:
+    """Yield each library that links `original`, and whether it has an RPATH, which beats LD_LIBRARY_PATH."""
+    for library in wheels:
+        if (facts := read_elf(library.real)) and original.name in facts.needed:
+            yield library, bool(facts.rpath)
+
+
 def _describe_missing_symbols(original: Library, override: Library, wheels: Sequence[Library]) -> str:
     old, new = read_symbols(original.real), read_symbols(override.real)
     for dependent, has_rpath in _dependents(original, wheels):
         if old and new and not has_rpath and (table := read_symbols(dependent.real)):
-            missing = sorted(
-                symbol.name for symbol in table.imported if old.defines(symbol) and not new.defines(symbol)
-            )
-            if missing:
-                return (
-                    f"lacks {abbreviate_list(missing, 1)}, which {dependent.name} ({dependent.package}) needs"
-                )
+            used = filter(old.defines, table.imported)
+            if missing := sorted(symbol.name for symbol in used if not new.defines(symbol)):
+                names = abbreviate_list(missing, 1)
+                return f"lacks {names}, which {dependent.name} ({dependent.package}) needs"
     return ""
 
 

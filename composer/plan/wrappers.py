@@ -3,12 +3,13 @@
 import os
 import posixpath
 import sys
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from composer.elf.reader import read_elf
+from composer.elf.scripts import read_head
 from composer.errors import ComposerError
 from composer.findings import Finding, abbreviate_list
 from composer.fs import tracked
@@ -16,17 +17,25 @@ from composer.inventory.matching import SHARED_LIBRARY
 from composer.plan.entries import Entries, render
 from composer.plan.host_compiler import HostCompiler
 from composer.plan.libraries import is_executable_path, is_program_path, private_library_directory
-from composer.prefix.model import Entry, EntryKind
+from composer.prefix.model import Entry, EntryKind, Plan
 from composer.quoting import quote_sh
 from composer.resolve.problem import Resolution
 from composer.spec.facts import toolkit_facts
+from composer.spec.fields import OUTPUTS
+
+
+class Interpreter(NamedTuple):
+    path: str
+    directory: str
+    """The directory of its libc. The two only work as a pair."""
+    has_argv0: bool
 
 
 def add_wrappers(
     entries: Entries, resolution: Resolution, prefix: Path, compiler: HostCompiler
 ) -> list[Finding]:
     """Move each program in bin/ aside and put a wrapper script in its place."""
-    directories = _directories_by_component(entries)
+    owners = {path: entry.component for path, entry in entries.sourced() if is_executable_path(path)}
     replaced = []
     programs = list(_runnable_programs(entries))
     for path, program in programs:
@@ -39,28 +48,23 @@ def add_wrappers(
         recipe = resolution.choices[program.component].candidate.recipe
         real = recipe.real_programs.get(name, f"libexec/{name}")
         closure = resolution.problem.closure.reachable_from(program.component)
-        used = {directory for component in closure for directory in directories.get(component, ())}
-        # Another name for the program, such as llvm-spirv for llvm-spirv-19, shares its private libraries.
-        names = [
-            name,
-            *(posixpath.basename(alias) for alias, other in programs if other.value == program.value),
-        ]
+        used = {posixpath.dirname(other) for other, component in owners.items() if component in closure}
+        aliases = [alias for alias, other in programs if other.value == program.value]
+        libraries = _library_path(entries.by_path, [path, *aliases], program.value, closure)
         entries.wrappers[path] = partial(
             _render_wrapper,
-            programs=[prefix / directory for directory in ("bin", *sorted(used - {"bin", "lib"}))],
-            libraries=[prefix / directory for directory in _library_path(names, program, used, entries)],
+            programs=[prefix / directory for directory in ("bin", *sorted(used - {"bin"}))],
+            libraries=[prefix / directory for directory in libraries],
             interpreter=interpreter,
             compiler=compiler if path == toolkit_facts().compiler.program else None,
         )
         script = entries.wrappers[path](quote_sh(prefix / real))
-        entries.by_path[path] = Entry(
-            EntryKind.TEXT, script, program.component, program.package, executable=True, wraps=real
-        )
+        wrapper = Entry(EntryKind.TEXT, script, program.component, program.package, executable=True)
+        entries.by_path[path] = wrapper._replace(wraps=real, loader=interpreter.path if interpreter else "")
         entries.add(real, program)
         replaced += [name] if interpreter else []
-    message = (
-        f"the dynamic loader of {abbreviate_list(replaced)} is missing, so the wrapper uses this machine's"
-    )
+    names = abbreviate_list(replaced)
+    message = f"the dynamic loader of {names} is missing, so the wrapper uses this machine's"
     return [Finding("interpreter-replaced", "note", message)] if replaced else []
 
 
@@ -70,40 +74,50 @@ def _render_wrapper(real: str, **values: object) -> str:
 
 def _runnable_programs(entries: Entries) -> Iterator[tuple[str, Entry]]:
     for path, entry in entries.sourced():
-        if is_executable_path(path) and _is_runnable(entry.value):
+        if is_executable_path(path) and read_head(entry.value).startswith((b"\x7fELF", b"#!")):
             # Some wheels were packed without the executable bit, and source files must not be modified.
             kind = EntryKind.FILE if os.access(entry.value, os.X_OK) else EntryKind.COPY
             yield path, entry._replace(kind=kind, executable=True)
 
 
-def _library_path(names: Sequence[str], program: Entry, used: Set[str], entries: Entries) -> list[str]:
-    private = [
-        path for path in map(private_library_directory, dict.fromkeys(names)) if entries.has_directory(path)
-    ][:1]
-    facts = read_elf(program.value)
+def wrapper_library_path(plan: Plan, prefix: Path, path: str) -> list[str]:
+    """Return the directories that a wrapper of the built `prefix` puts on LD_LIBRARY_PATH."""
+    wrapper, source = plan.entries[path], plan.real_path(path)
+    wrappers = (other for other, entry in plan.entries.items() if entry.wraps)
+    aliases = [other for other in wrappers if plan.real_path(other) == source]
+    closure = _recorded_closure(plan, wrapper.component)
+    return _library_path(plan.entries, [path, *aliases], str(prefix / wrapper.wraps), closure)
+
+
+def _recorded_closure(plan: Plan, name: str) -> set[str]:
+    """Return a component and its transitive dependencies. An output has those of the outputs below it."""
+    implied = {output: OUTPUTS[: index + 1] for index, output in enumerate(OUTPUTS)}
+    reached = [(name, OUTPUTS[-1])] if name in plan.explanations else []
+    for component, output in reached:
+        outputs = implied.get(output, ())
+        needs = [need for need in plan.explanations[component].needs if need.output in outputs]
+        reached += {(need.component, need.needed_output) for need in needs}.difference(reached)
+    return {component for component, _ in reached}
+
+
+def _library_path(
+    entries: Mapping[str, Entry], names: Sequence[str], real: str, closure: Set[str]
+) -> list[str]:
+    """Return the library directories for the program `real`, given its paths and the components it needs."""
+    candidates = [path for path in entries if path.startswith("lib")]
+    # Another name for the program, such as llvm-spirv for llvm-spirv-19, shares its private libraries.
+    for private in map(private_library_directory, map(posixpath.basename, names)):
+        if any(path.startswith(f"{private}/") for path in candidates):
+            return [private, "lib"]
+    if any(entries[path].component in closure for path in filter(SHARED_LIBRARY.fullmatch, candidates)):
+        return ["lib"]
     # It may need a library that was bundled for another component.
-    needs_lib = facts is not None and any(f"lib/{soname}" in entries for soname in facts.needed)
-    return private + (["lib"] if private or needs_lib or "lib" in used else [])
+    facts = read_elf(real)
+    return ["lib"] if facts and any(f"lib/{soname}" in entries for soname in facts.needed) else []
 
 
-def _directories_by_component(entries: Entries) -> dict[str, set[str]]:
-    directories: dict[str, set[str]] = {}
-    for path, entry in entries.sourced():
-        if is_executable_path(path) or SHARED_LIBRARY.fullmatch(path):
-            directories.setdefault(entry.component, set()).add(posixpath.dirname(path))
-    return directories
-
-
-def _is_runnable(real: str) -> bool:
-    with open(real, "rb") as stream:
-        return stream.read(4).startswith((b"\x7fELF", b"#!"))
-
-
-class Interpreter(NamedTuple):
-    path: str
-    directory: str
-    """The directory of its libc. The two only work as a pair."""
-    has_argv0: bool
+def libc_directory(interpreter: str) -> str:
+    return os.path.dirname(tracked.realpath(interpreter))
 
 
 def substitute_interpreter(program: str) -> Interpreter | None:
@@ -114,9 +128,9 @@ def substitute_interpreter(program: str) -> Interpreter | None:
     for known_to_run in ("/bin/sh", sys.executable):
         host = read_elf(tracked.realpath(known_to_run))
         if host and "ld-musl" not in host.interpreter and _is_usable_interpreter(host.interpreter):
-            real = Path(tracked.realpath(host.interpreter))
             # Search the binary rather than compare versions: distros backport the option.
-            return Interpreter(host.interpreter, str(real.parent), b"--argv0" in real.read_bytes())
+            has_argv0 = b"--argv0" in Path(host.interpreter).read_bytes()
+            return Interpreter(host.interpreter, libc_directory(host.interpreter), has_argv0)
     message = f"{program} needs the loader {facts.interpreter}, and no glibc loader is installed"
     raise ComposerError(message, "install glibc, or use the prefix in a root that `composer chroot` makes")
 

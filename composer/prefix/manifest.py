@@ -4,12 +4,13 @@ import json
 import os
 import re
 import shlex
+from itertools import compress, repeat
 from pathlib import Path
 from typing import Any
 
 from composer import log
 from composer.errors import ComposerError, InvalidInput, NewerFormat
-from composer.findings import Finding
+from composer.findings import FileFinding, Finding
 from composer.layout import MANIFEST, is_prefix
 from composer.prefix.model import (
     Alternative,
@@ -24,19 +25,25 @@ from composer.prefix.model import (
 )
 
 FORMAT = 1
+ENTRY_KINDS = {str(kind): kind for kind in EntryKind}
+"""A lookup for thousands of entries, where calling the enum would be slow."""
+
 # The entries have a line to themselves, so that callers that need only the environment can skip it.
 _BEFORE_ENTRIES = ',\n"entries": '
-_CORRUPT_MANIFEST_ERRORS = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-_OPTIONAL_STR = (str, type(None))
+_ENTRY_TYPES = Entry.__annotations__ | {"kind": str}
+_ESCAPING_PATH = re.compile(r"[\0/]\.{0,2}[\0/]")
+_OLD_LOADER_LINE = r'\nexec (.+) --library-path "'
+_NULLABLE = (str, type(None))
+_OPTIONAL_KEYS = {"separator", "hint", "files", "package"}
 # A list gives the shape of its items, and the key `str` gives the shape of every value in a mapping.
 _SHAPE = {
-    **dict.fromkeys(("name", "profile", "prefix"), str),
-    **dict.fromkeys(("cuda", "host_compiler"), _OPTIONAL_STR),
+    **dict.fromkeys(("name", "profile", "prefix", "mode"), str),
+    **dict.fromkeys(("cuda", "host_compiler"), _NULLABLE),
     "architectures": [str],
     "components": [
         {
             **dict.fromkeys(("name", "source", "source_path"), str),
-            "version": _OPTIONAL_STR,
+            "version": _NULLABLE,
             "cuda": (int, type(None)),
             "packages": [str],
             "package_versions": {str: str},
@@ -44,14 +51,17 @@ _SHAPE = {
         }
     ],
     "explanations": {
-        str: {"requested_as": _OPTIONAL_STR, "chain": [str], "needs": [{str: str}], "rivals": [{str: str}]}
+        str: {
+            "requested_as": _NULLABLE,
+            "chain": [str],
+            "needs": [dict.fromkeys(Dependency._fields, str)],
+            "rivals": [dict.fromkeys(Alternative._fields, str)],
+        }
     },
-    "environment": [{"name": str, "value": _OPTIONAL_STR, "prepend": [str], "append": [str]}],
-    "findings": [{str: str}],
+    "environment": [{"name": str, "value": _NULLABLE, "prepend": [str], "append": [str], "separator": str}],
+    "findings": [{**dict.fromkeys(("code", "severity", "message", "hint", "package"), str), "files": [str]}],
+    "entries": dict,
 }
-ENTRY_KINDS = {str(kind): kind for kind in EntryKind}
-"""A lookup for thousands of entries, where calling the enum would be slow."""
-_ESCAPING_PATH = re.compile(r"[\0/]\.{0,2}[\0/]")
 
 
 def dump(plan: Plan) -> str:
@@ -65,9 +75,7 @@ def dump(plan: Plan) -> str:
         "architectures": plan.architectures,
         "host_compiler": plan.host_compiler,
         "components": list(map(vars, plan.components)),
-        "explanations": {
-            name: _explanation_json(explanation) for name, explanation in plan.explanations.items()
-        },
+        "explanations": {name: _explanation_json(item) for name, item in plan.explanations.items()},
         "environment": [change._asdict() for change in plan.environment],
         "findings": list(map(vars, plan.findings)),
     }
@@ -86,14 +94,15 @@ def load(prefix: Path, name: str = MANIFEST, *, entries: bool = True) -> Plan:
             text = stream.readline()
             is_enough = not entries and text.endswith(b"],\n")
             document = json.loads(text + (b'"entries": {}}' if is_enough else stream.read()))
+        if not isinstance(document, dict) or not isinstance(document.get("format"), int):
+            raise ValueError("it names no format")
         if document["format"] > FORMAT:
             raise NewerFormat(f"{prefix} was made by a newer composer")
-        plan = parse(document)
-        check_shape(document, plan)
-        return plan
+        _check_header(document)
+        return parse(document)
     except OSError as error:
         raise InvalidInput(f"cannot read {path}: {error.strerror}", "make the prefix readable") from error
-    except _CORRUPT_MANIFEST_ERRORS as error:
+    except (ValueError, RecursionError) as error:
         hint = f"move anything of your own out of {prefix}, delete it, and build again"
         raise InvalidInput(f"{path} is damaged ({error})", hint) from error
 
@@ -101,9 +110,8 @@ def load(prefix: Path, name: str = MANIFEST, *, entries: bool = True) -> Plan:
 def matches(plan: Plan) -> bool:
     """Return True if the prefix's manifest equals this plan."""
     try:
-        document = json.loads((plan.prefix / MANIFEST).read_bytes())
-        return bool(document["format"] == FORMAT and parse(document) == plan)
-    except (OSError, *_CORRUPT_MANIFEST_ERRORS):
+        return is_prefix(plan.prefix) and load(plan.prefix) == plan
+    except ComposerError:
         return False
 
 
@@ -136,6 +144,24 @@ def default_mode(prefix: Path) -> LinkMode:
     return load(prefix, entries=False).mode if is_prefix_after_restore(prefix) else LinkMode.SYMLINK
 
 
+def parse(document: dict[str, Any]) -> Plan:
+    """Return the plan in a document whose shape is known to be right."""
+    return Plan(
+        name=document["name"],
+        profile=document["profile"],
+        prefix=Path(document["prefix"]),
+        mode=LinkMode(document["mode"]),
+        cuda=document["cuda"],
+        architectures=tuple(document["architectures"]),
+        host_compiler=document["host_compiler"],
+        explanations={name: _parse_explanation(fields) for name, fields in document["explanations"].items()},
+        components=tuple(Component(**fields) for fields in document["components"]),
+        environment=tuple(EnvChange(**_with_tuples(fields)) for fields in document["environment"]),
+        entries=_parse_entries(document["entries"]),
+        findings=tuple(map(_parse_finding, document["findings"])),
+    )
+
+
 def _without_defaults(entry: Entry) -> dict[str, object]:
     return {key: value for key, value in zip(entry._fields, entry, strict=True) if value or key == "value"}
 
@@ -145,79 +171,80 @@ def _explanation_json(explanation: Explanation) -> dict[str, object]:
     return explanation._asdict() | {"needs": needs, "rivals": rivals}
 
 
-def _parse_explanation(
-    requested_as: str | None, chain: list[str], needs: list[Any], rivals: list[Any]
-) -> Explanation:
-    return Explanation(
-        requested_as,
-        chain,
-        [Dependency(**need) for need in needs],
-        [Alternative(**rival) for rival in rivals],
-    )
+def _parse_explanation(fields: dict[str, Any]) -> Explanation:
+    needs = [Dependency(**need) for need in fields["needs"]]
+    rivals = [Alternative(**rival) for rival in fields["rivals"]]
+    return Explanation(fields["requested_as"], fields["chain"], needs, rivals)
 
 
-def _parse_entry(kind: str, **fields: Any) -> Entry:
-    return Entry(ENTRY_KINDS[kind], **fields)
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
 
 
-def _parse_change(
-    name: str, value: str | None, prepend: list[str], append: list[str], separator: str = ":"
-) -> EnvChange:
-    return EnvChange(name, value, tuple(prepend), tuple(append), separator)
-
-
-def parse(document: dict[str, Any]) -> Plan:
-    return Plan(
-        name=document["name"],
-        profile=document["profile"],
-        prefix=Path(document["prefix"]),
-        mode=LinkMode(document["mode"]),
-        cuda=document["cuda"],
-        architectures=tuple(document["architectures"]),
-        host_compiler=document["host_compiler"],
-        explanations={
-            name: _parse_explanation(**fields) for name, fields in document["explanations"].items()
-        },
-        components=tuple(Component(**component) for component in document["components"]),
-        environment=tuple(_parse_change(**fields) for fields in document["environment"]),
-        entries={path: _parse_entry(**entry) for path, entry in document["entries"].items()},
-        findings=tuple(Finding(**finding) for finding in document["findings"]),
-    )
-
-
-def check_shape(document: Any, plan: Plan) -> None:
-    """Validate a parsed manifest. Raise ValueError, or whatever indexing a wrong type raises."""
-    texts: list[str] = []
-    _check_types(document, _SHAPE, texts)
-    texts += (change.separator for change in plan.environment)
-    # Check by column for speed: there are thousands of entries.
-    for sample, column in zip(
-        Entry(EntryKind.FILE, ""), zip(*plan.entries.values(), strict=True), strict=False
-    ):
-        if set(map(type, column)) != {type(sample)}:
-            raise ValueError("an entry has a value of the wrong type")
-        texts += column if isinstance(sample, str) else ()
-    if b"\0" in os.fsencode("".join((*texts, *plan.entries))):
-        raise ValueError("it has a NUL character")
-    if plan.entries and _ESCAPING_PATH.search("\0" + "\0".join(plan.entries) + "\0"):
+def _parse_entries(rows: dict[str, Any]) -> dict[str, Entry]:
+    """Validate and convert the entries, by column for speed: there are thousands."""
+    if rows and _ESCAPING_PATH.search("\0".join(("", *rows, ""))):
         raise ValueError("an entry lies outside the prefix")
-    names = {component.name for component in plan.components}
-    needed = {need.component for explanation in plan.explanations.values() for need in explanation.needs}
-    if names != plan.explanations.keys() or needed - names:
+    values = list(rows.values())
+    if set(map(type, values)) - {dict} or set().union(*values) - _ENTRY_TYPES.keys():
+        raise ValueError("an entry is not a table of known keys")
+    defaults = {key: Entry._field_defaults.get(key) for key in Entry._fields}
+    columns = {key: [row.get(key, default) for row in values] for key, default in defaults.items()}
+    if any(set(map(type, column)) - {_ENTRY_TYPES[key]} for key, column in columns.items()):
+        raise ValueError("an entry has a value of the wrong type")
+    _check_texts([*rows, *("".join(column) for key, column in columns.items() if _ENTRY_TYPES[key] is str)])
+    columns["kind"] = [ENTRY_KINDS.get(kind) or EntryKind(kind) for kind in columns["kind"]]
+    # As Entry._make does, without a Python call for each.
+    made = map(tuple.__new__, repeat(Entry), zip(*columns.values(), strict=True))
+    entries: dict[str, Any] = dict(zip(rows, made, strict=True))
+    # The first release has no `loader`, and names it only in the wrapper's script.
+    for path in compress(rows, columns["wraps"]):
+        if not entries[path].loader and (line := re.search(_OLD_LOADER_LINE, entries[path].value)):
+            entries[path] = entries[path]._replace(loader="".join(shlex.split(line[1])))
+    return entries
+
+
+def _parse_finding(fields: dict[str, Any]) -> Finding:
+    # The first release has no `files`, and starts this message with the program's name.
+    if fields["code"] == "program-cannot-start":
+        fields.setdefault("files", ["bin/" + fields["message"].partition(" (")[0]])
+    return (FileFinding if fields.keys() & {"files", "package"} else Finding)(**_with_tuples(fields))
+
+
+def _check_header(document: Any) -> None:
+    """Raise ValueError unless everything but the entries is well-formed."""
+    texts: list[str] = []
+    _check_types({key: document[key] for key in _SHAPE if key in document}, _SHAPE, texts)
+    _check_texts(texts)
+    explanations = document["explanations"]
+    names = {component["name"] for component in document["components"]}
+    needed = {need["component"] for explanation in explanations.values() for need in explanation["needs"]}
+    if names != explanations.keys() or needed - names:
         raise ValueError("its components and their explanations differ")
-    if not all(change.name and change.separator and "=" not in change.name for change in plan.environment):
-        raise ValueError("a variable has no name or no separator")
+    for change in document["environment"]:
+        if not change["name"] or "=" in change["name"] or change.get("separator") == "":
+            raise ValueError("a variable has no name or no separator")
 
 
 def _check_types(value: Any, shape: Any, texts: list[str]) -> None:
     """Check `value` against `shape`, and append every string in it to `texts`."""
-    if not isinstance(value, type(shape) if isinstance(shape, (dict, list)) else shape):
+    kind = type(shape)
+    expected: Any = kind if kind is dict or kind is list else shape
+    if not isinstance(value, expected):
         raise ValueError(f"{value!a:.40} is of the wrong type")
-    if isinstance(shape, list):
+    if kind is list:
         for item in value:
             _check_types(item, shape[0], texts)
-    elif isinstance(shape, dict):
-        for key in value if str in shape else shape:
-            _check_types(value[key], shape.get(key) or shape[str], texts)
+    elif kind is dict:
+        has_keys = value.keys() == shape.keys() or str in shape
+        if not (has_keys or shape.keys() - _OPTIONAL_KEYS <= value.keys() <= shape.keys()):
+            raise ValueError(f"{value!a:.40} has a missing or unknown key")
+        for key, item in value.items():
+            _check_types(item, shape.get(key) or shape[str], texts)
     elif isinstance(value, str):
         texts.append(value)
+
+
+def _check_texts(texts: list[str]) -> None:
+    if b"\0" in os.fsencode("".join(texts)):
+        raise ValueError("it has a NUL character")

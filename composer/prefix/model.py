@@ -4,6 +4,7 @@ import binascii
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,6 +54,8 @@ class Entry(NamedTuple):
     """For a library, whether it is a plugin that may fail to load."""
     opens: str = ""
     """For a library, the space-separated names of the libraries that it opens with dlopen."""
+    loader: str = ""
+    """For a wrapper, the dynamic loader that it runs because the program's own is missing."""
 
     @property
     def is_sourced(self) -> bool:
@@ -133,7 +136,7 @@ class Plan(ChosenSet):
     entries: Mapping[str, Entry]
     findings: tuple[Finding, ...] = field(default=(), compare=False)
 
-    @property
+    @cached_property
     def is_for_root(self) -> bool:
         """Return True if `chroot` or `export` made it. Format 1 marks that by naming no path of the host."""
         return any(not component.source_path for component in self.components)
