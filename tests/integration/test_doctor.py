@@ -17,7 +17,8 @@ JITLINK = "libnvJitLink.so.12"
 
 @pytest.fixture(autouse=True)
 def no_other_toolkit(monkeypatch):
-    monkeypatch.setattr(toolchain, "DEFAULT_ROOTS", (str(Path("cuda").absolute()),))
+    facts = toolchain.toolkit_facts()._replace(roots=(str(Path("cuda").absolute()),))
+    monkeypatch.setattr(toolchain, "toolkit_facts", lambda: facts)
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     # On a machine with a GPU, no modelled driver would go with the kernel module.
     monkeypatch.setattr("composer.host.driver.optional_text", lambda _: "")
@@ -329,3 +330,11 @@ def test_forbid_sets_the_exit_status(monkeypatch):
 @pytest.mark.parametrize("words", [["--forbid", "cudart"], ["--program", ""], ["--program", "gone"], ["."]])
 def test_bad_usage(words):
     assert "\nfix: " in composer("doctor", *words, status=2).stderr
+
+
+def test_a_users_data_adds_a_smoke_test():
+    models.tree("own/data", {"trials.toml": '[nvjitlink]\nlibrary = "nvJitLink"\n'})
+    site = cuda.install("site", 13, nvjitlink="13.0.88")
+    assert doctor(build(RUNTIME.format("nvjitlink"), site))["trials"] == []
+    (trial,) = doctor(build('recipes = ["own"]\n' + RUNTIME.format("nvjitlink"), site))["trials"]
+    assert trial == {"name": "nvjitlink", "steps": ["load"], "problem": "", "outside": []}

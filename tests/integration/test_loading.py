@@ -1,5 +1,6 @@
 """What is brought into a prefix so that its libraries load. The libraries are models."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 from composer.elf.ldcache import read_cache
 from composer.host.driver import is_driver_file
+from composer.layout import MANIFEST
 from tests.support import models
 from tests.support.commands import build, composer, composer_json, in_prefix, listing, run, write_profile
 from tests.support.models import library
@@ -34,7 +36,7 @@ def assert_loads(prefix):
 def test_what_the_host_lacks_is_brought_with_its_own_needs():
     source = environment(needs=(HELPER,), calls=("help",), beside=HELPERS)
     said = composer("build", write_profile(NCCL, source), "-o", "prefix").stderr
-    assert "brought libhelper.so.1 from" in said
+    assert "bundled libhelper.so.1 from" in said
     assert libraries("prefix") == {"libnccl.so.2", "libhelper.so.1", "libdeeper.so.1"}
     assert_loads("./prefix")
 
@@ -122,3 +124,20 @@ def test_a_drivers_library_is_neither_linked_nor_bundled_nor_missed(name):
         assert libraries(prefix) == {"libnccl.so.2"}
         assert [finding["code"] for finding in composer_json("check", prefix)["findings"]] == []
     assert is_driver_file(f"usr/lib/{name}")  # which is what a root goes by
+
+
+def test_a_program_that_the_build_warned_of_is_only_a_warning_in_check():
+    prefix = build(NCCL, environment(more={"bin/ncclras": models.program(needs=(HELPER,))}))
+    document = json.loads((prefix / MANIFEST).read_text())
+    (recorded,) = document["findings"]
+    assert (recorded["code"], recorded["files"]) == ("program-cannot-start", ["bin/ncclras"])
+
+    def severities(findings, status=0):
+        (prefix / MANIFEST).write_text(json.dumps(document | {"findings": findings}))
+        found = composer_json("check", prefix, status=status)["findings"]
+        return [finding["severity"] for finding in found if finding["code"] == "library-missing"]
+
+    message = "ncclras (nccl) needs libhelper.so.1, which the host lacks"
+    first_release = {"code": "program-cannot-start", "severity": "warning", "message": message, "hint": ""}
+    assert severities([recorded | {"message": "reworded"}]) == severities([first_release]) == ["warning"]
+    assert severities([recorded | {"files": ["bin/other"]}], status=1) == ["error"]

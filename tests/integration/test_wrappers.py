@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from composer.plan.wrappers import wrapper_library_path
+from composer.prefix import manifest
 from tests.support import cuda, models
 from tests.support.commands import build, run
 
@@ -54,3 +56,14 @@ def test_a_program_without_its_executable_bit_runs_and_its_source_is_left_alone(
     prefix = build('components = ["ptxas"]', "site", options=["--mode", "hardlink"])
     assert run(prefix / "bin/ptxas", "x").stdout.splitlines()[1] == "x"
     assert not os.access(source, os.X_OK)
+
+
+def test_the_manifest_gives_the_library_path_that_each_wrapper_sets(prefix):
+    plan = manifest.load(prefix)
+    derived = {
+        path: ":".join(f"{prefix}/{directory}" for directory in wrapper_library_path(plan, prefix, path))
+        for path in ("bin/nvcc", "bin/ptxas")
+    }
+    assert derived == {"bin/nvcc": f"{prefix}/lib", "bin/ptxas": ""}
+    for path, value in derived.items():
+        assert run(prefix / path, env={}).stdout.splitlines()[-1] == f"LD_LIBRARY_PATH={value or '(unset)'}"

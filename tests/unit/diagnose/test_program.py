@@ -22,7 +22,7 @@ def test_the_tree_shows_each_rule_and_what_is_hidden():
         "  libouter.so.1 => a/libouter.so.1 (LD_LIBRARY_PATH)",
         "    libinner.so.1 => a/libinner.so.1 (LD_LIBRARY_PATH; hides b/libinner.so.1)",
     ]
-    assert report.as_json()["files"][0]["needs"][0]["needs"][0]["hides"] == ["b/libinner.so.1"]
+    assert report.as_json()["program"]["files"][0]["needs"][0]["needs"][0]["hides"] == ["b/libinner.so.1"]
     assert report.findings == []
     assert codes(examine("./program")) == {"library-missing": "error"}
     Path("program").chmod(0o644)
