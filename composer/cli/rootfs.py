@@ -12,7 +12,7 @@ from composer.cli import output
 from composer.cli.options import enum_choice, json_option, open_profile, source_option
 from composer.cli.output import format_size
 from composer.errors import InvalidInput
-from composer.export.__init__ import ExportFormat
+from composer.export import ExportFormat
 from composer.findings import abbreviate_list
 from composer.layout import ENV_SCRIPT
 from composer.prefix.model import LinkMode, Plan

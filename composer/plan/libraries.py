@@ -10,7 +10,7 @@ from functools import cache
 from itertools import chain, product
 from typing import NamedTuple
 
-from composer.elf import ldcache
+from composer.elf import default_paths
 from composer.elf.loader import Loader, expand_tokens, symbol_version_key
 from composer.elf.reader import ElfFacts, read_elf
 from composer.enums import StrEnum
@@ -47,12 +47,12 @@ class HostLibraries:
 
     def __init__(self) -> None:
         self._loader = Loader()
-        if not self._loader.cache and (problem := ldcache.cache_problem(ldcache.CACHE)):
-            message = f"skipped {ldcache.CACHE}: {problem}; only the host's default directories were searched"
+        if not self._loader.cache and (problem := default_paths.cache_problem(default_paths.CACHE)):
+            message = f"skipped {default_paths.CACHE}: {problem}; only default directories were searched"
             self.findings = (Finding("loader-cache-unreadable", "warning", message, "run ldconfig as root"),)
 
     def find(self, soname: str) -> str | None:
-        found = self._loader.find(soname).found
+        found = self._loader.find(soname, list_hidden=False).found
         return found.real if found else None
 
 

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from composer.cli.main import main
-from composer.elf import ldcache
+from composer.elf import default_paths
 from composer.sources.detect import open_source
 from composer.spec.profile import SourceSpec
 from tests.support import cuda, fuzzing, models, packaging
@@ -208,7 +208,7 @@ def test_a_damaged_program_that_is_required_is_named_in_the_refusal():
 
 def test_a_damaged_loader_cache_is_named_and_an_absent_one_is_not(sources, monkeypatch):
     profile, cache = write_profile(OTHER, sources.copy("wheels")), Path("ld.so.cache").absolute()
-    monkeypatch.setattr(ldcache, "CACHE", cache)
+    monkeypatch.setattr(default_paths, "CACHE", cache)
 
     def output():
         shutil.rmtree("prefix", ignore_errors=True)
@@ -219,7 +219,7 @@ def test_a_damaged_loader_cache_is_named_and_an_absent_one_is_not(sources, monke
     for layout in ("new", "compat"):
         ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin") or tool("ldconfig")
         run(ldconfig, "-X", "-i", "-c", layout, "-C", cache)
-        assert "libc.so.6" in ldcache.read_cache(cache)
+        assert "libc.so.6" in default_paths.read_cache(cache)
         assert output() == []
     sound = cache.read_bytes()
     for data in (b"", b"garbage", sound[:-2000], sound[: len(sound) // 3]):

@@ -11,8 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 from composer.cli.main import main
-from composer.elf import ldcache
-from composer.elf.ldcache import read_loader_config
+from composer.elf import default_paths
+from composer.elf.default_paths import read_loader_config
 from composer.elf.loader import Loader
 from composer.elf.reader import archive_machine, read_elf
 from composer.elf.symbols import imported_names, read_symbols
@@ -177,10 +177,10 @@ def test_static_archives():
 
 
 def test_the_loader_and_its_cache(monkeypatch):
-    sound, loader, outcomes = ldcache.CACHE.read_bytes(), Path(LD_SO).read_bytes(), set()
+    sound, loader, outcomes = default_paths.CACHE.read_bytes(), Path(LD_SO).read_bytes(), set()
     for number, rng in enumerate(rounds("cache", 100)):
         Path("cache").write_bytes(mutated(sound, rng))
-        monkeypatch.setattr(ldcache, "CACHE", Path("cache").absolute())
+        monkeypatch.setattr(default_paths, "CACHE", Path("cache").absolute())
         libraries = HostLibraries()
         assert libraries.find("libc.so.6")
         outcomes.add(len(libraries.findings))

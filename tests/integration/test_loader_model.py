@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.elf.ldcache import read_loader_config
+from composer.elf.default_paths import read_loader_config
 from composer.elf.loader import Loader
 from tests.support import models
 from tests.support.commands import PROGRAMS, run, tool, unavailable

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from composer.elf.ldcache import read_cache
+from composer.elf.default_paths import read_cache
 from composer.host.driver import is_driver_file
 from composer.layout import MANIFEST
 from tests.support import models

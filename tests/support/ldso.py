@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from composer import machine
-from composer.elf.ldcache import INTERPRETERS
+from composer.elf.default_paths import INTERPRETERS
 from composer.elf.reader import read_elf
 from tests.support.commands import run
 
