@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from composer import machine
-from composer.elf.ldconfig import INTERPRETERS
+from composer.elf.default_paths import INTERPRETERS
 from composer.errors import ComposerError
 from composer.fs.cache import file_digest
 from composer.host.driver import excluded_driver_findings, is_driver_file

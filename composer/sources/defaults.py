@@ -29,11 +29,11 @@ def default_sources() -> Iterator[SourceSpec]:
     yield from (spec for spec in _from_environ(*facts.source_variables) if not is_prefix(spec.path))
     yield SourceSpec(Path("/"), "system")
     for root in facts.roots:
-        yield from map(_source_spec, _toolkits_at(root))
+        yield from map(_source_spec, toolkits_at(root))
     yield from map(_source_spec, filter(os.path.isdir, facts.other_sources))
 
 
-def _toolkits_at(root: str) -> list[str]:
+def toolkits_at(root: str) -> list[str]:
     """Return `root` if it exists, then its versioned siblings, such as ROOT-12.9, newest first."""
     parent, name = os.path.split(root)
     siblings = [str(path) for path in Path(parent).glob(f"{name}-*")]

@@ -13,7 +13,6 @@ from composer.inventory.matching import SHARED_LIBRARY
 from composer.plan.cuda import pad_version
 from composer.plan.entries import Entries, relative_link
 from composer.plan.libraries import private_library_directory
-from composer.plan.wrappers import substitute_interpreter
 from composer.prefix.model import Entry, EntryKind
 from composer.quoting import quote_sh
 from composer.resolve.problem import Choice
@@ -126,13 +125,13 @@ def _program_entry(path: str, wrapper: Entry, entries: Entries) -> Entry:
     if posixpath.dirname(wrapper.wraps) == posixpath.dirname(path):
         # nvcc names its headers from the path that it was called by, and Bazel refuses absolute ones.
         beside = f'"$(dirname "$0")"/{quote_sh(posixpath.basename(wrapper.wraps))}'
-        return wrapper._replace(value=entries.wrappers[path](beside), wraps="")
+        return wrapper._replace(value=entries.wrappers[path](beside), wraps="", loader="")
     # Bazel hashes a tool to decide when to rerun it, so link the program itself unless it needs its wrapper.
     real = entries.by_path[wrapper.wraps].value
     facts = read_elf(real)
     needs_wrapper = (
         facts is None
-        or substitute_interpreter(real)
+        or wrapper.loader
         or entries.has_directory(private_library_directory(posixpath.basename(path)))
         or any(f"lib/{soname}" in entries for soname in facts.needed)
     )
