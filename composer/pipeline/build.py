@@ -68,7 +68,7 @@ def _load_or_compute_plan(
     from composer.pipeline.resolving import compute_plan
 
     unpacker = store.unpack_to_store if store else unpack_temporary
-    return compute_plan(request, lock, unpacker, remember=store is not None)
+    return compute_plan(request, lock, unpacker, save_cache=store is not None)
 
 
 def roll_back_prefix(prefix: Path) -> BuildResult:

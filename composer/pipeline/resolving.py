@@ -25,14 +25,14 @@ from composer.store.store import Unpacker, unpack_temporary
 
 
 def compute_plan(
-    request: BuildRequest, lock: Lock | None, unpacker: Unpacker, *, remember: bool
+    request: BuildRequest, lock: Lock | None, unpacker: Unpacker, *, save_cache: bool
 ) -> RelocatablePlan:
-    """Resolve and plan from scratch, recording the inputs. Cache the result only if `remember` is set."""
+    """Resolve and plan from scratch, recording the inputs. Cache the result only if `save_cache` is set."""
     # Read the user's data again, now that reads are recorded.
     with recording() as record, using_data(request.profile.recipe_directories):
         track_own_files()
         resolution = resolve_with_lock(request.profile, lock, unpacker)
-        digests = file_digests(resolution, remember=remember)
+        digests = file_digests(resolution, save_cache=save_cache)
         prefix = PLACEHOLDER_PREFIX if _is_relocatable(request.prefix, resolution) else request.prefix
         planned = make_plan(resolution, prefix, request.mode, digests)
         if request.active_environment:
@@ -40,7 +40,7 @@ def compute_plan(
 
             planned = planned._replace(advice=prefix_override_findings(planned.plan, os.environ))
     _check_inputs_unchanged(record)
-    if remember:
+    if save_cache:
         save_plan(request, lock, planned, record)
     return planned
 
@@ -88,7 +88,7 @@ def lock_profile(profile: Profile, *, update: bool) -> tuple[Lock | None, Lock, 
     path = require_lock_path(profile)
     old = replaceable_lock(profile) if update else current_lock(profile)
     resolution = resolve_with_lock(profile, None if update else old)
-    new = make_lock(resolution, file_digests(resolution, remember=True))
+    new = make_lock(resolution, file_digests(resolution, save_cache=True))
     if old != new:
         write_lock(path, new)
     return old, new, resolution.findings
@@ -96,4 +96,4 @@ def lock_profile(profile: Profile, *, update: bool) -> tuple[Lock | None, Lock, 
 
 def preview_lock(profile: Profile) -> Lock:
     resolution = resolve_profile(profile)
-    return make_lock(resolution, file_digests(resolution, remember=False))
+    return make_lock(resolution, file_digests(resolution, save_cache=False))

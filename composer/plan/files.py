@@ -118,7 +118,7 @@ def copy_leaking_headers(entries: Entries) -> dict[str, int]:
     headers = {path: entry.value for path, entry in entries.sourced() if is_header(path)}
     includes: nx.DiGraph[str] = nx.DiGraph()
     includes.add_node(_OUTSIDE_PREFIX)
-    longest_prefixes: dict[str, int] = {}
+    max_prefix_lengths: dict[str, int] = {}
     for path, real in headers.items():
         for name in _quoted_includes(real):
             neighbour = os.path.join(os.path.dirname(real), name)
@@ -130,11 +130,11 @@ def copy_leaking_headers(entries: Entries) -> dict[str, int]:
                 includes.add_edge(path, _OUTSIDE_PREFIX)
             if included in headers:
                 longest = len(headers[included]) - len(f"/bin/../{spelled}")
-                longest_prefixes[included] = min(longest, longest_prefixes.get(included, longest))
+                max_prefix_lengths[included] = min(longest, max_prefix_lengths.get(included, longest))
     # Once gcc is in the source's directory it stays there, so a header that includes a leak leaks too.
     for path in nx.ancestors(includes, _OUTSIDE_PREFIX):
         entries.by_path[path] = entries.by_path[path]._replace(kind=EntryKind.COPY)
-    return longest_prefixes
+    return max_prefix_lengths
 
 
 def _quoted_includes(real: str) -> list[str]:

@@ -60,7 +60,7 @@ def make_plan(
     lock = make_lock(resolution, digests)
     entries.add_text(LOCK, dump_lock(lock))
     entries.add_text(".gitignore", "*\n")
-    longest_prefixes = copy_leaking_headers(entries) if mode == LinkMode.SYMLINK else {}
+    max_prefix_lengths = copy_leaking_headers(entries) if mode == LinkMode.SYMLINK else {}
 
     # A view links to the other entries, so it comes last.
     if "bazel" in profile.views:
@@ -79,7 +79,7 @@ def make_plan(
         entries=entries.finish(digests),
         findings=(*resolution.findings, *compiler.findings, *findings),
     )
-    return RelocatablePlan(plan, lock, resolution.sources, longest_prefixes)
+    return RelocatablePlan(plan, lock, resolution.sources, max_prefix_lengths)
 
 
 def describe_resolution(resolution: Resolution) -> ChosenSet:

@@ -49,8 +49,8 @@ def _is_launcher(file: ComponentFile) -> bool:
     return is_outside and is_script(file.real)
 
 
-def file_digests(resolution: Resolution, *, remember: bool) -> dict[str, str]:
-    """Map each chosen file's real path to its digest on disk. With `remember`, cache the new digests."""
+def file_digests(resolution: Resolution, *, save_cache: bool) -> dict[str, str]:
+    """Map each chosen file's real path to its digest on disk. With `save_cache`, cache the new digests."""
     overwritten = resolution.inventory.overwritten
     files = [file for choice in resolution.choices.values() for file in choice.files]
     recorded = {
@@ -59,17 +59,17 @@ def file_digests(resolution: Resolution, *, remember: bool) -> dict[str, str]:
         if not listed.is_rewritten and listed.path not in overwritten.get(file.package, ())
     }
     unrecorded = dict.fromkeys(file.real for file in files if file.real not in recorded)
-    return recorded | (_cached_digests(unrecorded, remember) if unrecorded else {})
+    return recorded | (_cached_digests(unrecorded, save_cache) if unrecorded else {})
 
 
-def _cached_digests(paths: Iterable[str], remember: bool) -> dict[str, str]:
+def _cached_digests(paths: Iterable[str], save_cache: bool) -> dict[str, str]:
     """Hash only the files that changed since they were cached, because hashing a toolkit takes seconds."""
     cached: dict[str, str] = json.loads(cache.load("digests", "") or "{}")
     keys = {path: f"{stamp(os.stat(path))} {path}" for path in paths}
     new = {key: file_digest(path) for path, key in keys.items() if key not in cached}
     log.debug("hashed %d files, and reused the digests of %d", len(new), len(keys) - len(new))
     cached |= new
-    if new and remember:
+    if new and save_cache:
         # Bound the cache's size, keeping the newest entries, which come last.
         cache.save("digests", "", json.dumps(dict(list(cached.items())[-50_000:])).encode())
     return {path: cached[key] for path, key in keys.items()}

@@ -136,7 +136,7 @@ def plan_root_prefix(
 ) -> Plan:
     """Plan the prefix, with licence files and without the driver. Entries still refer to host files."""
     prefix = Path(resolution.profile.chroot.prefix)
-    digests = file_digests(resolution, remember=True)
+    digests = file_digests(resolution, save_cache=True)
     relocatable = make_plan(resolution, prefix, mode, digests, libraries=libraries, compiler=compiler)
     plan = relocatable.relocate(prefix)
     entries = {
