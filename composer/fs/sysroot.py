@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from composer.fs import tracked
@@ -49,7 +49,7 @@ class Sysroot:
         """Return the host path of `relative` with all links followed, or None if it does not exist."""
         directory, _, name = relative.rpartition("/")
         start = self._resolve_directory(directory)
-        end = None if start is None else follow_links(name, self._read_link, start, self._top)
+        end = None if start is None else self._follow(start, name)
         return "/" if end == "" else end
 
     def locate(self, relative: str) -> str | None:
@@ -69,29 +69,34 @@ class Sysroot:
 
     def _resolve_directory(self, relative: str) -> str | None:
         if relative not in self._directories:
-            self._directories[relative] = follow_links(
-                relative, self._read_link, self.path.rstrip("/"), self._top
-            )
+            self._directories[relative] = self._follow(self.path.rstrip("/"), relative)
         return self._directories[relative]
 
-    def _read_link(self, path: str) -> str | None:
-        if path in self._redirects:
-            return self._redirects[path].removeprefix(self._top)
-        if (status := tracked.lstat(path)) is None:
-            return None
-        try:
-            return os.readlink(path) if stat.S_ISLNK(status.st_mode) else ""
-        except OSError:
-            return None
+    def _follow(self, start: str, relative: str) -> str | None:
+        return follow_links(relative, _read_link, start, self._top, self._redirects)
+
+
+def _read_link(path: str) -> str | None:
+    if (status := tracked.lstat(path)) is None:
+        return None
+    try:
+        return os.readlink(path) if stat.S_ISLNK(status.st_mode) else ""
+    except OSError:
+        return None
 
 
 def follow_links(
-    path: str, read_link: Callable[[str], str | None], start: str = "", top: str = ""
+    path: str,
+    read_link: Callable[[str], str | None],
+    start: str = "",
+    top: str = "",
+    redirects: Mapping[str, str] | None = None,
 ) -> str | None:
     """Resolve `path` from the directory `start`, as the kernel would if `top` were the root.
 
     `read_link` takes an absolute path, and returns a link's target, "" for any other file, or None for a
-    missing one. The result is absolute, with "" for /. It is None if a part is missing or the links loop.
+    missing one. `redirects` puts one path in place of another, once. The result is absolute, with "" for /.
+    It is None if a part is missing or the links loop.
     """
     current, pending, links = start, path.split("/")[::-1], 0
     while pending:
@@ -101,6 +106,7 @@ def follow_links(
         if name in ("", ".", ".."):
             continue
         step = f"{current}/{name}"
+        step = redirects.get(step, step) if redirects else step
         target = read_link(step)
         if target == "":
             current = step
@@ -108,7 +114,7 @@ def follow_links(
         links += 1
         if target is None or links > _MAX_LINKS:
             return None
-        current = top if target.startswith("/") else current
+        current = top if target.startswith("/") else step.rpartition("/")[0]
         pending += target.split("/")[::-1]
     return current
 

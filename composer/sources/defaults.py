@@ -35,10 +35,11 @@ def default_sources() -> Iterator[SourceSpec]:
 
 def toolkits_at(root: str) -> list[str]:
     """Return `root` if it exists, then its versioned siblings, such as ROOT-12.9, newest first."""
-    parent, name = os.path.split(root)
-    siblings = [str(path) for path in Path(parent).glob(f"{name}-*")]
-    siblings.sort(key=lambda path: parse_version(path.rpartition("/")[2].removeprefix(f"{name}-")))
-    return [root] * os.path.exists(root) + siblings[::-1]
+    from glob import escape, glob
+
+    siblings = sorted(glob(f"{escape(root)}-*"))
+    siblings.sort(key=lambda path: parse_version(path.removeprefix(f"{root}-")), reverse=True)
+    return [root] * os.path.exists(root) + siblings
 
 
 def _from_environ(*variables: str) -> Iterator[SourceSpec]:

@@ -145,7 +145,7 @@ def _split_cuda_version(package: str, repositories: Iterable[Repository]) -> tup
     for pattern in patterns:
         if match := re.search(pattern, package):
             rest = f"{package[: match.start()]}-{package[match.end() :]}".strip("-")
-            return rest, parse_version(".".join(match.groups()))
+            return rest, parse_version(".".join(filter(None, match.groups())))
     return package, ()
 
 

@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, cast, get_args, get_orig
 from composer import dirs
 from composer.enums import StrEnum
 from composer.fs import tracked
-from composer.spec.fields import OUTPUTS, Output, Probe, read_probes
+from composer.spec.fields import OUTPUTS, Output, Probe, check_variable_name, read_probes
 from composer.spec.globs import Globs
 from composer.spec.table import Table, read_document
 from composer.spec.templates import Template
@@ -25,6 +25,9 @@ Regex = Annotated[str, "regex"]
 PlainPath = Annotated[str, "plain path"]
 """A relative path that cannot leave its directory."""
 Glob = Annotated[str, "glob"]
+VariableName = Annotated[str, "variable name"]
+Command = Annotated[tuple[str, ...], "command"]
+"""The words of a command, which unlike other lists are replaced and not joined."""
 
 Schema = TypeVar("Schema")
 
@@ -92,7 +95,10 @@ def _read_key(kind: Any, all_tables: Sequence[Table], key: str) -> Any:
     if kind is Globs:
         return Globs(tuple(glob for table in tables for glob in table.globs(key).globs))
     if get_origin(kind) is tuple:
-        return tuple(item for table in tables for item in _read_list(get_args(kind)[0], table, key))
+        items = (item for table in tables for item in _read_list(get_args(kind)[0], table, key))
+        return tuple(dict.fromkeys(items))
+    if kind is Command:
+        return first.strings(key)
     if get_origin(kind) is Mapping or hasattr(kind, "_fields"):
         return _read_tables(kind, [table.table(key) for table in tables])
     if kind in (int, bool):
@@ -124,10 +130,18 @@ def _convert(kind: Any, table: Table, key: str, text: str) -> Any:
         Numbers: _version,
         Glob: Table.glob,
         PlainPath: Table.plain_path,
-        Regex: Table.checked_regex,
+        Regex: _text_regex,
+        VariableName: lambda table, _key, text: check_variable_name(table, text),
         Template: Table.template,
     }
     return converters[kind](table, key, text)
+
+
+def _text_regex(table: Table, key: str, pattern: str) -> str:
+    # A recipe's patterns search bytes, where (?L) is valid. These search text too.
+    if re.search(r"(?<!\\)\(\?[a-z]*L", table.checked_regex(key, pattern)):
+        raise table.invalid(key, "has the flag L, which does not apply to text", "remove it")
+    return pattern
 
 
 def _version(table: Table, key: str, text: str) -> Numbers:

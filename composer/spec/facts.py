@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from composer.errors import InvalidInput, suggest
 from composer.findings import Finding
-from composer.spec.data import Glob, PlainPath, Regex, load_data, user_data_files
+from composer.spec.data import Command, Glob, PlainPath, Regex, VariableName, load_data, user_data_files
 from composer.spec.fields import Output, PackageFormat, Probe
 from composer.spec.globs import Globs
 from composer.spec.templates import Template
@@ -46,8 +46,10 @@ class ToolkitFacts(NamedTuple):
     glibc: Globs
     compiler: CompilerFacts
     tree: TreeFacts
-    architecture_variables: Mapping[str, Template]
+    architecture_variables: Mapping[VariableName, Template]
     ignore: Mapping[Glob, str]
+    driver: Globs = Globs()
+    """Unused, since driver.toml has the list. A copy of an older toolkit.toml still has the key."""
 
 
 class DriverFacts(NamedTuple):
@@ -100,8 +102,8 @@ class CudaPattern(NamedTuple):
 class Repository(NamedTuple):
     format: PackageFormat
     cuda: tuple[CudaPattern, ...] = ()
-    installer: tuple[str, ...] = ()
-    reinstall: tuple[str, ...] = ()
+    installer: Command = ()
+    reinstall: Command = ()
     exact: Template = Template("{{ package }}", is_trusted=True)
     pin: Template = Template("{{ package }}", is_trusted=True)
     pins_release: bool = False
@@ -140,7 +142,7 @@ class SmokeProgram(NamedTuple):
 
 class ImageFacts(NamedTuple):
     lower_layers: tuple[str, ...]
-    env: Mapping[str, Template]
+    env: Mapping[VariableName, Template]
 
 
 class BazelComponent(NamedTuple):

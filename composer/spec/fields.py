@@ -91,10 +91,7 @@ class Setting:
 def read_settings(table: Table) -> tuple[Setting, ...]:
     settings = []
     for name in table:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise table.invalid(name, "is not a variable name", "use letters, digits and underscores")
-        if name == "COMPOSER_PREFIX" or name.startswith(("_COMPOSER_", "_composer_")):
-            raise table.invalid(name, "is set by composer itself", "remove it")
+        check_variable_name(table, name)
         if table.values[name] is False:
             settings.append(Setting(name, Action.LEAVE))
         elif type(table.values[name]) in (int, FloatText):
@@ -104,6 +101,14 @@ def read_settings(table: Table) -> tuple[Setting, ...]:
         else:
             settings.append(Setting(name, Action.SET, (to_fs_encoding(table.get(name, str)),)))
     return tuple(settings)
+
+
+def check_variable_name(table: Table, name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise table.invalid(name, "is not a variable name", "use letters, digits and underscores")
+    if name == "COMPOSER_PREFIX" or name.startswith(("_COMPOSER_", "_composer_")):
+        raise table.invalid(name, "is set by composer itself", "remove it")
+    return name
 
 
 def _read_list_settings(name: str, table: Table) -> list[Setting]:

@@ -1,6 +1,7 @@
 """A recipe directory's data/ adds to the shipped data files. The packages are models."""
 
 import re
+import shutil
 import time
 from pathlib import Path
 
@@ -8,9 +9,10 @@ import pytest
 
 import composer as api
 from composer import dirs
+from composer.sources.defaults import toolkits_at
 from composer.spec import facts
 from tests.support import cuda, models, packaging
-from tests.support.commands import build, chosen, composer, composer_json, listing, write_profile
+from tests.support.commands import build, chosen, composer, composer_json, fix_of, listing, write_profile
 
 OWN = 'recipes = ["own"]\n'
 NCCL = OWN + 'outputs = ["runtime"]\ncomponents = ["nccl"]\n'
@@ -76,6 +78,23 @@ def test_a_repositorys_command_is_replaced_and_its_other_keys_stay():
     assert composer("build", profile, status=1).stderr.endswith(" site-nvidia-nccl-cu13\n")
 
 
+def test_a_copy_of_the_shipped_recipes_changes_nothing():
+    site = cuda.install("site", 13, cudart="13.0.96")
+    expected = composer("build", write_profile(NCCL.removeprefix(OWN), site), status=1).stderr
+    shutil.copytree(dirs.RECIPES, "own")
+    toolkit = Path("own/data/toolkit.toml")
+    toolkit.write_text('driver = ["libcuda.so*"]\n' + toolkit.read_text())  # as the first release had it
+    assert composer("build", write_profile(NCCL, site), status=1).stderr == expected
+
+
+def test_an_installer_is_replaced_and_a_pattern_may_have_an_optional_group():
+    data(
+        repositories=r"""pypi = { installer = ["uv", "add"], cuda = [{ name = '-cu(\d\d)(?:\.(\d))?$' }] }"""
+    )
+    profile = write_profile(OWN + 'components = ["nvidia-nccl-cu13"]', models.tree("tree", {"lib/x": ""}))
+    assert fix_of(composer("build", profile, status=1)).startswith("uv add nvidia-nccl-cu13 ")
+
+
 def test_a_stub():
     stub = "component = 'nccl'\nsoname = 'libown.so.1'\nheaders = ['own.h']\nreturns = 1\n"
     data(stubs=f"['lib/stubs/libown.so']\n{stub}functions = [{{ pattern = '(own_\\w+)' }}]")
@@ -90,6 +109,9 @@ def test_a_stub():
         ("toolkit", "root = []", "toolkit.toml: root is not a known key\nfix: did you mean 'roots'?"),
         ("toolkit", "tree.depths.bin = 'deep'", "toolkit.toml: tree.depths.bin is a string"),
         ("toolkit", "newest-releases = ['new']", "which is not a number or a version"),
+        ("toolkit", "architecture-variables.'A=B' = '1'", "A=B is not a variable name"),
+        ("image", "env.MY-GPUS = '1'", "MY-GPUS is not a variable name"),
+        ("tarballs", "names = ['(?L)(?P<name>x)(?P<version>1)']", "has the flag L"),
         ("driver", "libraries = ['{']", "a '{' is not closed"),
         ("driver", "version = 'x'", "captures nothing"),
         ("root", "files.'../outside' = ''", "root.toml: files.../outside names '../outside'"),
@@ -112,3 +134,9 @@ def test_a_file_that_nothing_reads_is_named():
     profile = write_profile(NCCL, cuda.install("site", 13, nccl="2.30.7"))
     found = {finding["code"]: finding["hint"] for finding in composer_json("build", profile)["findings"]}
     assert found["data-file-unknown"] == "did you mean 'driver.toml'?"
+
+
+def test_a_roots_siblings_come_newest_first_and_its_name_is_no_pattern():
+    names = ["cuda[1]", "cuda[1]-13.0", "cuda[1]-12.10", "cuda[1]-12.9", "cuda[1]-12.9-old"]
+    top = models.tree("apps", {f"{name}/lib/x": "" for name in (*names, "cuda1-14.0")})
+    assert toolkits_at(f"{top}/cuda[1]") == [f"{top}/{name}" for name in names]
