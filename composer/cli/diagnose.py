@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from composer import log
 from composer.cli import output
 from composer.cli.options import enum_choice, json_option, use_data
 from composer.enums import StrEnum
@@ -110,12 +111,20 @@ def _finding_lines(findings: Sequence[Finding]) -> Iterator[str]:
 
 def _profile_recipe_directories(plan: Plan | None) -> list[Path]:
     """Return the recipe directories of a prefix's profile, or none if that is now missing or invalid."""
+    from composer.spec.data import using_data
+    from composer.spec.facts import check_user_data
     from composer.spec.profile import load_profile
 
     try:
-        return list(filter(Path.is_dir, load_profile(plan.profile).recipe_directories)) if plan else []
-    except ComposerError:
+        directories = list(
+            filter(os.path.isdir, load_profile(plan.profile).recipe_directories if plan else ())
+        )
+        with using_data(directories):
+            check_user_data()
+    except (ComposerError, OSError) as error:
+        log.debug("skipped the profile's own recipes: %s", error)
         return []
+    return directories
 
 
 @click.command()

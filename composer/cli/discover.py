@@ -13,7 +13,6 @@ from composer import dirs
 from composer.cli import output
 from composer.cli.options import json_option, open_profile, source_specs
 from composer.findings import abbreviate_list
-from composer.spec.fields import SourceLocation
 from composer.spec.profile import Profile
 from composer.spec.recipe import Recipe
 
@@ -43,11 +42,11 @@ def scan(sources: tuple[str, ...], as_json: bool) -> None:
     result = scan_inventory(inventory)
     output.findings(result.findings)
     if as_json:
-        searched = [SourceLocation(source.name, source.kind, source.path) for source in inventory.sources]
+        searched = [{"name": s.name, "kind": s.kind or "", "path": s.path} for s in inventory.sources]
         output.result_json(result._asdict() | {"sources": searched})
         return
     _print_scan(result)
-    names = ", ".join(f"{source.name} ({source.kind})" for source in inventory.sources)
+    names = ", ".join(f"{source.name} ({source.kind or ''})" for source in inventory.sources)
     hint = "give another path with --source; `composer init` says what to install"
     output.diagnostic("note", f"looked in {names or 'no source at all'}", "" if result.components else hint)
 

@@ -1,8 +1,8 @@
 """A model of glibc's loader, which runs nothing and works under any root.
 
 process = Loader(library_path="/opt/cuda/lib").load("/usr/local/bin/server")
-for depth, need in process.walk():
-    print(depth, need.name, need.found and need.found.path, need.rule, need.hides)
+for need in process.needs:
+    print(need.name, need.found and need.found.path, need.rule, need.hides)
 process.missing_interpreter, process.missing, process.too_old, process.undefined(process.main)
 """
 
@@ -138,15 +138,6 @@ class Process:
                 return []
             pending = [symbol for symbol in pending if not table.defines(symbol)]
         return pending
-
-    def walk(self) -> Iterator[tuple[int, Need]]:
-        """Yield (depth, need), depth first. A file's needs appear once, under the need that loaded it."""
-        pending = [(0, need) for need in reversed(self.main.needs)]
-        while pending:
-            depth, need = pending.pop()
-            yield depth, need
-            if need.found and need.found.cause is need:
-                pending += [(depth + 1, child) for child in reversed(need.found.needs)]
 
 
 class Loader:

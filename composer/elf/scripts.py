@@ -6,13 +6,24 @@ from typing import NamedTuple
 
 _HEAD_SIZE = 256  # as much as the kernel reads
 # Linux gives env the rest of a #! line as one word, unless -S splits it.
-_ENV_COMMAND = re.compile(r"-S\s*(?:(?!PATH=)\w+=\S*\s+)*(\w[\w.+-]*)(?:\s.*)?|([^-=][^=]*)")
+_ENV_COMMAND = re.compile(r"-S\s*(\w[\w.+-]*)(?:\s.*)?|([^-=][^=]*)")
 
 
 class Shebang(NamedTuple):
     interpreter: str
-    command: str
-    """If the interpreter is env, the program that it looks up on PATH. Empty if that is unclear."""
+    argument: str
+
+    @property
+    def command(self) -> str:
+        """Return the program that env looks up on the caller's PATH, or "" if that is not certain."""
+        match = _ENV_COMMAND.fullmatch(self.argument) if self.interpreter.endswith("/env") else None
+        return match[1] or match[2] if match else ""
+
+    @property
+    def likely_command(self) -> str:
+        """Return env's first word that is neither an option nor an assignment, or ""."""
+        words = self.argument.split() if self.interpreter.endswith("/env") else []
+        return next((word for word in words if not word.startswith("-") and "=" not in word), "")
 
 
 def read_head(path: str | os.PathLike[str]) -> bytes:
@@ -27,7 +38,4 @@ def is_script(path: str | os.PathLike[str]) -> bool:
 def parse_shebang(head: bytes) -> Shebang | None:
     """Parse the #! line at the start of a file, or return None if there is none."""
     match = re.match(r"#![ \t]*([^ \t\n\0]+)([^\n\0]*)", os.fsdecode(head[:_HEAD_SIZE]))
-    if not match:
-        return None
-    command = _ENV_COMMAND.fullmatch(match[2].strip(" \t")) if match[1].endswith("/env") else None
-    return Shebang(match[1], command[1] or command[2] if command else "")
+    return match and Shebang(match[1], match[2].strip(" \t"))

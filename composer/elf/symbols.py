@@ -18,9 +18,6 @@ class Symbol(NamedTuple):
     name: str
     version: str = ""
 
-    def __str__(self) -> str:
-        return f"{self.name}@{self.version}" if self.version else self.name
-
 
 class SymbolTable(NamedTuple):
     imported: tuple[Symbol, ...]

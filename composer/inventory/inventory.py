@@ -206,7 +206,12 @@ def open_default_sources() -> Iterator[Source]:
             continue
         except ComposerError as error:
             finding = Finding("source-unreadable", "warning", error.message, error.hint)
-            yield Source(spec.name, None, spec.path, SourceContents((), findings=(finding,)))
+            yield Source(
+                spec.name,
+                SourceKind(spec.kind) if spec.kind else None,
+                spec.path,
+                SourceContents((), findings=(finding,)),
+            )
         opened.add(real)
 
 

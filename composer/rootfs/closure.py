@@ -178,7 +178,7 @@ def _unmet_needs(tree: RootTree, loader: Loader, path: str, library_path: str) -
     elif not elf and is_executable and entry.owner.kind != OwnerKind.PACKAGE:
         # Packages are exempt: a stray script in one should not pull in Perl or Python.
         shebang = parse_shebang(read_head(entry.source) if entry.source else entry.content)
-        interpreter, command = shebang or ("", "")
+        interpreter, command = (shebang.interpreter, shebang.likely_command) if shebang else ("", "")
         needed = (interpreter, command and posixpath.join("/usr/bin", command))
         yield from (UnmetDependency(path, name) for name in needed if name and tree.resolve(name) is None)
 

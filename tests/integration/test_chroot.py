@@ -105,8 +105,11 @@ def test_a_recipe_directorys_data_adds_to_a_root():
 
 
 @pytest.mark.slow
-def test_a_script_needs_the_program_that_env_runs():
-    models.write_files(".", {"job": "#!/usr/bin/env -S absent -u\n"})
+@pytest.mark.parametrize(
+    "words", ["absent", "-S absent -u", "-S -i /usr/bin/absent", "-vS PATH=/usr/bin absent"]
+)
+def test_a_script_needs_the_program_that_env_runs(words):
+    models.write_files(".", {"job": f"#!/usr/bin/env {words}\n"})
     path = profile(roots.system("dpkg", {}), chroot='programs = ["job"]')
     assert "job needs /usr/bin/absent\n" in composer("chroot", path, "-o", "root", status=1).stderr
 

@@ -137,3 +137,18 @@ def test_output_that_cannot_be_written_is_an_error_and_no_traceback(words):
     said = run("sh", "-c", '"$@" >/dev/full', "sh", *COMPOSER, *words.split(), status=1).stderr
     assert said.endswith("error: cannot write the output: No space left on device\n")
     assert "Traceback" not in said
+
+
+def test_init_lock_and_rollback_print_json():
+    site = cuda.install("old", 13, nccl="2.29.7")
+    written = composer_json("init", "app.toml", "--source", site)
+    assert written["profile"] == os.path.abspath("app.toml")
+    assert [component["version"] for component in written["components"]] == ["2.29.7"]
+
+    (added,) = composer_json("lock", "app.toml")["changes"]
+    assert (added["change"], added["old"], added["new"]["version"]) == ("added", None, "2.29.7")
+
+    composer("build", "app.toml")
+    composer("build", "app.toml", "--source", cuda.install("new", 13, nccl="2.30.7"))
+    (undone,) = composer_json("rollback", "app.prefix")["changes"]
+    assert (undone["old"]["version"], undone["new"]["version"]) == ("2.30.7", "2.29.7")

@@ -338,3 +338,12 @@ def test_a_users_data_adds_a_smoke_test():
     assert doctor(build(RUNTIME.format("nvjitlink"), site))["trials"] == []
     (trial,) = doctor(build('recipes = ["own"]\n' + RUNTIME.format("nvjitlink"), site))["trials"]
     assert trial == {"name": "nvjitlink", "steps": ["load"], "problem": "", "outside": []}
+
+
+def test_the_text_report_lists_the_prefix_its_programs_and_its_smoke_tests():
+    models.tree("cuda", {"bin/nvcc": drivers.nvcc("12.4.131")})
+    prefix = build(RUNTIME.format("nccl"), cuda.install("site", 13, nccl="2.30.7"))
+    rows = [line.split() for line in composer("doctor", prefix).stdout.splitlines()]
+    assert ["nccl", "2.30.7", os.path.abspath("site")] in rows
+    assert any(row[:2] == ["nvcc", "12.4.131"] and row[-1].endswith("cuda/bin/nvcc") for row in rows)
+    assert any(row[:2] == ["nccl", "ok"] for row in rows)

@@ -129,6 +129,13 @@ def test_a_mistake_is_refused_by_any_build(name, text, message):
     assert message in composer("build", profile, status=2).stderr
 
 
+def test_check_does_without_data_that_has_become_unusable():
+    data(driver="")
+    prefix = build(NCCL, cuda.install("site", 13, nccl="2.30.7"))
+    data(driver="libraries = [")
+    assert composer_json("check", prefix)["findings"] == []
+
+
 def test_a_file_that_nothing_reads_is_named():
     data(drivers="")
     profile = write_profile(NCCL, cuda.install("site", 13, nccl="2.30.7"))

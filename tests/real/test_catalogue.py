@@ -52,7 +52,7 @@ def test_no_real_file_is_unclaimed_without_a_reason(name, request):
 def test_every_real_cuda_package_with_files_has_a_recipe(name, request):
     found = inventory(request.getfixturevalue(name))
     (source,) = found.sources
-    matched = {match.package for match in found.matches[source]}
+    matched = {match.package for match in found.readable_matches(source)}
     names = ("nvidia", "cuda", "libcu", "libnv", "libnpp", "cutensor", "nccl", "nsight")
     strays = [
         package
