@@ -180,7 +180,7 @@ def _is_cross_directory(directory: str, host: machine.Machine) -> bool:
 
 def apply_moves(place: str, recipe: Recipe) -> str:
     """Apply the recipe's [move] table to `place`."""
-    return _apply_renames(place, recipe.moves) or place
+    return (_apply_renames(place, recipe.moves) if recipe.moves else None) or place
 
 
 def _apply_renames(path: str, renames: Iterable[Rename]) -> str | None:

@@ -25,6 +25,7 @@ class _Matcher:
         self._tokens: list[str] = [*_TOKEN.findall(glob), ""]
         self._jumps: dict[int, list[int]] = {}
         self._classes: dict[int, re.Pattern[str]] = {}
+        self._literals: set[int] = set()
         braces: list[list[int]] = []
         for index, token in enumerate(self._tokens):
             if token == "{":
@@ -37,47 +38,60 @@ class _Matcher:
                 self._jumps |= {mark: [index + 1] for mark in (*commas, index)}
             elif token == "?" or (token.startswith("[") and token != "["):
                 self._classes[index] = _character_class("[!/]" if token == "?" else token)
+            elif token and token not in _WILDCARDS:
+                self._literals.add(index)
         if braces:
             raise ValueError("a '{' is not closed")
 
     def match(self, text: str) -> Captures | None:
         """Return what the wildcards matched, each as much as it can, or None if the text does not match."""
-        visited = set()
+        tokens, visited = self._tokens, set()
         lowest_ends: dict[tuple[int, int], int] = {}
         stack: list[tuple[int, int, Captures]] = [(0, 0, ())]
         while stack:
             index, start, captures = stack.pop()
-            if (index, start) in visited:
+            while index in self._literals and text.startswith(tokens[index], start):
+                start += len(tokens[index])
+                index += 1
+            if index in self._literals or (index, start) in visited:
                 continue
-            visited.add((index, start))
-            token = self._tokens[index]
-            if token in _WILDCARDS:
-                ends = self._wildcard_ends(index, text, start, lowest_ends)
-                stack += [(index + 1, end, (*captures, (token, text[start:end]))) for end in ends]
+            token = tokens[index]
+            if not token:
+                if start == len(text):
+                    return captures
             elif index in self._jumps:
                 stack += [(target, start, captures) for target in self._jumps[index]]
             elif index in self._classes:
-                if self._classes[index].match(text, start):
-                    stack.append((index + 1, start + 1, captures))
-            elif token and text.startswith(token, start):
-                stack.append((index + 1, start + len(token), captures))
-            elif not token and start == len(text):
-                return captures
+                stack += [(index + 1, start + 1, captures)] if self._classes[index].match(text, start) else []
+            elif not tokens[index + 1] and (token == "**" or (token == "*" and "/" not in text[start:])):
+                return (*captures, (token, text[start:]))
+            else:
+                ends = self._wildcard_ends(index, text, start, lowest_ends)
+                stack += [(index + 1, end, (*captures, (token, text[start:end]))) for end in ends]
+            visited.add((index, start))
         return None
 
     def _wildcard_ends(
         self, index: int, text: str, start: int, lowest_ends: dict[tuple[int, int], int]
-    ) -> Iterable[int]:
+    ) -> list[int]:
         """Return the positions where a wildcard can end, but for those tried from an earlier start."""
         token, following = self._tokens[index : index + 2]
         slash = text.find("/", start) if token == "*" else -1
         limit = len(text) if slash < 0 else slash
         tried = lowest_ends.get((index, limit), limit + 1)
         lowest_ends[index, limit] = min(start, tried)
-        ends = range(start, tried)
         if token == "**/":
-            return [start, *(end + 1 for end in ends if text.startswith("/", end))]
-        return ends if following else ends[-1:]
+            return [start, *(at + 1 for at in _occurrences("/", text, start, tried))]
+        return _occurrences(following if index + 1 in self._literals else "", text, start, tried)
+
+
+def _occurrences(part: str, text: str, start: int, stop: int) -> list[int]:
+    """Return each position from `start` up to `stop` at which `text` has `part`."""
+    found = []
+    while 0 <= (start := text.find(part, start, stop - 1 + len(part))) < stop:
+        found.append(start)
+        start += 1
+    return found
 
 
 _matcher = cache(_Matcher)
@@ -98,11 +112,13 @@ def _character_class(token: str) -> re.Pattern[str]:
 
 
 @cache
-def _affixes(glob: str) -> tuple[tuple[str, ...], str]:
-    """Return the texts that a match can start with, and the text that it ends with."""
+def _fixed_parts(glob: str) -> tuple[tuple[str, ...], str]:
+    """Return the texts that a match can start with, and the longest that it must contain after that."""
     start = _PREFIX.match(glob)
     prefixes = tuple(start[1] + choice for choice in (start[2] or "").split(",")) if start else ("",)
-    return prefixes, re.split(r"\*\*/|[*?\]}]", glob)[-1]
+    # Splitting from the first brace to the last leaves out every choice, nested or not.
+    parts = re.split(r"(?s)\*\*/|[*?]|[\[{].*[\]}]", glob)
+    return prefixes, max(parts[1:], key=len, default="")
 
 
 @dataclass(frozen=True)
@@ -115,22 +131,21 @@ class Globs:
         return bool(self.globs)
 
     def __contains__(self, text: str) -> bool:
-        # Nearly every text fails on its first or last characters, which is far quicker to find.
+        # Nearly every text lacks a glob's fixed parts, which is far quicker to find.
         if text.startswith(self.prefixes):
-            for glob, prefixes, suffix in self._with_affixes:
-                is_possible = text.startswith(prefixes) and text.endswith(suffix)
-                if is_possible and _matcher(glob).match(text) is not None:
+            for glob, prefixes, part in self._with_fixed_parts:
+                if part in text and text.startswith(prefixes) and _matcher(glob).match(text) is not None:
                     return True
         return False
 
     @cached_property
     def prefixes(self) -> tuple[str, ...]:
         """Return the texts that a match can start with."""
-        return tuple({prefix for _, prefixes, _ in self._with_affixes for prefix in prefixes})
+        return tuple({prefix for _, prefixes, _ in self._with_fixed_parts for prefix in prefixes})
 
     @cached_property
-    def _with_affixes(self) -> list[tuple[str, tuple[str, ...], str]]:
-        return [(glob, *_affixes(glob)) for glob in self.globs]
+    def _with_fixed_parts(self) -> list[tuple[str, tuple[str, ...], str]]:
+        return [(glob, *_fixed_parts(glob)) for glob in self.globs]
 
 
 def glob_filter(texts: Iterable[str], glob: str) -> list[str]:
@@ -146,9 +161,8 @@ class Rename:
     target: str
 
     def apply(self, path: str) -> str | None:
-        prefixes, suffix = _affixes(self.glob)
-        is_possible = path.startswith(prefixes) and path.endswith(suffix)
-        captures = _matcher(self.glob).match(path) if is_possible else None
+        prefixes, part = _fixed_parts(self.glob)
+        captures = _matcher(self.glob).match(path) if part in path and path.startswith(prefixes) else None
         if captures is None:
             return None
         deep = [text for wildcard, text in captures if wildcard != "*"]
