@@ -70,7 +70,9 @@ def _read_plan(request: BuildRequest, lock: Lock | None) -> RelocatablePlan:
     # A set that was resolved and locked resolves to itself under that lock.
     if lock not in (_parse_lock(*old) if old else None, _parse_lock(*new)):
         raise _Miss("the lock has changed")
-    entries = {path: Entry(ENTRY_KINDS[kind], *fields) for path, (kind, *fields) in entries.items()}
+    for row in entries.values():
+        row[0] = ENTRY_KINDS[row[0]]
+    entries = dict(zip(entries, map(Entry._make, entries.values()), strict=True))
     plan = replace(manifest.parse(json.loads(text)), entries=entries)
     if plan.prefix not in (PLACEHOLDER_PREFIX, request.prefix):
         raise _Miss(f"the plan can only be used at {plan.prefix}")

@@ -188,8 +188,9 @@ def _parse_entries(rows: dict[str, Any]) -> dict[str, Entry]:
     values = list(rows.values())
     if set(map(type, values)) - {dict} or set().union(*values) - _ENTRY_TYPES.keys():
         raise ValueError("an entry is not a table of known keys")
-    defaults = {key: Entry._field_defaults.get(key) for key in Entry._fields}
-    columns = {key: [row.get(key, default) for row in values] for key, default in defaults.items()}
+    defaults = {key: repeat(Entry._field_defaults.get(key)) for key in Entry._fields}
+    get: Any = dict.get
+    columns = {key: list(map(get, values, repeat(key), default)) for key, default in defaults.items()}
     if any(set(map(type, column)) - {_ENTRY_TYPES[key]} for key, column in columns.items()):
         raise ValueError("an entry has a value of the wrong type")
     _check_texts([*rows, *("".join(column) for key, column in columns.items() if _ENTRY_TYPES[key] is str)])

@@ -79,8 +79,7 @@ class Action(StrEnum):
     """Drop the settings before this one."""
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(NamedTuple):
     name: str
     action: Action
     values: tuple[str, ...] = ()
@@ -186,8 +185,7 @@ class ProbeKind(StrEnum):
     IMPORTS = "imports"
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(NamedTuple):
     files: Globs
     kind: ProbeKind
     pattern: str = ""

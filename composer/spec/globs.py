@@ -23,7 +23,8 @@ Captures = tuple[tuple[str, str], ...]
 class _Matcher:
     def __init__(self, glob: str) -> None:
         self._tokens: list[str] = [*_TOKEN.findall(glob), ""]
-        self._jumps: dict[int, list[int]] = {}
+        self._jumps: dict[int, list[tuple[int, str]]] = {}
+        """For each brace and comma, the tokens that can come next, each with its plain text if it is one."""
         self._classes: dict[int, re.Pattern[str]] = {}
         self._literals: set[int] = set()
         braces: list[list[int]] = []
@@ -34,8 +35,9 @@ class _Matcher:
                 braces[-1].append(index)
             elif braces and token == "}":
                 opening, *commas = braces.pop()
-                self._jumps[opening] = [mark + 1 for mark in reversed((opening, *commas))]
-                self._jumps |= {mark: [index + 1] for mark in (*commas, index)}
+                starts = [mark + 1 for mark in reversed((opening, *commas))]
+                self._jumps[opening] = [(to, self._tokens[to] * (to in self._literals)) for to in starts]
+                self._jumps |= {mark: [(index + 1, "")] for mark in (*commas, index)}
             elif token == "?" or (token.startswith("[") and token != "["):
                 self._classes[index] = _character_class("[!/]" if token == "?" else token)
             elif token and token not in _WILDCARDS:
@@ -60,7 +62,8 @@ class _Matcher:
                 if start == len(text):
                     return captures
             elif index in self._jumps:
-                stack += [(target, start, captures) for target in self._jumps[index]]
+                choices = self._jumps[index]
+                stack += [(to, start, captures) for to, first in choices if text.startswith(first, start)]
             elif index in self._classes:
                 stack += [(index + 1, start + 1, captures)] if self._classes[index].match(text, start) else []
             elif not tokens[index + 1] and (token == "**" or (token == "*" and "/" not in text[start:])):

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from composer import log
 from composer.enums import StrEnum
@@ -14,11 +14,13 @@ from composer.errors import InvalidInput, NewerFormat, suggest
 from composer.layout import is_plain_path
 from composer.spec import limits
 from composer.spec.globs import Globs, check_glob
-from composer.spec.templates import Template
 from composer.spec.toml import FloatText, check_regex, is_shipped, match_name, normalize_name, read_toml
 from composer.versions import Constraint
 
 FORMAT = 1
+
+if TYPE_CHECKING:
+    from composer.spec.templates import Template
 
 Value = TypeVar("Value")
 Member = TypeVar("Member", bound=StrEnum)
@@ -226,6 +228,8 @@ class Table:
         return path
 
     def template(self, key: str, text: str) -> Template:
+        from composer.spec.templates import Template  # a profile has none, so a cached build is spared it
+
         return Template(text, f"{self.file}: {self._key_prefix}{key}", is_trusted=is_shipped(self.file))
 
     def check_length(self, key: str, text: str) -> str:
