@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+from dataclasses import replace
 from itertools import compress, repeat
 from pathlib import Path
 from typing import Any
@@ -94,11 +95,7 @@ def load(prefix: Path, name: str = MANIFEST, *, entries: bool = True) -> Plan:
             text = stream.readline()
             is_enough = not entries and text.endswith(b"],\n")
             document = json.loads(text + (b'"entries": {}}' if is_enough else stream.read()))
-        if not isinstance(document, dict) or not isinstance(document.get("format"), int):
-            raise ValueError("it names no format")
-        if document["format"] > FORMAT:
-            raise NewerFormat(f"{prefix} was made by a newer composer")
-        _check_header(document)
+        _check_header(document, prefix)
         return parse(document)
     except OSError as error:
         raise InvalidInput(f"cannot read {path}: {error.strerror}", "make the prefix readable") from error
@@ -110,8 +107,13 @@ def load(prefix: Path, name: str = MANIFEST, *, entries: bool = True) -> Plan:
 def matches(plan: Plan) -> bool:
     """Return True if the prefix's manifest equals this plan."""
     try:
-        return is_prefix(plan.prefix) and load(plan.prefix) == plan
-    except ComposerError:
+        document = json.loads((plan.prefix / MANIFEST).read_bytes())
+        _check_header(document, plan.prefix)
+        # Entries that equal the plan's need no validation, which is slow beside a build with no change.
+        if _unvalidated_entries(document["entries"]) == plan.entries:
+            return replace(parse(document | {"entries": {}}), entries=plan.entries) == plan
+        return parse(document) == plan  # the first release's may be equal once they are migrated
+    except (OSError, ValueError, RecursionError, NewerFormat):
         return False
 
 
@@ -181,6 +183,13 @@ def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
 
 
+def _unvalidated_entries(rows: dict[str, Any]) -> dict[str, Entry] | None:
+    try:
+        return {path: Entry(**row) for path, row in rows.items()}
+    except TypeError:  # a row is not a table of known keys
+        return None
+
+
 def _parse_entries(rows: dict[str, Any]) -> dict[str, Entry]:
     """Validate and convert the entries, by column for speed: there are thousands."""
     if rows and _ESCAPING_PATH.search("\0".join(("", *rows, ""))):
@@ -212,8 +221,12 @@ def _parse_finding(fields: dict[str, Any]) -> Finding:
     return (FileFinding if fields.keys() & {"files", "package"} else Finding)(**_with_tuples(fields))
 
 
-def _check_header(document: Any) -> None:
+def _check_header(document: Any, prefix: Path) -> None:
     """Raise ValueError unless everything but the entries is well-formed."""
+    if not isinstance(document, dict) or not isinstance(document.get("format"), int):
+        raise ValueError("it names no format")
+    if document["format"] > FORMAT:
+        raise NewerFormat(f"{prefix} was made by a newer composer")
     texts: list[str] = []
     _check_types({key: document[key] for key in _SHAPE if key in document}, _SHAPE, texts)
     _check_texts(texts)
