@@ -37,6 +37,9 @@ class EntryKind(StrEnum):
     """A generated binary file."""
 
 
+_SOURCED_KINDS = (EntryKind.FILE, EntryKind.COPY)
+
+
 class Entry(NamedTuple):
     kind: EntryKind
     value: str
@@ -59,7 +62,7 @@ class Entry(NamedTuple):
 
     @property
     def is_sourced(self) -> bool:
-        return self.kind in (EntryKind.FILE, EntryKind.COPY)
+        return self.kind in _SOURCED_KINDS
 
     @property
     def content(self) -> bytes:

@@ -9,7 +9,7 @@ way to share the text among the wildcards and braces, and for `*a*a*a*a*a*a*a*b`
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 _TOKEN = re.compile(r"\*\*/|\*\*|\[[^\]]+\]|[^*?\[{},]+|.", re.DOTALL)
 _WILDCARDS = ("*", "**", "**/")
@@ -100,6 +100,11 @@ def _occurrences(part: str, text: str, start: int, stop: int) -> list[int]:
 _matcher = cache(_Matcher)
 
 
+@lru_cache(maxsize=256)
+def _is_match(glob: str, text: str) -> bool:
+    return _matcher(glob).match(text) is not None
+
+
 def check_glob(glob: str) -> None:
     """Raise ValueError if `glob` is malformed."""
     _matcher(glob)
@@ -137,8 +142,11 @@ class Globs:
         # Nearly every text lacks a glob's fixed parts, which is far quicker to find.
         if text.startswith(self.prefixes):
             for glob, prefixes, part in self._with_fixed_parts:
-                if part in text and text.startswith(prefixes) and _matcher(glob).match(text) is not None:
-                    return True
+                if part in text and text.startswith(prefixes):
+                    # Under DIR/** only a file's directory matters, which a package's next file shares.
+                    is_tree = glob.endswith("/**") and not glob.endswith("*/**")
+                    if _is_match(glob, text[: text.rfind("/") + 1] if is_tree else text):
+                        return True
         return False
 
     @cached_property
