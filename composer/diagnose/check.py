@@ -11,7 +11,7 @@ from composer.diagnose.checked_prefix import CheckedPrefix
 from composer.diagnose.loading import loading_findings
 from composer.findings import FileFinding, Finding, abbreviate_list, errors_first
 from composer.host.driver import is_stub
-from composer.prefix.compare import GONE, UNREADABLE, compare_prefix, file_problem, is_symlink
+from composer.prefix.compare import FileProblem, compare_prefix, file_problem, is_symlink
 from composer.prefix.model import OVERRIDE, Plan
 from composer.spec.facts import toolkit_facts
 
@@ -102,7 +102,7 @@ def source_findings(subject: CheckedPrefix) -> Iterator[Finding]:
 
 def _package_findings(subject: CheckedPrefix, owner: str, faults: Mapping[str, str]) -> Iterator[Finding]:
     plan, first = subject.plan, next(iter(faults))
-    change = "" if UNREADABLE in faults.values() else subject.describe_change(plan.entries[first])
+    change = "" if FileProblem.UNREADABLE in faults.values() else subject.describe_change(plan.entries[first])
     linked = {path: fault for path, fault in faults.items() if is_symlink(plan.entries[path], plan.mode)}
     for fault in dict.fromkeys((linked or faults).values()):
         paths = tuple(path for path, path_fault in (linked or faults).items() if path_fault == fault)
@@ -116,10 +116,10 @@ def _package_findings(subject: CheckedPrefix, owner: str, faults: Mapping[str, s
             continue
         undo = f"reinstall {package}" if package not in ("", OVERRIDE) else f"restore {real}"
         hint = f"{undo}, or rebuild from what is installed: {subject.rebuild_command}"
-        if fault == UNREADABLE:
+        if fault == FileProblem.UNREADABLE:
             code, what = "target-unreadable", "links that this user cannot follow"
             hint = f"have its owner make {real} readable, or build with --mode copy"
-        elif fault == GONE:
+        elif fault == FileProblem.GONE:
             code, what = "link-dangling", "dangling links"
         else:
             code, what = "source-changed", "links to files that changed after the build"

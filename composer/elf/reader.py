@@ -52,9 +52,6 @@ class Unreadable(StrEnum):
     DAMAGED = "is a damaged ELF file"
 
 
-DAMAGED = Unreadable.DAMAGED
-
-
 @dataclass(frozen=True)
 class ElfFacts:
     """The header fields and dynamic section of one ELF file."""
@@ -227,7 +224,8 @@ def unreadable_reason(real: str) -> Unreadable:
         return Unreadable.DIRECTORY if os.path.isdir(real) else Unreadable.SPECIAL
     if not os.access(real, os.R_OK):
         return Unreadable.FORBIDDEN
-    return {b"": Unreadable.EMPTY, b"\x7fELF": DAMAGED}.get(_read_first_bytes(real)[:4], Unreadable.NOT_ELF)
+    by_magic = {b"": Unreadable.EMPTY, b"\x7fELF": Unreadable.DAMAGED}
+    return by_magic.get(_read_first_bytes(real)[:4], Unreadable.NOT_ELF)
 
 
 def _read_first_bytes(real: str) -> bytes:

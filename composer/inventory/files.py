@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from composer import machine
-from composer.elf.reader import DAMAGED, archive_machine, read_elf, unreadable_reason
+from composer.elf.reader import Unreadable, archive_machine, read_elf, unreadable_reason
 from composer.elf.scripts import is_script
 from composer.errors import ComposerError, InvalidInput, suggest
 from composer.findings import Finding
@@ -61,7 +61,7 @@ def _file_fault(place: str, real: str) -> str:
     if facts is None:
         # A program may be a script, and a bare libX.so a linker script.
         problem = unreadable_reason(real)
-        return problem if problem == DAMAGED or (is_library and is_library["suffix"]) else ""
+        return problem if problem == Unreadable.DAMAGED or (is_library and is_library["suffix"]) else ""
     return "" if facts.is_native or is_helper else f"{_WRONG_MACHINE} ({facts.machine}, {facts.bits}-bit)"
 
 
@@ -97,7 +97,7 @@ def remove_dev_links(files: Sequence[ComponentFile], recipe: Recipe) -> Iterator
             yield file
         elif not file.real:
             is_named = file.place in recipe.outputs[Output.runtime].files
-            is_library = found["stem"] not in stems and (is_named or file.fault == DAMAGED)
+            is_library = found["stem"] not in stems and (is_named or file.fault == Unreadable.DAMAGED)
             yield file if is_library else file._replace(level=Output.dev)
         elif found["stem"] not in stems:
             facts = read_elf(file.real)

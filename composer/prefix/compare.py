@@ -22,9 +22,6 @@ class FileProblem(StrEnum):
     UNREADABLE = "cannot be read"
 
 
-GONE, CHANGED, UNREADABLE = FileProblem.GONE, FileProblem.CHANGED, FileProblem.UNREADABLE
-
-
 class Comparison(NamedTuple):
     added: list[str]
     changed: list[str]
@@ -72,17 +69,17 @@ def file_problem(entry: Entry, path: str = "", *, deep: bool = False) -> FilePro
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
-            return GONE
+            return FileProblem.GONE
         if not os.access(path, os.R_OK):
-            return UNREADABLE
+            return FileProblem.UNREADABLE
         is_same = (status.st_size, status.st_mtime_ns) == (entry.size, entry.modified)
         if entry.digest and status.st_size == entry.size and (deep or not is_same):
             is_same = file_digest(path, entry.digest.partition(":")[0]) == entry.digest
     except PermissionError:
-        return UNREADABLE
+        return FileProblem.UNREADABLE
     except OSError:
-        return GONE
-    return "" if is_same else CHANGED
+        return FileProblem.GONE
+    return "" if is_same else FileProblem.CHANGED
 
 
 def directories_of(paths: Iterable[str]) -> set[str]:
