@@ -1,7 +1,7 @@
 """Read the files in recipes/data, with what a user's recipe directories add to them.
 
 A schema is a NamedTuple whose field types say how to read each key. Where several files have a key,
-tables merge, lists are joined with the user's items first, and any other value is the user's.
+tables merge, lists are joined with the user's items first, and a command or any other value is the user's.
 """
 
 import re
@@ -124,17 +124,7 @@ def _read_list(kind: Any, table: Table, key: str) -> Sequence[Any]:
 
 def _convert(kind: Any, table: Table, key: str, text: str) -> Any:
     """Validate a string that is the value of `key`, one of its items, or the key itself."""
-    converters: dict[Any, Callable[[Table, str, str], Any]] = {
-        str: lambda _table, _key, text: text,
-        int: lambda *arguments: _version(*arguments)[0],
-        Numbers: _version,
-        Glob: Table.glob,
-        PlainPath: Table.plain_path,
-        Regex: _text_regex,
-        VariableName: lambda table, _key, text: check_variable_name(table, text),
-        Template: Table.template,
-    }
-    return converters[kind](table, key, text)
+    return _CONVERTERS[kind](table, key, text)
 
 
 def _text_regex(table: Table, key: str, pattern: str) -> str:
@@ -148,3 +138,15 @@ def _version(table: Table, key: str, text: str) -> Numbers:
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})*", text):
         raise table.invalid(key, f"has '{text}', which is not a number or a version", "use digits and dots")
     return parse_version(text)
+
+
+_CONVERTERS: dict[Any, Callable[[Table, str, str], Any]] = {
+    str: lambda _table, _key, text: text,
+    int: lambda *arguments: _version(*arguments)[0],
+    Numbers: _version,
+    Glob: Table.glob,
+    PlainPath: Table.plain_path,
+    Regex: _text_regex,
+    VariableName: lambda table, _key, text: check_variable_name(table, text),
+    Template: Table.template,
+}
