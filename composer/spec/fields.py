@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
 from composer.enums import StrEnum
+from composer.errors import InvalidInput
 from composer.spec.globs import Globs
 from composer.spec.table import Table, to_fs_encoding
 from composer.spec.toml import FloatText, normalize_name
@@ -141,9 +143,15 @@ class Architecture(NamedTuple):
     number: int
     """90 for sm_90."""
     suffix: str = ""
+    ptx: bool = False
+    """Whether PTX is wanted beside the machine code, as in 8.0+PTX."""
 
     def __str__(self) -> str:
-        return f"sm_{self.number}{self.suffix}"
+        return f"sm_{self.number}{self.suffix}" if self.number else "native"
+
+
+NATIVE = Architecture(0)
+"""Stands for this machine's GPUs, until a build asks the driver for them."""
 
 
 def read_frameworks(table: Table) -> tuple[FrameworkSpec, ...]:
@@ -165,14 +173,31 @@ def read_frameworks(table: Table) -> tuple[FrameworkSpec, ...]:
 
 
 def read_architectures(table: Table) -> tuple[Architecture, ...]:
-    architectures = set()
-    for item in table.items("architectures"):
-        match = re.fullmatch(r"(?:sm-?|compute-?)?([1-9][0-9]?)\.?([0-9])([af]?)", normalize_name(str(item)))
-        if not match or int(match[1]) < 2:
-            hint = 'name each GPU as "sm_90", "90" or "9.0"'
-            raise table.invalid("architectures", f"has '{item}', which is not a GPU architecture", hint)
-        architectures.add(Architecture(int(match[1] + match[2]), match[3]))
-    return tuple(sorted(architectures))
+    try:
+        return parse_architectures(map(str, table.items("architectures")))
+    except InvalidInput as error:
+        raise table.invalid("architectures", error.message, error.hint) from None
+
+
+def parse_architectures(texts: Iterable[str]) -> tuple[Architecture, ...]:
+    """Parse GPU names. The message of the error completes a sentence about the list."""
+    architectures = []
+    for text in texts:
+        name = normalize_name(text)
+        match = re.fullmatch(r"(?:sm-?|compute-?)?([2-9]|[1-9][0-9])\.?([0-9])([af]?)(\+ptx)?", name)
+        if match:
+            architectures.append(Architecture(int(match[1] + match[2]), match[3], bool(match[4])))
+        elif name == str(NATIVE):
+            architectures.append(NATIVE)
+        else:
+            hint = 'name each GPU as "sm_90", "90", "9.0" or "9.0+PTX", or this machine\'s as "native"'
+            raise InvalidInput(f"has '{text}', which is not a GPU architecture", hint)
+    return merge_architectures(architectures)
+
+
+def merge_architectures(architectures: Iterable[Architecture]) -> tuple[Architecture, ...]:
+    """Return each GPU once and in order, with PTX if any mention of it has that."""
+    return tuple({str(gpu): gpu for gpu in sorted(architectures)}.values())
 
 
 class ProbeKind(StrEnum):

@@ -30,7 +30,7 @@ from composer.versions import ANY, Constraint
 _KEYS = (
     *("format", "name", "extends", "sources", "outputs", "cuda", "architectures", "host-compiler"),
     *("frameworks", "allow", "library-path", "views", "bazel", "recipes", "components", "overrides"),
-    *("env", "chroot"),
+    *("compiler-paths", "rpath", "env", "chroot"),
 )
 VIEWS = ("bazel",)
 
@@ -70,6 +70,8 @@ class Profile:
     frameworks: tuple[FrameworkSpec, ...] = ()
     allow: tuple[str, ...] = ()
     library_path: bool = True
+    compiler_paths: bool = False
+    rpath: bool = False
     views: tuple[str, ...] = ()
     bazel_cccl: Path | None = None
     """The user's own CCCL, which replaces the component's in the Bazel view."""
@@ -164,6 +166,8 @@ def _read_with_ancestors(path: Path, descendants: tuple[Path, ...]) -> tuple[Pro
         frameworks=read_frameworks(table) if "frameworks" in table else base.frameworks,
         allow=base.allow + tuple(map(normalize_name, table.strings("allow"))),
         library_path=table.get("library-path", bool, base.library_path),
+        compiler_paths=table.get("compiler-paths", bool, base.compiler_paths),
+        rpath=table.get("rpath", bool, base.rpath),
         views=views,
         bazel_cccl=_read_bazel_cccl(table, views) or base.bazel_cccl,
         recipe_directories=directories,

@@ -25,7 +25,7 @@ from composer.prefix.model import Entry, EntryKind
 from composer.resolve.install_hint import build_install_hint, find_additions
 from composer.resolve.problem import Resolution
 from composer.spec.facts import BazelComponent, bazel_rules, toolkit_facts
-from composer.spec.fields import Output
+from composer.spec.fields import Output, merge_architectures
 from composer.spec.globs import glob_filter
 from composer.versions import Numbers, dotted
 
@@ -134,9 +134,12 @@ def quote_rc(text: object) -> str:
 def _compute_capabilities(resolution: Resolution) -> str:
     """Return the targets: machine code for each GPU, plus PTX for the newest that is forward compatible."""
     suffixes, requested = bazel_rules().architecture_suffixes, resolution.profile.architectures
-    architectures = sorted({gpu if gpu.suffix in suffixes else gpu._replace(suffix="") for gpu in requested})
-    newest = max((gpu for gpu in architectures if not gpu.suffix), default=None)
-    return ",".join(f"compute_{gpu.number}" if gpu == newest else str(gpu) for gpu in architectures)
+    gpus = merge_architectures(
+        gpu if gpu.suffix in suffixes else gpu._replace(suffix="") for gpu in requested
+    )
+    plain = [gpu for gpu in gpus if not gpu.suffix]
+    with_ptx = {*plain[-1:], *(gpu for gpu in plain if gpu.ptx)}
+    return ",".join(f"compute_{gpu.number}" if gpu in with_ptx else str(gpu) for gpu in gpus)
 
 
 def _legacy_configure_variables(
