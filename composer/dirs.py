@@ -20,6 +20,16 @@ def store_directory() -> Path:
     return _xdg_directory("COMPOSER_STORE", "XDG_DATA_HOME", "~/.local/share", "cuda-composer/store")
 
 
+def auto_directory() -> Path:
+    """Return the directory that holds the prefixes of the profile `auto`."""
+    return _xdg_directory("", "XDG_DATA_HOME", "~/.local/share", "cuda-composer/auto")
+
+
+def toolkit_root() -> Path:
+    """Return the stem of the conda environments that fixes create, such as ROOT-12.8."""
+    return _xdg_directory("", "XDG_DATA_HOME", "~/.local/share", "cuda-composer/cuda")
+
+
 def _xdg_directory(override_variable: str, xdg_variable: str, default: str, name: str) -> Path:
     # The XDG specification says to ignore a relative path.
     parent = os.environ[xdg_variable] if os.path.isabs(os.environ.get(xdg_variable, "")) else default

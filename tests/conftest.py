@@ -64,6 +64,7 @@ def scratch(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith(steering)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("COMPOSER_CACHE", str(tmp_path / "composer-cache"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "composer-data"))
     monkeypatch.setenv("COMPOSER_STORE", str(tmp_path / "composer-store"))
 
 

@@ -7,7 +7,16 @@ from pathlib import Path
 import click
 
 from composer.cli import output
-from composer.cli.options import enum_choice, json_option, open_profile, open_target, source_option
+from composer.cli.options import (
+    arch_option,
+    enum_choice,
+    json_option,
+    locked_option,
+    open_profile,
+    open_target,
+    prefix_or_default,
+    source_option,
+)
 from composer.cli.output import format_size
 from composer.findings import abbreviate_list
 from composer.layout import ENV_SCRIPT, FISH_SCRIPT, LOCK, SCRIPTS
@@ -18,30 +27,33 @@ from composer.spec.lock import Difference, Lock, compare_locks, is_composer_lock
 
 
 @click.command()
-@click.argument("profile")
+@click.argument("profile", required=False)
 @click.option("-o", "--output", "directory", metavar="DIR", help="The prefix. By default STEM.prefix.")
 @source_option
 @click.option("--mode", **enum_choice(*LinkMode), help="By default the prefix's mode, or else symlink.")
-@click.option("--locked", is_flag=True, help="Fail on any difference from STEM.lock.")
+@arch_option
+@locked_option
 @click.option("--dry-run", is_flag=True, help="Check everything and write nothing.")
 @json_option
 def build(
-    profile: str,
+    profile: str | None,
     directory: str | None,
     sources: tuple[str, ...],
     mode: LinkMode | None,
+    architectures: tuple[str, ...],
     locked: bool,
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Make a prefix from PROFILE, a file or a shipped profile's name."""
+    """Make a prefix from PROFILE, a file or a shipped profile's name, or else from the project's."""
     from composer.pipeline.build import build_prefix
 
     prefix = Path(os.path.expanduser(directory)) if directory else None
-    plan, changed = build_prefix(
-        open_profile(profile, sources), prefix, mode, locked=locked, dry_run=dry_run, write_lock=not sources
+    loaded = open_profile(profile, sources, architectures)
+    plan, changed, _ = build_prefix(
+        loaded, prefix, mode, locked=locked, dry_run=dry_run, write_lock=not sources
     )
-    output.findings(plan.findings)
+    output.build_findings(plan.findings, changed=changed or dry_run)
     if as_json:
         output.result_json(
             {
@@ -57,14 +69,19 @@ def build(
             }
         )
         return
-    output.component_table(plan.components)
     details = (f"CUDA {plan.cuda}, " if plan.cuda else "") + f"{len(plan.entries)} entries"
     label = f"{output.short_path(plan.prefix)} ({details})"
-    if dry_run:
-        output.result(f"\nWould build {label}. Nothing was written.")
-    else:
-        output.result(f"\nBuilt {label}. To use it:" if changed else f"\n{label} is up to date. To use it:")
-        output.result(f"  {_activation_command(plan.prefix)}")
+    is_bare = profile is None and not (directory or sources or architectures)
+    usage = "composer run -- COMMAND" if is_bare else _activation_command(plan.prefix)
+    if not (changed or dry_run):
+        output.result(f"{label} is up to date. To use it: {usage}")
+        return
+    output.component_table(plan.components)
+    output.result(
+        f"\nWould build {label}. Nothing was written."
+        if dry_run
+        else f"\nBuilt {label}. To use it:\n  {usage}"
+    )
 
 
 def _activation_command(prefix: Path) -> str:
@@ -78,18 +95,19 @@ def _activation_command(prefix: Path) -> str:
 
 
 @click.command()
-@click.argument("profile")
+@click.argument("profile", required=False)
 @click.option("--update", is_flag=True, help="Resolve again, ignoring the existing lock.")
 @json_option
-def lock(profile: str, update: bool, as_json: bool) -> None:
+def lock(profile: str | None, update: bool, as_json: bool) -> None:
     """Write STEM.lock beside PROFILE, keeping the locked versions that are still valid."""
+    from composer.pipeline.lockfile import require_lock_path
     from composer.pipeline.resolving import lock_profile
 
     loaded = open_profile(profile)
     old, new, findings = lock_profile(loaded, update=update)
     output.findings(findings)
     changes = compare_locks(old or Lock({}, {}), new)
-    path = loaded.path.with_suffix(".lock")
+    path = require_lock_path(loaded)
     if as_json:
         output.result_json({"lock": str(path), "changed": old != new, "changes": _changes_json(changes)})
         return
@@ -113,15 +131,15 @@ def diff(first: str, second: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("prefix")
+@click.argument("prefix", required=False)
 @json_option
-def rollback(prefix: str, as_json: bool) -> None:
+def rollback(prefix: str | None, as_json: bool) -> None:
     """Return PREFIX to its previous build. A second rollback undoes the first."""
     from composer.pipeline.build import roll_back_prefix
 
-    current = open_prefix(prefix, in_place=True)
+    current = open_prefix(prefix_or_default(prefix), in_place=True)
     before = read_lock(current.prefix / LOCK)
-    plan, _ = roll_back_prefix(current.prefix)
+    plan = roll_back_prefix(current.prefix).plan
     changes = compare_locks(before, read_lock(plan.prefix / LOCK))
     output.findings(plan.findings)
     if as_json:

@@ -10,7 +10,7 @@ import click
 
 from composer import log
 from composer.cli import output
-from composer.cli.options import enum_choice, json_option, use_data
+from composer.cli.options import enum_choice, json_option, prefix_or_default, use_data
 from composer.enums import StrEnum
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding
@@ -38,14 +38,14 @@ _HINTS = {
 
 
 @click.command()
-@click.argument("prefix")
+@click.argument("prefix", required=False)
 @click.option("--deep", is_flag=True, help="Compare content, even where size and time agree.")
 @json_option
-def check(prefix: str, deep: bool, as_json: bool) -> None:
+def check(prefix: str | None, deep: bool, as_json: bool) -> None:
     """Verify PREFIX on this machine, without running anything in it."""
     from composer.diagnose.check import check_prefix
 
-    plan = open_prefix(prefix)
+    plan = open_prefix(prefix := prefix_or_default(prefix))
     use_data(_profile_recipe_directories(plan))
     findings = check_prefix(plan, Path(prefix), deep=deep)
     counts = Counter(finding.severity for finding in findings)

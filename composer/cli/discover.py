@@ -40,7 +40,7 @@ def scan(sources: tuple[str, ...], as_json: bool) -> None:
 
     inventory = load_inventory(Profile(Path(), "scan", sources=source_specs(sources) or None))
     result = scan_inventory(inventory)
-    output.findings(result.findings)
+    output.findings(result.findings, also=["packages-overlap"])
     if as_json:
         searched = [{"name": s.name, "kind": s.kind or "", "path": s.path} for s in inventory.sources]
         output.result_json(result._asdict() | {"sources": searched})
@@ -88,7 +88,7 @@ def init(file: str, subject: str | None, sources: tuple[str, ...], as_json: bool
 
     path = Path(os.path.abspath(os.path.expanduser(file)))
     plan = write_starter_profile(path, subject, source_specs(sources))
-    output.findings(plan.findings)
+    output.findings(plan.findings, also=["optional-skipped"])
     if as_json:
         output.result_json({"profile": path, "components": plan.components, "findings": plan.findings})
         return

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import click
 
 from composer.cli import output
-from composer.cli.options import enum_choice, json_option, load_chosen_set, source_option
+from composer.cli.options import enum_choice, json_option, load_chosen_set, open_target, source_option
 from composer.enums import StrEnum
 from composer.errors import ComposerError, InvalidInput
 from composer.prefix.model import ChosenSet
@@ -116,16 +116,16 @@ _RENDERERS |= {GraphFormat.MERMAID: format_mermaid, GraphFormat.SVG: format_svg}
 
 
 @click.command()
-@click.argument("target")
+@click.argument("target", required=False)
 @click.option("--format", "form", **enum_choice(*GraphFormat), help="By default from -o's suffix, or tree.")
 @click.option("-o", "--output", "file", metavar="FILE", help="Write to a file.")
 @source_option
 @json_option
 def graph(
-    target: str, form: GraphFormat | None, file: str | None, sources: tuple[str, ...], as_json: bool
+    target: str | None, form: GraphFormat | None, file: str | None, sources: tuple[str, ...], as_json: bool
 ) -> None:
     """Draw the dependency graph of a prefix or a profile."""
-    chosen = load_chosen_set(target, sources)
+    chosen = load_chosen_set(open_target(target, sources))
     picture = _dependency_graph(chosen)
     if as_json:
         edges = [{"from": edge.dependent, "to": edge.dependency, "kind": edge.kind} for edge in picture.edges]

@@ -18,27 +18,36 @@ if TYPE_CHECKING:
 
 
 # A command's module is imported only to run it: `run` and `--help` must start about as fast as click does.
-COMMANDS = {
-    "build": ("build", "Make a prefix from a profile."),
-    "check": ("diagnose", "Verify a prefix, without running anything in it."),
-    "chroot": ("rootfs", "Make a self-contained root, or add a prefix to another tool's."),
-    "diff": ("build", "Compare two locks, prefixes or profiles."),
-    "doctor": ("diagnose", "Diagnose the current environment, a prefix or a program."),
-    "env": ("run", "Print the environment of a prefix or a profile."),
-    "export": ("rootfs", "Pack a root as a tar or an image, or write its SBOM."),
-    "gc": ("build", "Free the unpacked archives that no prefix uses."),
-    "graph": ("graph", "Draw the dependency graph."),
-    "init": ("discover", "Write a starter profile."),
-    "list": ("inspect", "List the components of a prefix or a profile."),
-    "lock": ("build", "Write or update a profile's lock."),
-    "probe": ("diagnose", "Tell a build script whether CUDA is usable."),
-    "recipes": ("discover", "List, show and validate recipes."),
-    "rollback": ("build", "Return a prefix to its previous build."),
-    "run": ("run", "Run a command in the environment of a prefix or a profile."),
-    "scan": ("discover", "List every component on this machine."),
-    "which": ("inspect", "Say where a file of a prefix came from."),
-    "why": ("inspect", "Say why a component was chosen."),
+_GROUPS = {
+    "Everyday commands": {
+        "run": ("run", "Run a command with the CUDA that suits your project."),
+        "env": ("run", "Print the same environment, for eval or for a file."),
+        "list": ("inspect", "List the chosen components."),
+        "doctor": ("diagnose", "Diagnose the current environment, a prefix or a program."),
+    },
+    "Profiles and prefixes": {
+        "init": ("discover", "Write a starter profile."),
+        "build": ("build", "Make a prefix from a profile."),
+        "lock": ("build", "Write or update a profile's lock."),
+        "diff": ("build", "Compare two locks, prefixes or profiles."),
+        "rollback": ("build", "Return a prefix to its previous build."),
+        "gc": ("build", "Free the unpacked archives that no prefix uses."),
+    },
+    "Finding out": {
+        "scan": ("discover", "List every component on this machine."),
+        "why": ("inspect", "Say why a component was chosen, or how to get it."),
+        "which": ("inspect", "Say where a file came from, or how to get it."),
+        "graph": ("graph", "Draw the dependency graph."),
+        "check": ("diagnose", "Verify a prefix, without running anything in it."),
+        "probe": ("diagnose", "Tell a build script whether CUDA is usable."),
+        "recipes": ("discover", "List, show and validate recipes."),
+    },
+    "Packaging": {
+        "chroot": ("rootfs", "Make a self-contained root, or add a prefix to another tool's."),
+        "export": ("rootfs", "Pack a root as a tar or an image, or write its SBOM."),
+    },
 }
+COMMANDS = {name: entry for commands in _GROUPS.values() for name, entry in commands.items()}
 INTERRUPTED = 130
 JSON_META_KEY = "composer.json"
 """The key in click's `Context.meta` that records whether --json was given."""
@@ -54,6 +63,8 @@ def _show_log(context: click.Context, _: click.Parameter, verbose: bool) -> None
     if verbose:
         import logging
 
+        context.meta["composer.verbose"] = True
+
         logger, handler = logging.getLogger(log.NAME), logging.StreamHandler()
         handler.setFormatter(logging.Formatter("debug: %(message)s"))
         if not logger.handlers:
@@ -63,14 +74,23 @@ def _show_log(context: click.Context, _: click.Parameter, verbose: bool) -> None
             context.find_root().call_on_close(lambda: logger.setLevel(logging.NOTSET))
 
 
-_VERBOSE = click.Option(
-    ["--verbose"], is_flag=True, expose_value=False, callback=_show_log, help="Log what is read and skipped."
-)
+def _be_quiet(context: click.Context, _: click.Parameter, quiet: bool) -> None:
+    if quiet:
+        context.meta["composer.quiet"] = True
+
+
+_COMMON_OPTIONS: list[click.Parameter] = [
+    click.Option([name], is_flag=True, expose_value=False, callback=callback, help=text)
+    for name, callback, text in (
+        ("--verbose", _show_log, "Log what is read and skipped."),
+        ("--quiet", _be_quiet, "Print no notes and no progress."),
+    )
+]
 
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return sorted(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
@@ -80,13 +100,14 @@ class _LazyGroup(click.Group):
         defined = vars(import_module(f"composer.cli.{module}")).values()
         command = next(item for item in defined if isinstance(item, click.Command) and item.name == cmd_name)
         command.short_help = summary
-        if _VERBOSE not in command.params:
-            command.params.append(_VERBOSE)
+        command.params += [option for option in _COMMON_OPTIONS if option not in command.params]
         return _add_completion(command)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+        width = max(map(len, COMMANDS))
+        for title, commands in _GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -117,7 +138,7 @@ def _from_os_error(error: OSError) -> ComposerError:
 
 @click.group(
     cls=_LazyGroup,
-    params=[_VERBOSE],
+    params=list(_COMMON_OPTIONS),
     # Placeholders, so that click can suggest a command for a mistyped name.
     commands=[click.Command(name) for name in COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -126,7 +147,7 @@ def _from_os_error(error: OSError) -> ComposerError:
 def main() -> None:
     """Compose the CUDA packages on this machine into one consistent toolchain prefix.
 
-    Start with: composer build toolkit
+    Start in your project with: composer run -- COMMAND
     """
     from composer.cli.output import show_progress
 
@@ -162,8 +183,8 @@ class _ProfileType(_PathType):
 
 
 _TYPE_BY_METAVAR = {
-    **dict.fromkeys(("PROFILE", "TARGET", "A", "B"), _ProfileType()),
-    **dict.fromkeys(("PREFIX", "PATH", "DIR", "FILE", "COMMAND"), _PathType()),
+    **dict.fromkeys(("PROFILE", "TARGET", "A", "B", "[TARGET] NAME"), _ProfileType()),
+    **dict.fromkeys(("PREFIX", "[PREFIX] FILE", "PATH", "DIR", "FILE", "COMMAND"), _PathType()),
 }
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ import click
 from composer.cli import output
 from composer.cli.main import JSON_META_KEY
 from composer.enums import StrEnum
-from composer.errors import InvalidInput
+from composer.errors import ComposerError, InvalidInput
 from composer.prefix import manifest
 from composer.prefix.model import ChosenSet, Plan
 
@@ -47,6 +48,30 @@ source_option = click.option(
 )
 
 
+arch_option = click.option(
+    "--arch",
+    "architectures",
+    metavar="ARCH",
+    multiple=True,
+    help="Compile for these GPUs in place of the profile's: sm_90, 8.0+PTX or native. Repeatable.",
+)
+locked_option = click.option("--locked", is_flag=True, help="Fail on any difference from STEM.lock.")
+
+
+def refuse_build_options(target: str, architectures: Sequence[str], locked: bool) -> None:
+    """Fail if options that steer a build are given for a prefix or a root."""
+    if architectures or locked:
+        option = "--locked" if locked else "--arch"
+        raise InvalidInput(f"{target} is already built, so {option} cannot apply", "give its profile instead")
+
+
+def optional_first(words: Sequence[str], usage: str) -> tuple[str | None, str]:
+    """Return the two arguments of a command, of which the first may be left out."""
+    if len(words) not in (1, 2):
+        raise click.UsageError(f"give {usage}")
+    return words[0] if len(words) == 2 else None, words[-1]
+
+
 def source_specs(paths: Sequence[str]) -> tuple[SourceSpec, ...]:
     from composer.spec.profile import SourceSpec
 
@@ -64,12 +89,25 @@ def use_data(recipe_directories: Sequence[Path]) -> None:
     click.get_current_context().with_resource(using_data(recipe_directories))
 
 
-def open_profile(reference: str, sources: Sequence[str] = ()) -> Profile:
-    """Load a profile by path or name, and use its data from here on. `sources` replace the profile's own."""
+def open_profile(
+    reference: str | None, sources: Sequence[str] = (), architectures: Sequence[str] = ()
+) -> Profile:
+    """Load a profile by path or name, or else the project's, and use its data from here on.
+
+    `sources` and `architectures` replace the profile's own.
+    """
+    from composer.project.directory import default_profile
+    from composer.spec.fields import parse_architectures
     from composer.spec.profile import load_profile
 
-    profile = load_profile(reference)
+    profile = load_profile(default_profile() if reference is None else reference)
     use_data(profile.recipe_directories)
+    if architectures:
+        try:
+            gpus = parse_architectures(re.split(r"[\s,;]+", " ".join(architectures).strip(" ,;")))
+        except InvalidInput as error:
+            raise InvalidInput(f"--arch {error.message}", error.hint) from None
+        profile = replace(profile, architectures=gpus)
     if not sources:
         return profile
     # A source that the profile also lists keeps its name, which components may refer to.
@@ -80,9 +118,31 @@ def open_profile(reference: str, sources: Sequence[str] = ()) -> Profile:
     )
 
 
-def load_chosen_set(target: str, sources: Sequence[str] = ()) -> ChosenSet:
+def profile_of(prefix: Plan, default_sources: Iterable[SourceSpec] = ()) -> Profile:
+    """Load a prefix's profile with the sources that it was built from, which --source may have replaced."""
+    from composer.spec.profile import SourceSpec
+
+    profile = open_profile(prefix.profile)
+    used = {Path(component.source_path): component.source for component in prefix.components}
+    if set(used) <= {spec.path for spec in profile.sources or default_sources}:
+        return profile
+    return replace(profile, sources=tuple(SourceSpec(path, name) for path, name in used.items()))
+
+
+def prefix_or_default(prefix: str | None) -> str:
+    """Return `prefix`, or else the project's, which must have been built."""
+    if prefix is not None:
+        return prefix
+    from composer.pipeline.build import default_prefix
+
+    path = default_prefix(open_profile(None))
+    if not manifest.is_prefix_after_restore(path):
+        raise ComposerError(f"the project's prefix, {path}, has not been built", "composer build")
+    return output.short_path(path)
+
+
+def load_chosen_set(loaded: Plan | Profile) -> ChosenSet:
     """Return the components of a prefix, or those that a profile resolves to. Nothing is written."""
-    loaded = open_target(target, sources)
     if isinstance(loaded, Plan):
         return loaded
     from composer.pipeline.resolving import resolve_profile
@@ -93,9 +153,9 @@ def load_chosen_set(target: str, sources: Sequence[str] = ()) -> ChosenSet:
     return describe_resolution(resolution)
 
 
-def open_target(target: str, sources: Sequence[str] = ()) -> Plan | Profile:
-    """Load a profile, or the plan that a prefix was built from."""
-    if manifest.is_prefix_after_restore(Path(target)):
+def open_target(target: str | None, sources: Sequence[str] = ()) -> Plan | Profile:
+    """Load a profile, by default the project's, or the plan that a prefix was built from."""
+    if target is not None and manifest.is_prefix_after_restore(Path(target)):
         if sources:
             raise InvalidInput(
                 f"{target} is a prefix, so its sources cannot be changed", "leave out --source"
@@ -104,12 +164,14 @@ def open_target(target: str, sources: Sequence[str] = ()) -> Plan | Profile:
     return open_as_profile(target, sources)
 
 
-def open_as_profile(target: str, sources: Sequence[str] = ()) -> Profile:
+def open_as_profile(
+    target: str | None, sources: Sequence[str] = (), architectures: Sequence[str] = ()
+) -> Profile:
     """Load a target that is known not to be a prefix. The error for a directory says so."""
     try:
-        return open_profile(target, sources)
+        return open_profile(target, sources, architectures)
     except InvalidInput:
-        if os.path.isdir(target):
+        if target is not None and os.path.isdir(target):
             hint = "give a directory that `composer build` made, or a profile"
             raise InvalidInput(f"{target} is not a composed prefix", hint) from None
         raise

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import click
@@ -14,6 +14,20 @@ from composer.prefix.model import Component
 from composer.progress import Event, reporters
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", "fix": "green"}
+
+
+# Notes that a healthy setup has too. They are in --json, and printed with --verbose.
+_ROUTINE_NOTES = (
+    *("known-bad-elsewhere", "library-brought", "optional-partial", "optional-skipped"),
+    *("packages-overlap", "plugin-unavailable", "targets-private"),
+)
+# Notes that are news even when the prefix has not changed.
+_REPEATED_NOTES = ("compiler-missing", "lock-changed", "lock-holds-back", "lock-not-written")
+
+
+def _is_flag_set(name: str) -> bool:
+    context = click.get_current_context(silent=True)
+    return bool(context and context.meta.get(f"composer.{name}"))
 
 
 def result(text: str) -> None:
@@ -37,14 +51,24 @@ def result_json(document: object) -> None:
 
 def diagnostic(label: str, message: str, hint: str = "") -> None:
     """Print a labelled message, and its hint if any, to standard error."""
+    if label == "note" and _is_flag_set("quiet"):
+        return
     for tag, text in ((label, message), ("fix", hint)):
         if text:
             click.echo(f"{click.style(f'{tag}:', fg=_COLOURS[tag], bold=True)} {text}", err=True)
 
 
-def findings(found: Iterable[Finding]) -> None:
+def findings(found: Iterable[Finding], *, also: Collection[str] = ()) -> None:
+    """Print findings. Routine notes are left out, but for those whose codes are in `also`."""
     for finding in found:
-        diagnostic(finding.severity, finding.message, finding.hint)
+        if finding.code not in _ROUTINE_NOTES or finding.code in also or _is_flag_set("verbose"):
+            diagnostic(finding.severity, finding.message, finding.hint)
+
+
+def build_findings(found: Iterable[Finding], *, changed: bool) -> None:
+    """Print a build's findings, without the notes that the build which made the prefix already printed."""
+    is_all = changed or _is_flag_set("verbose")
+    findings(one for one in found if is_all or one.severity != "note" or one.code in _REPEATED_NOTES)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -87,6 +111,8 @@ class _ProgressPrinter:
         self._shown = ""
 
     def __call__(self, event: Event) -> None:
+        if _is_flag_set("quiet"):
+            return
         size = f" ({format_size(event.total)})" if event.total else ""
         line = f"{event.task}{size}"
         if not sys.stderr.isatty():

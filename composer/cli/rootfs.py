@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from composer.cli import output
-from composer.cli.options import enum_choice, json_option, open_profile, source_option
+from composer.cli.options import arch_option, enum_choice, json_option, open_profile, source_option
 from composer.cli.output import format_size
 from composer.errors import InvalidInput
 from composer.export import ExportFormat
@@ -22,14 +22,16 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("profile")
+@click.argument("profile", required=False)
 @click.option("-o", "--output", "directory", metavar="DIR", help="Make a complete root in DIR.")
 @click.option("--into", metavar="DIR", help="Add only the prefix to another root or a staging directory.")
 @click.option("--mode", **enum_choice(LinkMode.COPY, LinkMode.SYMLINK), help="With --into. By default copy.")
 @source_option
+@arch_option
 @json_option
 def chroot(
-    profile: str,
+    profile: str | None,
+    architectures: tuple[str, ...],
     directory: str | None,
     into: str | None,
     mode: LinkMode | None,
@@ -44,7 +46,7 @@ def chroot(
     from composer.rootfs.chroot import add_prefix, make_root
     from composer.rootfs.model import sizes_by_owner
 
-    loaded = open_profile(profile, sources)
+    loaded = open_profile(profile, sources, architectures)
     path = Path(os.path.realpath(os.path.expanduser(directory or into or "")))
     root = None if into else make_root(loaded, path)
     result = root or add_prefix(loaded, path, mode or LinkMode.COPY)
@@ -88,7 +90,7 @@ def _print_size_table(prefix: Plan, sizes: "dict[Owner, int]") -> None:
 
 
 @click.command()
-@click.argument("profile")
+@click.argument("profile", required=False)
 @click.option(
     "--format",
     "file_format",
@@ -99,9 +101,11 @@ def _print_size_table(prefix: Plan, sizes: "dict[Owner, int]") -> None:
 @click.option("-o", "--output", "file", metavar="FILE", required=True, help="The file to write.")
 @click.option("--tag", metavar="NAME[:TAG]", help="The image's name. By default the profile's.")
 @source_option
+@arch_option
 @json_option
 def export(
-    profile: str,
+    profile: str | None,
+    architectures: tuple[str, ...],
     file_format: ExportFormat,
     file: str,
     tag: str | None,
@@ -120,7 +124,7 @@ def export(
     if tag is not None and file_format != ExportFormat.OCI:
         raise InvalidInput(f"--tag names an image, and --format {file_format} makes none", "leave out --tag")
     time, target = source_date_epoch(), export_path(file)
-    loaded = open_profile(profile, sources)
+    loaded = open_profile(profile, sources, architectures)
     reference = image_reference(tag, loaded.name)
     root = plan_root(loaded)
     size, image, findings = export_root(root, file_format, target, reference, time)

@@ -6,29 +6,36 @@ from dataclasses import replace
 from pathlib import Path
 
 from composer.cli import output
-from composer.cli.options import open_profile, open_target
+from composer.cli.options import open_as_profile, profile_of, refuse_build_options
 from composer.errors import ComposerError
 from composer.layout import is_root
+from composer.prefix import manifest
 from composer.prefix.model import Plan
 from composer.rootfs import sandbox
 from composer.rootfs.model import roots_directory
-from composer.spec.profile import Profile, RootBase, SourceSpec
+from composer.spec.profile import Profile, RootBase
 
 
 class NotInSandbox(ComposerError):
     exit_code = 127
 
 
-def sandbox_argv(target: str, command: Sequence[str], use_gpu: bool, driver: str | None) -> list[str]:
+def sandbox_argv(
+    target: str | None,
+    architectures: Sequence[str],
+    locked: bool,
+    command: Sequence[str],
+    use_gpu: bool,
+    driver: str | None,
+) -> list[str]:
     """Return the bubblewrap command line that runs `command`, or a shell, in the target's root."""
     program, cwd = sandbox.find_bubblewrap(), Path.cwd()
     # Load the profile first: its data may say where the driver is.
-    loaded = None if is_root(Path(target)) else open_target(target)
-    profile, prefix = (_load_prefix_profile(loaded), loaded) if isinstance(loaded, Plan) else (loaded, None)
+    profile, prefix = _open_sandbox_target(target, architectures, locked)
     libraries = None if driver is None else Path(os.path.expanduser(driver))
     gpu = sandbox.find_gpu(os.environ, libraries) if use_gpu else None
     output.findings(gpu.findings if gpu else ())
-    root, lock_options = _acquire_root(target, profile, prefix) if profile else (Path(target).resolve(), [])
+    root, lock_options = _acquire_root(profile, prefix) if profile else (Path(target or "").resolve(), [])
     variables = sandbox.sandbox_environment(root, os.environ, gpu)
     argv = list(command) or ["bash" if sandbox.has_program(root, cwd, "bash", variables, gpu) else "sh"]
     options = sandbox.bubblewrap_options(root, cwd, variables, gpu, roots_directory())
@@ -38,7 +45,27 @@ def sandbox_argv(target: str, command: Sequence[str], use_gpu: bool, driver: str
     return [program, *lock_options, *options, "--", *argv]
 
 
-def _acquire_root(target: str, profile: Profile, prefix: Plan | None) -> tuple[Path, list[str]]:
+def _open_sandbox_target(
+    target: str | None, architectures: Sequence[str], locked: bool
+) -> tuple[Profile | None, Plan | None]:
+    """Return the profile to make a root from, unless the target is one, and the target if it is a prefix."""
+    if target is not None and is_root(Path(target)):
+        refuse_build_options(target, architectures, locked)
+        return None, None
+    if target is not None and manifest.is_prefix_after_restore(Path(target)):
+        refuse_build_options(target, architectures, locked)
+        prefix = manifest.load(Path(target))
+        return _load_prefix_profile(prefix), prefix
+    profile = open_as_profile(target, architectures=architectures)
+    if locked:
+        from composer.pipeline.lockfile import require_unchanged, required_lock
+        from composer.pipeline.resolving import preview_lock
+
+        require_unchanged(profile, required_lock(profile), preview_lock(profile))
+    return profile, None
+
+
+def _acquire_root(profile: Profile, prefix: Plan | None) -> tuple[Path, list[str]]:
     """Build or reuse a cached root. Return it and the options that keep it locked while the sandbox runs."""
     from composer.rootfs.chroot import cached_root
     from composer.rootfs.planner import plan_root
@@ -48,7 +75,9 @@ def _acquire_root(target: str, profile: Profile, prefix: Plan | None) -> tuple[P
     with open_store() as store:
         root = plan_root(profile, store.unpack_to_store)
         if prefix and _component_keys(prefix) != _component_keys(root.prefix):
-            message = f"{profile.label} no longer matches {target}, and a sandbox is made from the profile"
+            message = (
+                f"{profile.label} no longer matches {prefix.prefix}, and a sandbox is made from the profile"
+            )
             raise ComposerError(message, "build the prefix again, or give the profile as TARGET")
         path, lock_fd, is_new = cached_root(root)
     output.findings(root.findings if is_new else ())
@@ -57,16 +86,11 @@ def _acquire_root(target: str, profile: Profile, prefix: Plan | None) -> tuple[P
 
 
 def _load_prefix_profile(prefix: Plan) -> Profile:
-    """Load a prefix's profile with the sources that it was built from, which --source may have replaced."""
     if prefix.is_for_root:
         message = "that prefix is part of a root, and does not record the profile that a sandbox is made from"
         raise ComposerError(message, "give the root or the profile as TARGET")
-    profile = open_profile(prefix.profile)
-    profile = replace(profile, chroot=replace(profile.chroot, base=RootBase.BUILD))
-    used = {Path(component.source_path): component.source for component in prefix.components}
-    if set(used) <= {spec.path for spec in profile.sources or ()}:
-        return profile
-    return replace(profile, sources=tuple(SourceSpec(path, name) for path, name in used.items()))
+    profile = profile_of(prefix)
+    return replace(profile, chroot=replace(profile.chroot, base=RootBase.BUILD))
 
 
 def _component_keys(plan: Plan) -> set[tuple[object, ...]]:

@@ -9,8 +9,10 @@ from functools import partial
 from composer.elf.loader import LoadedFile, Loader, Need, SearchRule, split_library_path
 from composer.elf.reader import read_elf
 from composer.findings import Finding, abbreviate_list
-from composer.host.driver import is_stub, search_file
+from composer.fs.files import search_file
+from composer.host.driver import is_stub
 from composer.plan.shadowing import Library, LibraryIndex, wheel_libraries, wheel_override_findings
+from composer.project.environment import python_environment
 from composer.spec.catalogue import Catalogue
 from composer.spec.facts import is_driver_library
 from composer.spec.recipe import Recipe
@@ -30,7 +32,11 @@ def examine_libraries(
     environ: Mapping[str, str], catalogue: Catalogue
 ) -> tuple[list[FoundLibrary], list[Finding]]:
     """Return the loader's choice for each CUDA SONAME, and the findings about those and the venv's wheels."""
-    loader, origins = Loader.from_environ(environ), LibraryIndex(wheel_libraries(environ))
+    python = python_environment()
+    loader, origins = (
+        Loader.from_environ(environ),
+        LibraryIndex(wheel_libraries(python.sites if python else ())),
+    )
     entries = split_library_path(environ.get("LD_LIBRARY_PATH", ""))
     visible = {*loader.cache, *(name for entry in entries for name in _library_names(entry))}
     needs = [loader.find(name) for name in sorted(visible) if _is_cuda_library(name, catalogue)]

@@ -12,7 +12,7 @@ from composer.host.device import DeviceQuery
 from composer.host.driver import Driver, DriverSearch, RejectionKind
 from composer.host.toolkit import cudacxx_path, tool_version
 from composer.layout import is_prefix
-from composer.sources.defaults import toolkits_at
+from composer.project.environment import toolkits_at
 from composer.spec.facts import driver_facts, toolkit_facts
 from composer.versions import Numbers, dotted, parse_version
 

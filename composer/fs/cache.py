@@ -46,14 +46,14 @@ def discard(topic: str, key: str) -> None:
 
 
 def _entry_path(topic: str, key: str) -> Path:
-    return cache_directory() / topic / _fast_checksum(os.fsencode(key))
+    return cache_directory() / topic / fast_checksum(os.fsencode(key))
 
 
 def _entry_header(key: str, content: bytes) -> bytes:
-    return f"{_fast_checksum(content)} {key!a}\n".encode()
+    return f"{fast_checksum(content)} {key!a}\n".encode()
 
 
-def _fast_checksum(content: bytes) -> str:
+def fast_checksum(content: bytes) -> str:
     """Return a checksum that detects accidents only. Loading OpenSSL would add 5% to a no-op build."""
     return f"{zlib.crc32(content):08x}{zlib.adler32(content):08x}"
 

@@ -1,7 +1,9 @@
 """Walking a directory tree, and reading, writing and copying single files."""
 
 import fcntl
+import mmap
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -100,3 +102,13 @@ def _copy_chunk(source: BinaryIO, copy: BinaryIO) -> int:
         return os.sendfile(copy.fileno(), source.fileno(), None, _CHUNK_SIZE)
     except OSError:  # some file systems have no sendfile, and any other error recurs here
         return copy.write(source.read(_CHUNK_SIZE))
+
+
+def search_file(real: str, pattern: str) -> str:
+    """Return the first group of the first match in a file of any size, or ""."""
+    try:
+        with open(real, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            match = re.search(os.fsencode(pattern), data)
+            return os.fsdecode(match[1] or b"") if match else ""
+    except (OSError, ValueError):
+        return ""

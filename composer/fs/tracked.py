@@ -14,6 +14,8 @@ from operator import attrgetter, ne
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 
+from composer.environ import outside_prefix
+
 AnyPath = str | Path
 Status = os.stat_result | None
 QueryResults = dict[str, dict[str, str]]
@@ -91,12 +93,17 @@ def realpath(path: AnyPath) -> str:
     return _run_query("real", os.fspath(path))
 
 
+def variable(name: str) -> str:
+    """Return an environment variable, or "". Like `which`, this ignores an active prefix."""
+    return _run_query("variable", name)
+
+
 def which(name: str) -> str | None:
     return next(iter(_query_paths("programs", name)), None)
 
 
 def glob_on_path(pattern: str) -> list[Path]:
-    """Return the matches in PATH order. Only they are tracked, since activating a prefix changes PATH."""
+    """Return the matches in PATH order. Only they are tracked, since PATH often changes."""
     return list(map(Path, _query_paths("on path", pattern)))
 
 
@@ -112,6 +119,11 @@ def command_output(*command: str) -> str:
     elif record := current_record.get():
         record.add("output", argument, stdout)
     return stdout
+
+
+def track_boot() -> None:
+    """Make the current result valid only on this machine and until it restarts, as for its hardware."""
+    _run_query("kernel", "/proc/sys/kernel/random/boot_id")
 
 
 def mark_uncacheable(reason: str) -> None:
@@ -194,13 +206,13 @@ def _query_glob(argument: str) -> str:
 
 
 def _query_programs(name: str) -> str:
-    paths = [name] if "/" in name else [os.path.join(directory, name) for directory in os.get_exec_path()]
+    paths = [name] if "/" in name else [os.path.join(top, name) for top in os.get_exec_path(outside_prefix())]
     found = (path for path in dict.fromkeys(paths) if os.path.isfile(path) and os.access(path, os.X_OK))
     return "\0".join(found)
 
 
 def _query_on_path(pattern: str) -> str:
-    directories = dict.fromkeys(filter(os.path.isabs, os.get_exec_path()))
+    directories = dict.fromkeys(filter(os.path.isabs, os.get_exec_path(outside_prefix())))
     return "\0".join(filter(None, (_query_glob(f"{directory}\0{pattern}") for directory in directories)))
 
 
@@ -208,13 +220,25 @@ def _query_output(command: str) -> str:
     import subprocess
 
     try:
-        process = subprocess.run(command.split("\0"), input=b"", capture_output=True, timeout=20, check=True)
+        process = subprocess.run(
+            command.split("\0"), input=b"", env=outside_prefix(), capture_output=True, timeout=20, check=True
+        )
     except (OSError, subprocess.SubprocessError):
         return ""
     return process.stdout.decode(errors="replace")
 
 
+def _query_kernel(path: str) -> str:
+    """Return the text of a file in /proc, whose timestamps mean nothing."""
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""
+
+
 QUERIES: dict[str, Callable[[str], str]] = {
+    "variable": lambda name: outside_prefix().get(name, ""),
+    "kernel": _query_kernel,
     "real": os.path.realpath,
     "glob": _query_glob,
     "programs": _query_programs,

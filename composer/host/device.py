@@ -13,8 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from composer import log
+from composer.elf.loader import Loader
+from composer.environ import outside_prefix
+from composer.fs import tracked
 from composer.host.driver import DriverSearch
 from composer.spec.facts import driver_facts
+from composer.spec.fields import Architecture, merge_architectures
 from composer.versions import Numbers
 
 DRIVER_TIMEOUT = 30
@@ -55,7 +59,25 @@ def query_devices(
         return DeviceQuery("there is no driver to ask")
     if search.blocker:
         return DeviceQuery(f"programs do not reach the driver: they find {search.blocker} first")
-    library = search.driver.path
+    return _query_library(search.driver.path, environ, seconds)
+
+
+def local_architectures() -> tuple[Architecture, ...]:
+    """Return those of the GPUs that a program started here would see. The inputs are tracked."""
+    facts = driver_facts()
+    loader = Loader(library_path=tracked.variable("LD_LIBRARY_PATH"), cwd=os.getcwd())
+    if not (driver := loader.find(facts.library, list_hidden=False).found):
+        return ()
+    tracked.track_boot()
+    for name in facts.variables:
+        tracked.variable(name)
+    for pattern in facts.devices:
+        tracked.glob("/", pattern)
+    devices = _query_library(driver.path, outside_prefix(), DRIVER_TIMEOUT).devices
+    return merge_architectures(Architecture(int(gpu.architecture.removeprefix("sm_"))) for gpu in devices)
+
+
+def _query_library(library: str, environ: Mapping[str, str], seconds: float) -> DeviceQuery:
     with tempfile.TemporaryDirectory(prefix="composer-") as scratch:
         file = Path(scratch, "answer.json")
         script = str(Path(__file__).with_name("_query_driver.py"))

@@ -3,7 +3,6 @@
 Paths are as a process inside the root sees them, except those named `real`, which are host paths.
 """
 
-import mmap
 import os
 import posixpath
 import re
@@ -18,6 +17,7 @@ from composer.elf.reader import CORRUPT_ELF_ERRORS, open_elf, read_elf
 from composer.elf.symbols import read_symbols
 from composer.enums import StrEnum
 from composer.findings import Finding, abbreviate_list
+from composer.fs.files import search_file
 from composer.fs.sysroot import Sysroot
 from composer.fs.tracked import optional_text
 from composer.machine import library_directories
@@ -227,16 +227,6 @@ def _is_compat_driver(real: str) -> bool:
             return elf.get_section_by_name(driver_facts().compat_section) is not None
     except CORRUPT_ELF_ERRORS:
         return False
-
-
-def search_file(real: str, pattern: str) -> str:
-    """Return the first group of the first match in a file of any size, or ""."""
-    try:
-        with open(real, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            match = re.search(os.fsencode(pattern), data)
-            return os.fsdecode(match[1]) if match else ""
-    except (OSError, ValueError):
-        return ""
 
 
 def is_driver_file(path: str) -> bool:

@@ -80,6 +80,10 @@ class Candidate:
     def files(self, level: Output) -> list[ComponentFile]:
         return [file for file in self.all_files if file.real and file.level <= level]
 
+    def has_library(self, library: str) -> bool:
+        """Return True if it has `library`, or a longer name that the prefix will link that to."""
+        return any(f"{file.place}.".startswith(f"lib/{library}.") for file in self.files(Output.runtime))
+
     def __str__(self) -> str:
         return f"{self.name} {self.version_text} ({self.source.name})"
 

@@ -24,7 +24,7 @@ from composer.inventory.files import (
 from composer.inventory.matching import PackageMatch, apply_moves, find_matches
 from composer.inventory.variants import split_variants
 from composer.inventory.versions import declared_cuda, find_cuda, find_version, toolkit_of
-from composer.sources.defaults import default_sources
+from composer.project.environment import default_sources
 from composer.sources.detect import open_source
 from composer.sources.model import Package, Source, SourceContents, damaged_metadata
 from composer.spec.catalogue import Catalogue, load_catalogue

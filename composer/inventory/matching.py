@@ -9,9 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from composer import machine
+from composer.fs.sysroot import Sysroot
 from composer.layout import is_plain_path
 from composer.sources.model import ListedFile, Package
 from composer.spec.catalogue import Catalogue
@@ -75,7 +77,7 @@ class PackageMatch:
         file_matches = self._file_matches[recipe] = []
         for default_place, file in self._placed_files_for(recipe):
             place = apply_moves(default_place, recipe)
-            level = _declared_output(place, recipe)
+            level = declared_output(place, recipe)
             if level is None and recipe is self.owner and not self._is_shared(default_place):
                 level = next((level for regex, level in _DEFAULT_OUTPUTS if regex.fullmatch(place)), None)
             if level and not self.reason_to_ignore(place, recipe):
@@ -95,7 +97,7 @@ class PackageMatch:
         return [(place, file) for renamed, file in kept if (place := renamed or standard_place(file.path))]
 
     def _is_shared(self, default_place: str) -> bool:
-        return any(_declared_output(apply_moves(default_place, other), other) for other in self.shared_with)
+        return any(declared_output(apply_moves(default_place, other), other) for other in self.shared_with)
 
 
 def find_matches(packages: Sequence[Package], catalogue: Catalogue) -> Iterator[PackageMatch]:
@@ -126,7 +128,14 @@ def find_matches(packages: Sequence[Package], catalogue: Catalogue) -> Iterator[
             yield PackageMatch(package, "", None, components, catalogue)
 
 
-def _declared_output(place: str, recipe: Recipe) -> Output | None:
+def match_wheel(wheel: Package | str, catalogue: Catalogue) -> PackageMatch | None:
+    """Return the match for an installed wheel, or for one that is known only by name."""
+    if isinstance(wheel, str):
+        wheel = Package(wheel, "", PackageFormat.WHEEL, Sysroot(Path("/")), tuple)
+    return next(find_matches([wheel], catalogue), None)
+
+
+def declared_output(place: str, recipe: Recipe) -> Output | None:
     for level, output in recipe.outputs.items():
         if place in output.files:
             return level

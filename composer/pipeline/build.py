@@ -1,18 +1,23 @@
 """A build from start to end: profile -> plan -> prefix."""
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from composer import dirs
+from composer.findings import Finding
+from composer.fs.cache import fast_checksum
 from composer.pipeline import lockfile
 from composer.pipeline.cache import BuildRequest, load_plan
+from composer.prefix import manifest
 from composer.prefix.destination import check_destination, check_no_overlap, path_findings, prefix_path
 from composer.prefix.install import InstallResult, install, previous_plan
-from composer.prefix.manifest import default_mode
 from composer.prefix.model import LinkMode, Plan
 from composer.prefix.relocate import RelocatablePlan
-from composer.sources.defaults import active_environment, default_sources
+from composer.project.directory import project_directory
+from composer.project.environment import default_sources, environment_for
 from composer.spec.lock import Lock
 from composer.spec.profile import Profile
 from composer.store.store import Store, open_store, unpack_temporary
@@ -21,6 +26,19 @@ from composer.store.store import Store, open_store, unpack_temporary
 class BuildResult(NamedTuple):
     plan: Plan
     changed: bool
+    wrote_lock: bool = False
+
+
+def default_prefix(profile: Profile) -> Path:
+    """Return STEM.prefix. That of `auto` lies outside the project, and is one for each Python environment."""
+    if not (profile.is_shipped and profile.is_automatic):
+        return (Path.cwd() if profile.is_shipped else profile.path.parent) / f"{profile.stem}.prefix"
+    project, environment = project_directory(), environment_for(profile)
+    identity = os.fsencode(f"{project}\0{os.path.realpath(environment.path) if environment else ''}")
+    return (
+        dirs.auto_directory()
+        / f"{re.sub(r'[^A-Za-z0-9_-]', '_', project.name)[:32]}-{fast_checksum(identity)}"
+    )
 
 
 def build_prefix(
@@ -33,10 +51,12 @@ def build_prefix(
     write_lock: bool = True,
 ) -> BuildResult:
     """Plan a profile, install the plan into its prefix and update the lock."""
-    prefix = prefix_path(output or profile.default_prefix)
+    prefix = prefix_path(output or default_prefix(profile))
     check_destination(prefix)
     lock = lockfile.required_lock(profile) if locked else lockfile.current_lock(profile)
-    mode = mode or default_mode(prefix)
+    before = manifest.load(prefix, entries=False) if manifest.is_prefix_after_restore(prefix) else None
+    # A build that names no mode keeps the prefix's, so that copies do not turn into links.
+    mode = mode or (before.mode if before else LinkMode.SYMLINK)
     with open_store() as store:
         planned = _load_or_compute_plan(profile, lock, prefix, mode, None if dry_run else store)
         if locked and lock:
@@ -52,9 +72,13 @@ def build_prefix(
         *lockfile.report_changes(lock, planned.lock),
         *planned.relocate_findings(prefix, planned.advice),
     )
-    if write_lock and not (locked or dry_run):
-        findings += lockfile.update_lock(profile, lock, planned.lock)
-    return BuildResult(replace(plan, findings=findings), outcome.changed)
+    if before and before.cuda != plan.cuda:
+        message = f"the CUDA of {prefix} changes from {before.cuda or 'none'} to {plan.cuda or 'none'}"
+        findings += (Finding("cuda-changed", "note", message),)
+    may_write = write_lock and not (locked or dry_run) and profile.lock_path is not None
+    failures = lockfile.update_lock(profile, lock, planned.lock) if may_write else ()
+    wrote_lock = may_write and lock != planned.lock and not failures
+    return BuildResult(replace(plan, findings=findings + failures), outcome.changed, wrote_lock)
 
 
 def _load_or_compute_plan(
@@ -62,7 +86,7 @@ def _load_or_compute_plan(
 ) -> RelocatablePlan:
     """Return the cached plan, or compute one. Without a `store`, write to neither store nor cache."""
     sources = tuple(default_sources()) if profile.sources is None else profile.sources
-    request = BuildRequest(profile, sources, prefix, mode, active_environment(os.environ))
+    request = BuildRequest(profile, sources, prefix, mode, environment_for(profile))
     if cached := load_plan(request, lock):
         return cached
     from composer.pipeline.resolving import compute_plan

@@ -32,7 +32,8 @@ class BuildRequest(NamedTuple):
     """The profile's sources, or else the default ones."""
     prefix: Path
     mode: LinkMode
-    active_environment: str
+    environment: SourceSpec | None
+    """The project's Python environment."""
 
     @property
     def key(self) -> str:

@@ -22,7 +22,11 @@ def current_lock(profile: Profile) -> Lock | None:
 
 def require_lock_path(profile: Profile) -> Path:
     if profile.lock_path is None:
-        hint = f'write a profile of your own with extends = "{profile.path.stem}"'
+        hint = (
+            "composer init"
+            if profile.is_automatic
+            else f'write a profile of your own with extends = "{profile.stem}"'
+        )
         raise InvalidInput(f"{profile.label} is a shipped profile, so it has no lock", hint)
     return profile.lock_path
 
@@ -46,7 +50,7 @@ def replaceable_lock(profile: Profile) -> Lock | None:
 
 def require_unchanged(profile: Profile, old: Lock, new: Lock) -> None:
     if changes := compare_locks(old, new):
-        lines = [f"what is installed differs from {profile.path.stem}.lock", *map(str, changes)]
+        lines = [f"what is installed differs from {profile.stem}.lock", *map(str, changes)]
         hint = f"install what the lock names, or accept the change with: {_profile_command('lock', profile)}"
         raise ComposerError("\n  ".join(lines), hint)
 

@@ -1,6 +1,7 @@
 """The slow half of a build: resolving, planning and locking a profile. A cached plan skips it."""
 
-import os
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,13 +12,17 @@ from composer.fs.tracked import InputRecord, recording
 from composer.inventory.inventory import load_inventory
 from composer.pipeline.cache import BuildRequest, save_plan, track_own_files
 from composer.pipeline.lockfile import current_lock, replaceable_lock, require_lock_path, write_lock
+from composer.plan.libraries import Unloadable
 from composer.plan.planner import make_plan
+from composer.prefix.model import Plan
 from composer.prefix.relocate import PLACEHOLDER_PREFIX, RelocatablePlan, needs_no_quoting
+from composer.project.following import follow_frameworks
 from composer.resolve.locking import file_digests, make_lock
 from composer.resolve.problem import Resolution
 from composer.resolve.resolver import resolve, resolve_with_archives
+from composer.resolve.rules import local_gpu_findings
 from composer.spec.data import using_data
-from composer.spec.fields import SourceKind
+from composer.spec.fields import NATIVE, SourceKind, merge_architectures
 from composer.spec.lock import Lock
 from composer.spec.profile import Profile
 from composer.spec.toml import is_shipped
@@ -31,18 +36,44 @@ def compute_plan(
     # Read the user's data again, now that reads are recorded.
     with recording() as record, using_data(request.profile.recipe_directories):
         track_own_files()
-        resolution = resolve_with_lock(request.profile, lock, unpacker)
-        digests = file_digests(resolution, save_cache=save_cache)
-        prefix = PLACEHOLDER_PREFIX if _is_relocatable(request.prefix, resolution) else request.prefix
-        planned = make_plan(resolution, prefix, request.mode, digests)
-        if request.active_environment:
-            from composer.plan.shadowing import prefix_override_findings
-
-            planned = planned._replace(advice=prefix_override_findings(planned.plan, os.environ))
+        resolution, planned = _plan_what_loads(request, lock, unpacker, save_cache)
+        planned = planned._replace(advice=tuple(_advice(request, resolution, planned.plan)))
     _check_inputs_unchanged(record)
     if save_cache:
         save_plan(request, lock, planned, record)
     return planned
+
+
+def _plan_what_loads(
+    request: BuildRequest, lock: Lock | None, unpacker: Unpacker, save_cache: bool
+) -> tuple[Resolution, RelocatablePlan]:
+    """Resolve and plan. An automatic profile tries again without the components that would not load."""
+    profile, findings = request.profile, list[Finding]()
+    while True:
+        resolution = resolve_with_lock(profile, lock, unpacker)
+        resolution = replace(resolution, findings=(*resolution.findings, *findings))
+        digests = file_digests(resolution, save_cache=save_cache)
+        prefix = PLACEHOLDER_PREFIX if _is_relocatable(request.prefix, resolution) else request.prefix
+        try:
+            return resolution, make_plan(resolution, prefix, request.mode, digests)
+        except Unloadable as error:
+            if not profile.is_automatic:
+                raise
+            profile = replace(profile, excluded=profile.excluded.union(error.components))
+            for name, need in error.components.items():
+                findings.append(
+                    Finding("component-cannot-load", "warning", f"left out {name}: {need}", error.hint)
+                )
+
+
+def _advice(request: BuildRequest, resolution: Resolution, plan: Plan) -> Iterator[Finding]:
+    """Yield the findings about this machine and this Python environment, which are not the prefix's own."""
+    if request.environment:
+        from composer.plan.shadowing import prefix_override_findings
+
+        yield from prefix_override_findings(plan, request.environment.sites)
+    chosen = {name: choice.candidate for name, choice in resolution.choices.items()}
+    yield from local_gpu_findings(resolution.profile, resolution.catalogue.rules, chosen)
 
 
 def resolve_with_lock(
@@ -55,10 +86,25 @@ def resolve_with_lock(
     cannot be used for a plan.
     """
     inventory = load_inventory(profile)
+    profile, frameworks = follow_frameworks(_with_local_gpus(profile), inventory.catalogue)
+    resolve_in = partial(resolve, profile, lock=lock, frameworks=frameworks)
     if not any(source.kind == SourceKind.ARCHIVES for source in inventory.sources):
-        return resolve(profile, inventory, lock)
+        return resolve_in(inventory)
+    return resolve_with_archives(inventory, resolve_in, unpacker, files=files)
 
-    return resolve_with_archives(inventory, partial(resolve, profile, lock=lock), unpacker, files=files)
+
+def _with_local_gpus(profile: Profile) -> Profile:
+    """Return the profile with `native` replaced by the architectures of this machine's GPUs."""
+    if NATIVE not in profile.architectures:
+        return profile
+    from composer.host.device import local_architectures
+
+    if not (local := local_architectures()):
+        hint = "name the GPUs that the code will run on, as in --arch sm_90"
+        raise ComposerError(
+            "the architecture `native` needs a GPU, and this machine has none that works", hint
+        )
+    return replace(profile, architectures=merge_architectures({*profile.architectures, *local} - {NATIVE}))
 
 
 def resolve_profile(

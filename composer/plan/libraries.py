@@ -119,7 +119,7 @@ def add_bundled_libraries(entries: Entries, resolution: Resolution, host: HostLi
             findings.append(FileFinding("program-cannot-start", "warning", str(need), hint, files))
 
     if fatal:
-        raise _load_error(fatal, catalogue)
+        raise Unloadable(fatal, catalogue)
     return [*findings, *_unloadable_plugin_findings(unloadable, catalogue)]
 
 
@@ -255,12 +255,15 @@ def _unmet_need_hint(need: UnmetNeed, catalogue: Catalogue) -> str:
     return f"install the package that has {need.soname}, on the host or in {candidate.source.name}"
 
 
-def _load_error(needs: Sequence[UnmetNeed], catalogue: Catalogue) -> ComposerError:
-    distinct = {(need.binary.choice.candidate.name, need.soname): need for need in needs[::-1]}
-    ordered = [distinct[key] for key in sorted(distinct)]
-    lines = ["some files would fail to load from the prefix, and their sources lack the libraries they need"]
-    hints = dict.fromkeys(_unmet_need_hint(need, catalogue) for need in ordered)
-    return ComposerError("\n".join(lines + [f"  {need}" for need in ordered]), "; ".join(hints))
+class Unloadable(ComposerError):
+    def __init__(self, needs: Sequence[UnmetNeed], catalogue: Catalogue) -> None:
+        distinct = {(need.binary.choice.candidate.name, need.soname): need for need in needs[::-1]}
+        ordered = [distinct[key] for key in sorted(distinct)]
+        self.components = {need.binary.choice.candidate.name: need for need in ordered}
+        """One unmet need of each component that has any."""
+        lead = "some files would fail to load from the prefix, and their sources lack the libraries they need"
+        hints = dict.fromkeys(_unmet_need_hint(need, catalogue) for need in ordered)
+        super().__init__("\n  ".join([lead, *map(str, ordered)]), "; ".join(hints))
 
 
 def _unloadable_plugin_findings(needs: Sequence[UnmetNeed], catalogue: Catalogue) -> Iterator[Finding]:

@@ -18,7 +18,6 @@ from composer.layout import is_prefix
 from composer.prefix import manifest
 from composer.prefix.model import Plan
 from composer.sources import wheels
-from composer.sources.defaults import active_environment
 from composer.versions import Numbers, dotted, parse_version
 
 # Python's extension modules are left out: nothing finds them through a search path.
@@ -76,24 +75,23 @@ class LibraryIndex:
         return Library(path, real, parse_version(real.rpartition(".so.")[2]))
 
 
-def prefix_override_findings(plan: Plan, environ: Mapping[str, str]) -> tuple[Finding, ...]:
-    """Report the active venv's wheels whose libraries the prefix would override once activated.
+def prefix_override_findings(plan: Plan, sites: Sequence[Path]) -> tuple[Finding, ...]:
+    """Report the wheels in `sites` whose libraries the prefix would override once activated.
 
     ELF files are read only where names clash.
     """
-    wheels = wheel_libraries(environ) if str(plan.prefix / "lib") in plan.library_path else []
+    wheels = wheel_libraries(sites) if str(plan.prefix / "lib") in plan.library_path else []
     on_library_path = {library.name: library for library in _prefix_libraries(plan)} if wheels else {}
     # The prefix itself is fine, so the build does not fail.
     return tuple(wheel_override_findings(wheels, on_library_path, str(plan.prefix), worst="warning"))
 
 
-def wheel_libraries(environ: Mapping[str, str]) -> list[Library]:
-    """Return the libraries of the wheels in the active venv, or else the active conda environment."""
-    environment = active_environment(environ)
-    log.debug("looking for wheels' libraries in %s", environment or "no environment")
+def wheel_libraries(sites: Sequence[Path]) -> list[Library]:
+    """Return the libraries of the wheels in these site directories."""
+    log.debug("looking for wheels' libraries in %s", ", ".join(map(str, sites)) or "no environment")
     libraries = []
     with suppress(OSError):
-        for package in wheels.read(Path(environment)).packages if environment else ():
+        for package, _ in wheels.installed_wheels(sites):
             with suppress(OSError, ValueError):  # a damaged RECORD is irrelevant to the caller
                 for path in (file.path for file in package.files if "/stubs/" not in file.path):
                     if _LIBRARY_NAME.fullmatch(path.rpartition("/")[2]) and (

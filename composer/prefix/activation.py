@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from composer.environ import ACTIVE_NAMES, deactivated
 from composer.errors import ComposerError
 from composer.prefix.model import EnvChange
 
@@ -19,7 +20,7 @@ def activated(environ: Mapping[str, str], changes: Iterable[EnvChange]) -> dict[
     result = deactivated(environ)
     for name, value, prepend, append, separator in changes:
         result[f"_COMPOSER_OLD_{name}"] = f"e{result[name]}" if name in result else "u"
-        result["_COMPOSER_NAMES"] = result.get("_COMPOSER_NAMES", "") + f"{name}:"
+        result[ACTIVE_NAMES] = result.get(ACTIVE_NAMES, "") + f"{name}:"
         if value is not None:
             result[name] = result[f"_COMPOSER_SET_{name}"] = value
             continue
@@ -29,21 +30,6 @@ def activated(environ: Mapping[str, str], changes: Iterable[EnvChange]) -> dict[
         for side, entries in (("HEAD", prepend), ("TAIL", append)):
             if entries:
                 result[f"_COMPOSER_{side}_{name}"] = separator.join(entries)
-    return result
-
-
-def deactivated(environ: Mapping[str, str]) -> dict[str, str]:
-    """Return a copy of `environ` with the active prefix undone, keeping the user's later edits."""
-    result = dict(environ)
-    for name in filter(None, result.pop("_COMPOSER_NAMES", "").split(":")):
-        old = result.pop(f"_COMPOSER_OLD_{name}", "u")
-        state = (result.pop(f"_COMPOSER_{key}_{name}", None) for key in ("SET", "HEAD", "TAIL", "SEP"))
-        assigned, head, tail, separator = state
-        if name not in result or assigned not in (None, result[name]):
-            continue
-        result[name] = _without(result[name], head, tail, separator or ":") if assigned is None else old[1:]
-        if old.startswith("l") or (old == "u" and not result[name]):
-            del result[name]
     return result
 
 
@@ -71,17 +57,6 @@ def _github_env_lines(environ: Mapping[str, str], changes: Sequence[EnvChange]) 
         is_state = name.startswith("_COMPOSER_")
         if name in after if is_state else name in changed_names or value != environ[name]:
             yield _github_line(name, value)
-
-
-def _without(value: str, head: str | None, tail: str | None, separator: str) -> str:
-    """Remove the first occurrence of each entry in `head` from a list, and the last of each in `tail`."""
-    entries = value.split(separator)
-    for added in (head, tail):
-        for entry in added.split(separator) if added else ():
-            if entry in entries:
-                entries.remove(entry)
-        entries.reverse()
-    return separator.join(entries)
 
 
 def _dotenv_value(name: str, value: str) -> str:

@@ -149,7 +149,7 @@ def _is_package_directory(kind: SourceKind | None, top: Path, inside: Path) -> b
     """Return True if only the package manager writes to that part of a source (not an environment's top)."""
     if kind not in (SourceKind.WHEELS, SourceKind.CONDA):
         return kind == SourceKind.TREE
-    from composer.sources.defaults import SITE_GLOBS
+    from composer.sources.site_packages import SITE_GLOBS
     from composer.spec.globs import Globs
 
     if str(inside) in Globs(tuple(f"{site}/**" for site in SITE_GLOBS)):

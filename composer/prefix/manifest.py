@@ -141,11 +141,6 @@ def open_prefix(path: str | Path, *, in_place: bool = False, entries: bool = Tru
     return plan
 
 
-def default_mode(prefix: Path) -> LinkMode:
-    """Return the mode for a build that names none: the prefix's own, so copies do not turn into links."""
-    return load(prefix, entries=False).mode if is_prefix_after_restore(prefix) else LinkMode.SYMLINK
-
-
 def parse(document: dict[str, Any]) -> Plan:
     """Return the plan in a document whose shape is known to be right."""
     return Plan(

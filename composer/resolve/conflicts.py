@@ -58,7 +58,8 @@ class Diagnosis:
             return release
         # Pick one release for everything to install, so that the parts match.
         bounds = (conflict.versions.widened(2) for conflict in self.conflicts if conflict.recipe.sets_release)
-        return self.newest_within(reduce(and_, bounds, ANY))
+        releases, leader = reduce(and_, bounds, ANY), self.problem.frameworks.leader
+        return leader[1] if leader and releases.overlaps(leader[1]) else self.newest_within(releases)
 
     def newest_within(self, releases: Constraint) -> Numbers:
         """Return the newest release in `releases`, or only the major if all or none of its minors fit."""
@@ -115,11 +116,12 @@ def _keep_in_order(problem: Problem, order: Sequence[str]) -> Diagnosis:
 def _keep_order(problem: Problem) -> list[str]:
     """Return the components in the order to keep them: pinned first, so they are the last to change."""
 
-    def key(name: str) -> tuple[bool, bool, tuple[int, str]]:
+    def key(name: str) -> tuple[bool, bool, bool, tuple[int, str]]:
         request = problem.requests.get(name)
         is_pinned = request is not None and (request.version != ANY or bool(request.source))
         rank = precedence(problem.recipes[name])
-        return not is_pinned, request is None or rank[0] == Precedence.ANY_MINOR, rank
+        is_own = bool(problem.frameworks.own_candidates(name))
+        return not is_pinned, not is_own, request is None or rank[0] == Precedence.ANY_MINOR, rank
 
     return sorted(problem.closure.levels, key=key)
 
@@ -181,8 +183,9 @@ def _major_origin(problem: Problem, kept: Mapping[str, Candidate]) -> str:
     profile = problem.profile
     if Constraint.under((problem.major,)) == profile.cuda.widened(1):
         return f"cuda = {profile.cuda}"
-    origins = [str(candidate) for candidate in kept.values() if candidate.cuda]
-    origins += (framework.text for framework in profile.frameworks)
+    origins = [str(framework) for framework in problem.frameworks.followed if framework.majors]
+    origins += (str(candidate) for candidate in kept.values() if candidate.cuda)
+    origins += (spec.text for spec in profile.frameworks if not spec.is_installed)
     return origins[0] if origins else ""
 
 

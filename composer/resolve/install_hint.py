@@ -5,14 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
+from composer import dirs
 from composer.inventory.inventory import Inventory
+from composer.inventory.versions import declared_cuda
+from composer.project.frameworks import Pin
 from composer.resolve.conflicts import Conflict, Diagnosis, diagnose
 from composer.resolve.problem import Problem, Resolution
+from composer.sources import conda
 from composer.sources.model import Package, Source
 from composer.spec.facts import Repository
-from composer.spec.fields import Output
+from composer.spec.fields import PACKAGE_DATABASES, Output, PackageFormat
 from composer.spec.recipe import Packaging
 from composer.spec.requests import Request
 from composer.spec.templates import VersionParts
@@ -26,10 +31,12 @@ class Channel(NamedTuple):
     repository: Repository
     source: Source | None
     """The source to install into. None if the user has no source of that kind yet."""
+    creator: tuple[str, ...] = ()
+    """Without a `source`, the command that makes one where the default sources will find it."""
 
     @property
     def install(self) -> tuple[str, ...]:
-        return self.source.contents.installer if self.source else self.repository.installer
+        return self.source.contents.installer if self.source else self.creator or self.repository.installer
 
     @property
     def reinstall(self) -> tuple[str, ...]:
@@ -50,10 +57,13 @@ class InstallHint(NamedTuple):
 
 def build_install_hint(diagnosis: Diagnosis) -> InstallHint:
     """Return the command that fixes the diagnosed conflicts, and the conflicts that it cannot fix."""
-    channels = list(_install_channels(diagnosis.problem.inventory))
+    channels = [
+        _with_creator(channel, diagnosis) for channel in _install_channels(diagnosis.problem.inventory)
+    ]
     offers: dict[str, dict[Channel, list[str]]] = defaultdict(dict)
     for conflict, channel in product(diagnosis.conflicts, channels):
-        if arguments := _install_arguments(conflict, channel, diagnosis):
+        arguments = _install_arguments(conflict, channel, diagnosis)
+        if arguments and not (conflict.recipe.cuda and _may_lack_major(channel, diagnosis.problem)):
             offers[conflict.recipe.name][channel] = arguments
 
     def preference(channel: Channel) -> tuple[bool, bool, bool]:
@@ -77,7 +87,7 @@ def build_install_hint(diagnosis: Diagnosis) -> InstallHint:
         shlex.join((*command, *dict.fromkeys(arguments)))
         for (_, command), arguments in packages_by_command.items()
     ]
-    needs_new_source = any(not channel.source for channel, _ in packages_by_command)
+    needs_new_source = any(not (channel.source or channel.creator) for channel, _ in packages_by_command)
     return InstallHint(" && ".join(commands), needs_new_source, tuple(unfixable))
 
 
@@ -111,6 +121,29 @@ def _install_channels(inventory: Inventory) -> Iterator[Channel]:
         for name in sorted(fitting, key=lambda name: -in_use.count(name)):
             yield Channel(name, repositories[name], source)
     yield from (Channel(name, known, None) for name, known in repositories.items() if known.installer)
+
+
+def _with_creator(channel: Channel, diagnosis: Diagnosis) -> Channel:
+    is_new_conda = channel.source is None and channel.repository.format == PackageFormat.CONDA
+    if not is_new_conda or diagnosis.problem.profile.sources is not None:
+        return channel
+    path = Path(f"{dirs.toolkit_root()}-{dotted(diagnosis.release)}")
+    return channel._replace(creator=conda.client_command("create", path))
+
+
+def _may_lack_major(channel: Channel, problem: Problem) -> bool:
+    """Return True if nothing shows that a system's repository has the CUDA that a framework needs.
+
+    A distro has one release, and NVIDIA's repository, which names each, may not be configured.
+    """
+    if not (problem.frameworks.majors and channel.source and channel.source.kind in PACKAGE_DATABASES):
+        return False
+    matches = (
+        match for match in problem.inventory.all_matches[channel.source] if match.repository == channel.name
+    )
+    installed = {declared_cuda(match)[:1] for match in matches if match.recipes[0].cuda}
+    names_releases = any(field == "name" for field, _ in channel.repository.cuda_patterns)
+    return not (installed if names_releases else (problem.major,) in installed)
 
 
 def _channel_of(package: Package, source: Source, channels: Sequence[Channel]) -> Channel | None:
@@ -162,7 +195,22 @@ def _install_arguments(conflict: Conflict, channel: Channel, diagnosis: Diagnosi
     pins = {"specifier": versions.specifier(), "range": versions.specifier(wildcard=False)}
     pins["prefix"] = dotted(versions.prefix)
     arguments = [name if "*" in name else repository.pin.render(package=name, **pins) for name in names]
+    for index, name in enumerate(names if repository.format == PackageFormat.WHEEL else ()):
+        if (pin := diagnosis.problem.frameworks.pin_on(name, channel.source)) and pin.specifier:
+            if (conflict.versions & pin.versions).is_empty:
+                return []  # that would replace a framework's wheel
+            arguments[index] = name + _specifier_within(pin, versions, conflict.versions)
     return arguments + (repository.beside.render(**values).split() if conflict.recipe.cuda else [])
+
+
+def _specifier_within(pin: Pin, preferred: Constraint, required: Constraint) -> str:
+    """Return pip's specifier for the versions that meet a framework's pin, `preferred` ones if any do."""
+    versions = required if (preferred & pin.versions).is_empty else preferred
+    return (
+        pin.specifier
+        if versions & pin.versions == pin.versions
+        else f"{versions.specifier()},{pin.specifier}"
+    )
 
 
 def _release_to_install(conflict: Conflict, diagnosis: Diagnosis) -> Numbers:

@@ -11,6 +11,7 @@ from composer.errors import InvalidInput, suggest
 from composer.findings import Finding
 from composer.inventory.candidate import Candidate, ComponentFile
 from composer.inventory.inventory import Inventory
+from composer.project.frameworks import Framework
 from composer.resolve.constraints import (
     Requirement,
     architecture_requirements,
@@ -18,6 +19,7 @@ from composer.resolve.constraints import (
     release_groups,
     require_version,
 )
+from composer.resolve.frameworks import FrameworkNeeds, require_own
 from composer.resolve.graph import Closure, Graph
 from composer.resolve.rules import (
     active_rules,
@@ -53,6 +55,7 @@ class Context:
     lock: Lock | None
     major: int
     graph: Graph
+    frameworks: FrameworkNeeds
 
 
 class Problem:
@@ -60,11 +63,14 @@ class Problem:
         self.context = context
         self.profile, self.inventory, self.major = context.profile, context.inventory, context.major
         self.catalogue = catalogue = self.inventory.catalogue
-        self.lock = context.lock
+        self.lock, self.frameworks = context.lock, context.frameworks
         self.requests = {request.component: request for request in requests}
         self.closure = Closure(context.graph, requests)
         self.recipes = {name: catalogue.recipes[name] for name in self.closure.levels}
+        self._tied = {name for group in release_groups(self.closure) for name in group}
         rules = active_rules(self.profile, catalogue.rules, self.recipes)
+        # No other version can help a framework that loads its own, so such a rule is only reported.
+        rules = [rule for rule in rules if not self._loaded_by_frameworks(rule.component)]
         self.pair_rules = [*dependency_pair_rules(self.closure), *known_bad_pair_rules(rules)]
         self.requirements: dict[str, list[Requirement]] = defaultdict(list)
         """The requirements on each component. The first to reject a candidate is reported as the reason."""
@@ -74,15 +80,21 @@ class Problem:
             *architecture_requirements(self.profile, catalogue, self.recipes),
             *framework_requirements(self.profile, catalogue.rules, self.major, self.recipes),
             *self._cuda_requirements(),
+            *self.frameworks.version_requirements(self.major, self.recipes, self._tied),
+            *(_reject_all(name, "", "it cannot load") for name in self.profile.excluded),
             *(_require_output(name, level) for name, level in self.closure.levels.items()),
             *known_bad_requirements(rules),
         ):
             self.requirements[requirement.component].append(requirement)
+        for requirement in list(self._own_wheel_requirements()):
+            self.requirements[requirement.component].append(requirement)
         self.domains = {name: self._eligible(self.ranked(name)) for name in self.recipes}
 
     def ranked(self, component: str) -> list[Candidate]:
-        """Return the component's candidates, best first: the locked build, then the locked source."""
+        """Return the component's candidates, best first: the lock's, then those that suit the frameworks."""
         candidates = self.inventory.candidates(component)
+        if self.frameworks.followed:
+            candidates = sorted(candidates, key=self.frameworks.distance)
         if not self.lock or not (locked := self.lock.components.get(component)):
             return candidates
 
@@ -121,11 +133,30 @@ class Problem:
         own = self.requirements
         return [found for found in candidates if all(req.accepts(found) for req in own[found.name])]
 
+    def _loaded_by_frameworks(self, component: str) -> Mapping[Candidate, Framework]:
+        """Return the wheels of a library that frameworks load. The compiler's parts go with the compiler."""
+        if not self.frameworks.followed or component in self._tied:
+            return {}
+        return (
+            self.frameworks.own_candidates(component)
+            if self.recipes[component].has_content(Output.runtime)
+            else {}
+        )
+
+    def _own_wheel_requirements(self) -> Iterator[Requirement]:
+        """Hold each library to a framework's own wheel, unless the profile or its lock says otherwise."""
+        for name in self.recipes:
+            own = self._loaded_by_frameworks(name)
+            if own and (best := next(iter(self._eligible(self.ranked(name))), None)) and best in own:
+                yield require_own(best, own[best])
+
     def _request_requirements(self) -> Iterator[Requirement]:
         for name, request in self.requests.items():
             yield require_version(name, self.profile.label, request.version)
             if self.recipes[name].cuda and not request.cuda.overlaps((self.major,)):
-                yield _reject_other_cuda(name, f"{request.group} {request.cuda}")
+                # An optional group's CUDA pin holds even without the members that set it.
+                origin = f"{request.group} {request.cuda}"
+                yield _reject_all(name, origin, f"it is not of {origin}")
             if request.source:
                 yield _require_source(name, self.profile.label, request.source)
 
@@ -286,9 +317,8 @@ def _require_source(component: str, origin: str, source: str) -> Requirement:
     return Requirement(component, origin, f"from {source}", rejection)
 
 
-def _reject_other_cuda(component: str, origin: str) -> Requirement:
-    """Reject every candidate: an optional group's CUDA pin holds even without the members that set it."""
-    return Requirement(component, origin, "", lambda _: f"it is not of {origin}")
+def _reject_all(component: str, origin: str, reason: str) -> Requirement:
+    return Requirement(component, origin, "", lambda _: reason)
 
 
 def _require_major(component: str, major: int, releases: Constraint) -> Requirement:

@@ -9,10 +9,12 @@ from composer.inventory.candidate import Candidate, ComponentFile
 from composer.inventory.files import describe_faults, validate_overrides
 from composer.inventory.inventory import find_unclaimed, unclaimed_findings
 from composer.prefix.model import Alternative, Dependency, Explanation
-from composer.resolve.install_hint import reinstall_command
+from composer.resolve.conflicts import diagnose
+from composer.resolve.install_hint import build_install_hint, reinstall_command
 from composer.resolve.problem import Choice, Problem, Resolution, highest_output
 from composer.resolve.rules import framework_findings, known_bad_findings
 from composer.sources.model import Package
+from composer.spec.facts import toolkit_facts
 from composer.spec.requests import Request
 from composer.versions import dotted
 
@@ -44,7 +46,24 @@ def resolution_findings(
     yield from _unclaimed_file_findings(problem, chosen)
     yield from _newer_cuda_findings(problem, chosen)
     yield from framework_findings(problem.profile, problem.catalogue.rules)
+    yield from problem.frameworks.release_findings(chosen)
+    if problem.profile.is_automatic:
+        yield from _missing_compiler_findings(problem, optional)
     yield from known_bad_findings(problem.profile, problem.catalogue.rules, chosen)
+
+
+def _missing_compiler_findings(problem: Problem, optional: Sequence[Request]) -> Iterator[Finding]:
+    name = toolkit_facts().compiler.component
+    request = next((request for request in optional if request.component == name), None)
+    if request is None or name in problem.recipes:
+        return
+    diagnosis = diagnose([Problem(problem.context, [request])])
+    if diagnosis.conflicts:
+        tied = [framework for framework in problem.frameworks.followed if framework.majors]
+        needs = f"{tied[0]} is for CUDA {tied[0].cuda_text}, and " if tied else ""
+        message = f"{needs}there is no usable {name} for CUDA {problem.major}"
+        command = build_install_hint(diagnosis).command
+        yield Finding("compiler-missing", "note", f"{message}; to get one: {command}" if command else message)
 
 
 def _unusable_file_findings(problem: Problem, choice: Choice) -> Iterator[Finding]:
@@ -109,8 +128,8 @@ def _unclaimed_file_findings(problem: Problem, chosen: Mapping[str, Candidate]) 
 
 def _newer_cuda_findings(problem: Problem, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
     newest = max(problem.catalogue.newest_releases.values())
-    release = max(found.version[:2] if found.recipe.sets_release else () for found in chosen.values())
-    release = max(release, *(found.cuda[:1] for found in chosen.values()))
+    releases = [found.version[:2] for found in chosen.values() if found.recipe.sets_release]
+    release = max((*releases, *(found.cuda[:1] for found in chosen.values())), default=())
     if release > newest:
         message = f"CUDA {dotted(release)} is newer than composer's tables, which end at {dotted(newest)}"
         yield Finding("cuda-newer", "note", f"{message}: its architectures and bad versions may differ")
@@ -147,6 +166,9 @@ def _why_not_chosen(alternative: Candidate, winner: Candidate, resolution: Resol
         if (reason := req.rejection(alternative)) is not None:
             return f"{reason} ({req.origin})" if req.rule else reason or f"{req.origin} wants {req.summary}"
     default_order = problem.inventory.candidates(alternative.name)
+    frameworks = problem.frameworks
+    if frameworks.followed and frameworks.distance(winner) < frameworks.distance(alternative):
+        return f"it would do, but the other is closer to what {frameworks.followed[0]} was built with"
     if default_order.index(alternative) < default_order.index(winner):
         return "the lock has the other; `composer lock --update` chooses afresh"
     if alternative.source is not winner.source:

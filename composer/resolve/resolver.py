@@ -11,7 +11,9 @@ from composer.errors import ComposerError, InvalidInput
 from composer.inventory.candidate import Candidate
 from composer.inventory.inventory import Inventory
 from composer.inventory.matching import find_matches
+from composer.project.following import Frameworks
 from composer.resolve.conflicts import diagnose
+from composer.resolve.frameworks import FrameworkNeeds
 from composer.resolve.graph import Closure, full_graph
 from composer.resolve.problem import (
     Choice,
@@ -37,16 +39,22 @@ if TYPE_CHECKING:
 Solved = tuple[Problem, Mapping[str, Candidate]]
 
 
-def resolve(profile: Profile, inventory: Inventory, lock: Lock | None = None) -> Resolution:
+def resolve(
+    profile: Profile, inventory: Inventory, lock: Lock | None = None, frameworks: Frameworks | None = None
+) -> Resolution:
     """Return the best consistent set of components for `profile`, or raise `Unsatisfiable`."""
     inventory = inventory.with_overrides(profile.overrides)
     requests = expand_requests(profile, inventory)
     check_allowed(profile, inventory.catalogue.rules)
     required = [request for request in requests if not request.optional]
     optional = [request for request in requests if request.optional]
+    frameworks = frameworks or Frameworks()
+    needs, catalogue = FrameworkNeeds(frameworks, inventory), inventory.catalogue
     problems = [
-        Problem(Context(profile, inventory, lock, major, full_graph(inventory.catalogue, major)), required)
-        for major in _majors_to_try(profile, inventory, requests)
+        Problem(Context(profile, inventory, lock, major, full_graph(catalogue, major), needs), required)
+        for major in usable_majors(
+            profile, catalogue.rules, _majors_to_try(profile, inventory, requests, needs), needs
+        )
     ]
     solutions = [
         _add_optional((problem, solution), optional)
@@ -57,27 +65,29 @@ def resolve(profile: Profile, inventory: Inventory, lock: Lock | None = None) ->
         raise Unsatisfiable(diagnose(problems))
     problem, chosen = min(solutions, key=lambda solved: _rank_solution(solved, [*required, *optional]))
     choices = {name: Choice(chosen[name], problem.closure.levels[name]) for name in sorted(chosen)}
-    if not any(choice.files for choice in choices.values()):
+    if not profile.is_automatic and not any(choice.files for choice in choices.values()):
         hint = "ask for the dev output, or for a component that is installed and not optional"
         raise ComposerError(f"{profile.label} selects no file at all", hint)
     log.debug("chose CUDA %d; %d of %d majors had a solution", problem.major, len(solutions), len(problems))
-    findings = (*inventory.findings, *resolution_findings(problem, choices, optional))
+    findings = (*inventory.findings, *frameworks.findings, *resolution_findings(problem, choices, optional))
     return Resolution(problem, choices, findings)
 
 
-def _majors_to_try(profile: Profile, inventory: Inventory, requests: Sequence[Request]) -> list[int]:
+def _majors_to_try(
+    profile: Profile, inventory: Inventory, requests: Sequence[Request], frameworks: FrameworkNeeds
+) -> list[int]:
     """Return the CUDA majors worth trying, newest first, including any that is newer than the recipes."""
     catalogue, known = inventory.catalogue, inventory.catalogue.newest_releases
     names = Closure(full_graph(catalogue, max(known)), requests).levels
     built = {major for name in names for found in inventory.candidates(name) for major in found.cuda[:1]}
     requested = [request.version for request in requests if catalogue.recipes[request.component].is_release]
     named = {major for constraint in (profile.cuda, *requested) for major in constraint.low[:1]}
-    majors = sorted({*known, *built, *named}, reverse=True)
+    majors = sorted({*known, *built, *named, *(frameworks.majors or ())}, reverse=True)
     majors = [major for major in majors if profile.cuda.overlaps((major,))]
     if not majors:
         hint = f"use one of: {', '.join(map(str, known))}"
         raise InvalidInput(f"{profile.label} asks for CUDA {profile.cuda}, and no such CUDA is known", hint)
-    return usable_majors(profile, catalogue.rules, majors)
+    return majors
 
 
 def _add_optional(solved: Solved, optional: Sequence[Request]) -> Solved:
@@ -109,7 +119,10 @@ def _rank_solution(solved: Solved, requests: Sequence[Request]) -> list[float]:
         not matches_lock(chosen[name], locked) if name in chosen else name in names
         for name, locked in problem.lock.components.items()
     )
-    return [breaks_lock, *ranks, -problem.major]
+    # With no framework to follow, the CUDA wheels in the project's environment still outrank the machine's.
+    sources = [problem.inventory.sources.index(found.source) for found in chosen.values() if found.cuda]
+    nearest = min(sources, default=float("inf")) if problem.profile.is_automatic else 0
+    return [breaks_lock, nearest, *ranks, -problem.major]
 
 
 def resolve_with_archives(

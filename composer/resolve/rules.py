@@ -11,7 +11,9 @@ from composer import machine
 from composer.errors import ComposerError, InvalidInput, suggest
 from composer.findings import Finding
 from composer.inventory.candidate import Candidate
+from composer.project.following import describe_needs
 from composer.resolve.constraints import PairRule, Requirement, require_version
+from composer.resolve.frameworks import FrameworkNeeds
 from composer.spec.fields import FrameworkSpec
 from composer.spec.profile import Profile
 from composer.spec.recipe import Recipe
@@ -19,14 +21,15 @@ from composer.spec.rules import FrameworkBuild, KnownBad, Rules
 from composer.versions import ANY, Constraint, dotted
 
 
-def usable_majors(profile: Profile, rules: Rules, majors: list[int]) -> list[int]:
+def usable_majors(profile: Profile, rules: Rules, majors: list[int], installed: FrameworkNeeds) -> list[int]:
     """Return the `majors` for which every framework has a build."""
-    usable = majors
-    for spec in profile.frameworks:
+    usable = [major for major in majors if installed.majors is None or major in installed.majors]
+    for spec in _from_tables(profile):
         usable = [major for major in usable if _build_for_major(spec, profile, rules, major)]
     if profile.frameworks and not usable:
         details = [f"cuda = {profile.cuda}"] if profile.cuda != ANY else []
-        for spec in profile.frameworks:
+        details += describe_needs(installed.followed)
+        for spec in _from_tables(profile):
             releases = " or ".join(build.cuda.specifier() for build in _newest_builds(spec, rules))
             details.append(f"{spec.text} needs CUDA {releases}")
         lines = [f"{profile.label} has requirements that no single CUDA release meets", *details]
@@ -38,7 +41,7 @@ def usable_majors(profile: Profile, rules: Rules, majors: list[int]) -> list[int
 def framework_requirements(
     profile: Profile, rules: Rules, major: int, recipes: Mapping[str, Recipe]
 ) -> Iterator[Requirement]:
-    for spec in profile.frameworks:
+    for spec in _from_tables(profile):
         build = _build_for_major(spec, profile, rules, major)
         for name, recipe in recipes.items():
             if build and name in build.components:
@@ -50,11 +53,15 @@ def framework_requirements(
 
 
 def framework_findings(profile: Profile, rules: Rules) -> Iterator[Finding]:
-    for spec in profile.frameworks:
+    for spec in _from_tables(profile):
         if not _matching_builds(spec, rules):
             known = rules.frameworks[spec.name][-1].versions
             message = f"{spec.text} is newer than composer's tables, so the requirements of {known} apply"
             yield Finding("framework-newer", "note", message)
+
+
+def _from_tables(profile: Profile) -> list[FrameworkSpec]:
+    return [spec for spec in profile.frameworks if not spec.is_installed]
 
 
 def _as_range(constraint: Constraint) -> Constraint:
@@ -71,8 +78,9 @@ def _build_for_major(
 
 def _matching_builds(spec: FrameworkSpec, rules: Rules) -> list[FrameworkBuild]:
     if spec.name not in rules.frameworks:
-        hint = suggest(spec.name.removeprefix("py"), rules.frameworks)
-        raise InvalidInput(f"composer has no table for the framework '{spec.name}'", hint)
+        message = f"composer has no table for the framework '{spec.name}', and finds no CUDA build of it"
+        install = "install it in the project's Python environment, or pin cuda in the profile instead"
+        raise InvalidInput(message, suggest(spec.name.removeprefix("py"), rules.frameworks, install))
     return [build for build in rules.frameworks[spec.name] if not (build.versions & spec.versions).is_empty]
 
 
@@ -119,19 +127,41 @@ def known_bad_pair_rules(rules: list[KnownBad]) -> Iterator[PairRule]:
 
 
 def known_bad_findings(profile: Profile, rules: Rules, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
-    for rule in rules.known_bad.values():
-        if not _rule_concerns(rule, chosen) or not _is_known_bad(rule, chosen[rule.component]):
-            continue
-        if rule.partner and not rule.partner[1].admits(chosen[rule.partner[0]].version):
-            continue
+    for rule in _matching_rules(rules, chosen):
         scope = _rule_in_scope(rule, profile)
         message = f"{chosen[rule.component]}: {rule.effect}"
-        if scope:
+        if scope and rule.name not in profile.allow:
+            hint = f'upgrade the framework that loads it; allow = ["{rule.name}"] accepts it'
+            yield Finding("known-bad-pinned", "warning", f"{message}; {_describe_good_versions(rule)}", hint)
+        elif scope:
             yield Finding("known-bad-allowed", "note", f"{message}; the profile allows {rule.name}")
         elif scope is None and rule.note and rule.name not in profile.allow:
             key = "architectures" if rule.architectures else "frameworks"
             hint = f'list the profile\'s {key} so composer can check; allow = ["{rule.name}"] hides this'
             yield Finding("known-bad-elsewhere", "note", f"{message}; {_describe_good_versions(rule)}", hint)
+
+
+def local_gpu_findings(profile: Profile, rules: Rules, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
+    """Report the versions that are bad for this machine's GPUs, if the profile names no GPU."""
+    open_rules = [rule for rule in _matching_rules(rules, chosen) if rule.architectures and rule.note]
+    open_rules = [rule for rule in open_rules if rule.name not in profile.allow]
+    if profile.architectures or not open_rules:
+        return
+    from composer.host.device import local_architectures
+
+    here = replace(profile, architectures=local_architectures())
+    for rule in (rule for rule in open_rules if _rule_in_scope(rule, here)):
+        gpus = ", ".join(map(str, here.architectures))
+        message = f"{chosen[rule.component]}: {rule.effect}, and this machine has {gpus}"
+        yield Finding("known-bad-here", "note", f"{message}; {_describe_good_versions(rule)}")
+
+
+def _matching_rules(rules: Rules, chosen: Mapping[str, Candidate]) -> Iterator[KnownBad]:
+    """Yield the rules that name the chosen versions, whether or not the profile is in their scope."""
+    for rule in rules.known_bad.values():
+        is_bad = _rule_concerns(rule, chosen) and _is_known_bad(rule, chosen[rule.component])
+        if is_bad and (not rule.partner or rule.partner[1].admits(chosen[rule.partner[0]].version)):
+            yield rule
 
 
 def _rule_concerns(rule: KnownBad, components: Collection[str]) -> bool:

@@ -1,9 +1,8 @@
 """Dependencies inferred from ELF files or from the machine, and how they are merged."""
 
 import os
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from composer.elf.loader import LoadedFile, Loader
@@ -12,9 +11,9 @@ from composer.errors import ComposerError, InvalidInput
 from composer.inventory.candidate import Candidate
 from composer.inventory.inventory import Inventory
 from composer.inventory.scan import usable_outputs
-from composer.spec.catalogue import Catalogue
-from composer.spec.facts import is_driver_library
-from composer.spec.fields import Output, ProbeKind
+from composer.project.libraries import LibraryNeed
+from composer.spec.facts import is_driver_library, toolkit_facts
+from composer.spec.fields import Output
 from composer.spec.recipe import Recipe
 from composer.versions import ANY, Constraint, Numbers, parse_version
 
@@ -62,9 +61,14 @@ def elf_dependencies(paths: Sequence[str], inventory: Inventory) -> list[NeededC
     return [_library_dependency(*found, inventory, host) for found in _provided_libraries(paths, inventory)]
 
 
-def has_library(candidate: Candidate, library: str) -> bool:
-    """Return True if the candidate has `library`, or a longer name that the prefix will link it to."""
-    return any(f"{file.place}.".startswith(f"lib/{library}.") for file in candidate.files(Output.runtime))
+def library_dependencies(needs: Iterable[LibraryNeed], inventory: Inventory) -> Iterator[NeededComponent]:
+    """Yield a dependency for each library of a distribution. That of an optional plugin is optional."""
+    host = Loader()
+    for need in needs:
+        is_found = host.find(need.library, list_hidden=False).found is not None
+        if recipe := _providing_recipe(need.library, inventory, is_found=is_found):
+            dep = _library_dependency(recipe, need.library, need.user, inventory, host)
+            yield replace(dep, cuda=dep.cuda or need.cuda, is_required=need.is_required and dep.is_required)
 
 
 def _provided_libraries(paths: Sequence[str], inventory: Inventory) -> Iterator[tuple[Recipe, str, str]]:
@@ -95,7 +99,7 @@ def _providing_recipe(library: str, inventory: Inventory, *, is_found: bool) -> 
     recipes = inventory.catalogue.recipes.values()
     providers = [recipe for recipe in recipes if f"lib/{library}" in recipe.outputs[Output.runtime].files]
     for recipe in providers:
-        if any(has_library(candidate, library) for candidate in inventory.candidates(recipe.name)):
+        if any(candidate.has_library(library) for candidate in inventory.candidates(recipe.name)):
             return recipe
     if is_found and any(recipe.cuda is None for recipe in providers):
         return None
@@ -107,7 +111,7 @@ def _library_dependency(
 ) -> NeededComponent:
     numbers = parse_version(library.partition(".so.")[2])
     candidates = inventory.candidates(recipe.name)
-    cuda = _implied_major(recipe, library, numbers, inventory.catalogue)
+    cuda = inventory.catalogue.library_major(library) if recipe.cuda else None
     version = _versions_with_soname(recipe, library, numbers, candidates)
     is_constrained = cuda is not None or version != ANY
     # The unversioned libX.so of a versioned library is only in the dev output.
@@ -120,29 +124,15 @@ def _library_dependency(
     return NeededComponent(recipe.name, level, reason, version, cuda, is_required, (library,))
 
 
-def _implied_major(recipe: Recipe, library: str, numbers: Numbers, catalogue: Catalogue) -> int | None:
-    """Return the CUDA major of a SONAME: 12 for libcudart.so.12, but none for libcusparse.so.12."""
-    if recipe.cuda is None:
-        return None
-    patterns = (probe.pattern for probe in recipe.cuda.probes if probe.kind == ProbeKind.NEEDED)
-    if match := next(filter(None, (re.search(pattern, library) for pattern in patterns)), None):
-        numbers = parse_version(match[1] or "")
-    elif not recipe.is_release:
-        return None
-    # Ignore implausibly old majors: libnvvm.so.4 does not mean CUDA 4.
-    return numbers[0] if numbers and numbers[0] >= min(catalogue.newest_releases) - 1 else None
-
-
 def _versions_with_soname(
     recipe: Recipe, library: str, numbers: Numbers, candidates: Sequence[Candidate]
 ) -> Constraint:
     """Return the versions that have this SONAME, judged by installed candidates or else by its number."""
-    matching = [candidate.version for candidate in candidates if has_library(candidate, library)]
+    matching = [candidate.version for candidate in candidates if candidate.has_library(library)]
     if not matching:
-        implies_major = recipe.cuda and not recipe.is_release and numbers[:1] > (0,)
-        return Constraint.under(numbers[:1]) if implies_major else ANY
+        return recipe.versions_with_soname(library)
     usable = (candidate for candidate in candidates if candidate.levels)
-    others = [candidate.version for candidate in usable if not has_library(candidate, library)]
+    others = [candidate.version for candidate in usable if not candidate.has_library(library)]
     best = matching[0]
     min_parts = 1 if numbers[:1] == best[:1] and not recipe.is_release else 0
     ranges = (Constraint.under(best[:parts]) for parts in range(min_parts, len(best)))
@@ -150,17 +140,27 @@ def _versions_with_soname(
     return next(exclusive, Constraint.under(best))
 
 
-def machine_dependencies(inventory: Inventory) -> list[NeededComponent]:
-    """Return the installed toolkit components and the libraries built on them, all as optional."""
+def machine_dependencies(inventory: Inventory, majors: Collection[int] | None) -> list[NeededComponent]:
+    """Return the installed toolkit components and the libraries built on them, all as optional.
+
+    With `majors`, return only those that are there for one of these, and the compiler in any case.
+    """
     recipes = inventory.catalogue.recipes
     members = {*recipes[TOOLKIT].members, *recipes[TOOLKIT].optional_members}
+    compiler = toolkit_facts().compiler.component
+
+    def is_usable(candidate: Candidate) -> bool:
+        return bool(usable_outputs(candidate)) and not (
+            majors and candidate.cuda and candidate.cuda[0] not in majors
+        )
+
     return [
         NeededComponent(name, Output.dev, is_required=False)
         for name, recipe in recipes.items()
         # Skip the parts of a CUDA release that the toolkit group deliberately omits, such as compat.
         if (name in members or (recipe.cuda and not recipe.is_release))
         and recipe.has_content(Output.dev)
-        and any(map(usable_outputs, inventory.candidates(name)))
+        and (any(map(is_usable, inventory.candidates(name))) or (majors and name == compiler))
     ]
 
 

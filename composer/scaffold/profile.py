@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,13 +17,16 @@ from composer.inventory.scan import scan_inventory, usable_outputs
 from composer.pipeline.build import build_prefix
 from composer.pipeline.resolving import resolve_profile
 from composer.prefix.model import Plan
+from composer.project.distribution import parse_requirement
+from composer.project.environment import default_sources
+from composer.project.following import Frameworks, follow_frameworks
 from composer.resolve.problem import Resolution
 from composer.scaffold import from_elf
-from composer.scaffold.from_elf import TOOLKIT, NeededComponent, has_library
-from composer.scaffold.from_python import distribution_dependencies, find_distribution, parse_requirement
+from composer.scaffold.from_elf import TOOLKIT, NeededComponent
+from composer.scaffold.from_python import distribution_dependencies, find_distribution
 from composer.sources.detect import load_reader
 from composer.sources.model import Source
-from composer.spec.fields import Output, SourceKind
+from composer.spec.fields import EVERY_FRAMEWORK, FrameworkSpec, Output, SourceKind
 from composer.spec.profile import Profile, SourceSpec, load_profile
 from composer.spec.requests import Request
 from composer.versions import ANY, Constraint
@@ -35,10 +37,13 @@ def write_starter_profile(path: Path, subject: str | None, sources: Sequence[Sou
     _check_can_create(path)
     base = Profile(path, path.stem, sources=tuple(sources) or None)
     inventory = load_inventory(base)
-    purpose, deps = _infer_dependencies(subject, inventory)
+    frameworks = _project_frameworks(base, inventory) if subject is None else Frameworks()
+    purpose, deps = _infer_dependencies(subject, sources, frameworks, inventory)
     major = from_elf.implied_cuda_major(deps, subject or "")
     deps = from_elf.merge_dependencies(deps)
     base = replace(base, cuda=Constraint.under((major,)) if major else ANY)
+    names = dict.fromkeys(framework.name for framework in frameworks.followed)
+    base = replace(base, frameworks=tuple(FrameworkSpec(name, ANY, name) for name in names))
 
     def attempt(selection: Sequence[NeededComponent]) -> tuple[str, Plan]:
         resolution = _resolve_dependencies(base, selection)
@@ -62,11 +67,23 @@ def write_starter_profile(path: Path, subject: str | None, sources: Sequence[Sou
     return plan
 
 
-def _infer_dependencies(subject: str | None, inventory: Inventory) -> tuple[str, list[NeededComponent]]:
+def _project_frameworks(base: Profile, inventory: Inventory) -> Frameworks:
+    """Return the frameworks that `auto` would follow, unless --source leaves their environment out."""
+    automatic = replace(base, frameworks=(FrameworkSpec(EVERY_FRAMEWORK, ANY, EVERY_FRAMEWORK),))
+    _, frameworks = follow_frameworks(automatic, inventory.catalogue)
+    paths = {source.path for source in inventory.sources}
+    return frameworks if all(one.environment.path in paths for one in frameworks.followed) else Frameworks()
+
+
+def _infer_dependencies(
+    subject: str | None, sources: Sequence[SourceSpec], frameworks: Frameworks, inventory: Inventory
+) -> tuple[str, list[NeededComponent]]:
     """Return the profile's heading, and the dependencies inferred from `subject` or else from the machine."""
     if subject is None:
         # If nothing is installed, request the toolkit so that the error has an install hint.
-        deps = from_elf.machine_dependencies(inventory) or [NeededComponent(TOOLKIT, Output.dev)]
+        deps = from_elf.machine_dependencies(inventory, frameworks.majors) or [
+            NeededComponent(TOOLKIT, Output.dev)
+        ]
         return "The CUDA components that `composer init` found.", deps
     if not subject.strip():
         raise InvalidInput("--for is empty", "give a program's path, or an installed distribution's name")
@@ -75,11 +92,10 @@ def _infer_dependencies(subject: str | None, inventory: Inventory) -> tuple[str,
     if requirement and (requirement.specifier or requirement.marker):
         hint = f"leave out the version, since the installed one is used: --for {requirement.name}"
         raise InvalidInput(f"--for {subject} must be only a name, with optional extras", hint)
-    active = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
-    environments = [*(source.path for source in inventory.sources), *map(Path, (*active, sys.prefix))]
-    if requirement and (distribution := find_distribution(requirement.name, environments)):
-        deps = distribution_dependencies(distribution, requirement.extras, inventory)
-        return f"What {distribution.package} needs to run.", deps
+    environments = (*sources, *default_sources())
+    if requirement and (found := find_distribution(requirement.name, environments, inventory.catalogue)):
+        deps = distribution_dependencies(found, requirement.extras, inventory)
+        return f"What {found.distribution.package} needs to run.", deps
     program = subject if not requirement or os.path.isfile(subject) else shutil.which(subject)
     if program is None:
         message = f"{subject} is neither an installed Python distribution nor a program"
@@ -122,7 +138,7 @@ def _resolve_dependencies(base: Profile, deps: Sequence[NeededComponent]) -> Res
     for dep in deps:
         choice = resolution.choices.get(dep.component)
         for library in dep.libraries:
-            if choice and not has_library(choice.candidate, library):
+            if choice and not choice.candidate.has_library(library):
                 hint = f"install the {dep.component} that it was linked with, or give its path with --source"
                 raise ComposerError(f"{dep.reason}, and {choice.candidate} has no {library}", hint)
     return resolution
@@ -150,7 +166,20 @@ def _render_text(
             left_out.append(NeededComponent(name, level, recipe.summary or "installed"))
     used = {choice.candidate.source for choice in resolution.choices.values()}
     sources = [source for source in inventory.sources if profile.sources or source in used]
-    return _format_profile(profile.path, purpose, sources, next(iter(resolution.cuda), None), lines, left_out)
+    return _format_profile(profile.path, purpose, sources, _cuda_lines(resolution), lines, left_out)
+
+
+def _cuda_lines(resolution: Resolution) -> list[str]:
+    """Return the lines that decide the profile's CUDA."""
+    if names := list(dict.fromkeys(spec.name for spec in resolution.profile.frameworks)):
+        return [
+            "# The prefix follows these as they are installed: their CUDA, and their own libraries.",
+            f"frameworks = {json.dumps(names)}",
+            "# Plain cc and c++ find the prefix's headers and libraries.",
+            "compiler-paths = true",
+        ]
+    comment = "# A major, or a release such as MAJOR.MINOR. Without it, whatever fits."
+    return [comment, f'cuda = "{resolution.cuda[0]}"'] if resolution.cuda else []
 
 
 def _why_omitted(dep: NeededComponent, inventory: Inventory) -> str:
@@ -207,7 +236,7 @@ def _format_profile(
     path: Path,
     purpose: str,
     sources: Sequence[Source],
-    cuda: int | None,
+    cuda_lines: list[str],
     lines: Sequence[NeededComponent],
     left_out: Sequence[NeededComponent],
 ) -> str:
@@ -215,7 +244,6 @@ def _format_profile(
     levels = [line.level for line in lines]
     default = max(sorted(set(levels)), key=levels.count)
     usage = f"To make the prefix: composer build {shlex.quote(path.name)}"
-    cuda_help = "# A major, or a release such as MAJOR.MINOR. Without it, whatever fits."
     paragraphs = [
         [_toml_comment(purpose), _toml_comment(usage)],
         [
@@ -223,7 +251,7 @@ def _format_profile(
             "# `composer scan` shows what else this machine has.",
             f"sources = [{', '.join(_toml_source(source, path.parent) for source in sources)}]",
         ],
-        [cuda_help, f'cuda = "{cuda}"'] if cuda else [],
+        cuda_lines,
         [
             "# runtime is what programs load, dev adds headers and compilers, and static adds archives.",
             f"outputs = {_toml_outputs(default)}",

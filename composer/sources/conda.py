@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ def detect(path: Path) -> bool:
     return tracked.is_dir(path / "conda-meta")
 
 
-def read(path: Path) -> SourceContents:
+def read(path: Path, sites: Sequence[Path] = ()) -> SourceContents:
     root = Sysroot(path)
     packages, findings = [], []
     for file in tracked.glob(path / "conda-meta", "*.json"):
@@ -30,11 +31,11 @@ def read(path: Path) -> SourceContents:
         except (OSError, ValueError) as error:
             findings.append(damaged_metadata(file.stem, error))
     # pip is how PyTorch and its CUDA libraries get into most conda environments.
-    from_pip = wheels.read(path)
+    from_pip = wheels.read(path, sites)
     return SourceContents(
         (*packages, *from_pip.packages),
         PackageFormat.CONDA,
-        (_find_client(path), "install", "--prefix", str(path), "--channel", "conda-forge"),
+        client_command("install", path),
         library_directories=("lib",),
         findings=(*findings, *from_pip.findings),
         passed_over=from_pip.passed_over,
@@ -103,6 +104,10 @@ def _listed_file(path: str, entry: dict[str, Any]) -> ListedFile:
         raise ValueError(f"the digest of {path} is malformed")
     is_rewritten = bool(packaged and installed and packaged != installed)
     return ListedFile(path, model.recorded_digest("sha256", digest), is_rewritten=is_rewritten)
+
+
+def client_command(action: str, path: Path) -> tuple[str, ...]:
+    return _find_client(path), action, "--prefix", str(path), "--channel", "conda-forge"
 
 
 def _find_client(path: Path) -> str:

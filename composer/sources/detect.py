@@ -37,6 +37,11 @@ def open_source(spec: SourceSpec) -> Source:
             os.stat(spec.path)  # raises an OSError that gives the reason
         if is_prefix(spec.path):
             raise InvalidInput(f"{subject} is a composed prefix", "name the sources that it was built from")
+        if spec.sites:
+            from composer.sources import conda, wheels
+
+            reader = conda.read if spec.kind == SourceKind.CONDA else wheels.read
+            return Source(spec.name, SourceKind(spec.kind), spec.path, reader(spec.path, spec.sites))
         kind = next((kind for kind in kinds if load_reader(kind).detect(spec.path)), None)
         if kind == SourceKind.TREE and not spec.kind and is_mostly_archives(spec.path):
             kind = SourceKind.ARCHIVES

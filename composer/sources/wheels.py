@@ -5,6 +5,7 @@ import csv
 import io
 import os
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +13,8 @@ from pathlib import Path
 from composer.fs import tracked
 from composer.fs.sysroot import Sysroot
 from composer.sources import model
-from composer.sources.defaults import SITE_GLOBS
 from composer.sources.model import UNPRINTABLE, ListedFile, Package, SourceContents, damaged_metadata
+from composer.sources.site_packages import site_directories
 from composer.spec.facts import toolkit_facts
 from composer.spec.fields import PackageFormat
 
@@ -23,30 +24,42 @@ _NO_RECORD = "it has no readable RECORD"
 
 def detect(path: Path) -> bool:
     is_venv = tracked.is_file(path / "pyvenv.cfg")
-    return is_venv or any(tracked.glob(site, "*.dist-info") for site in _site_directories(path))
+    return is_venv or any(tracked.glob(site, "*.dist-info") for site in site_directories(path))
 
 
-def read(path: Path) -> SourceContents:
+def read(path: Path, sites: Sequence[Path] = ()) -> SourceContents:
+    """Read the wheels in `sites`, by default those of the environment at `path`."""
     packages, passed_over, findings = [], [], []
-    for site in _site_directories(path):
+    for package, info in installed_wheels(sites or site_directories(path)):
+        if model.is_unprintable(package.name, package.version):
+            findings.append(damaged_metadata(info, UNPRINTABLE))
+        elif package.name and tracked.is_readable(info / "RECORD"):
+            packages.append(package)
+        elif package.name.startswith(toolkit_facts().wheel_prefixes):
+            findings.append(damaged_metadata(info, _NO_RECORD))
+        else:
+            # Distros strip RECORD from their own Python packages, which are not needed here.
+            passed_over.append((package, _NO_RECORD))
+    # pip refuses to install into a distro's own Python.
+    is_managed = tracked.glob(path, "lib*/python*/EXTERNALLY-MANAGED")
+    contents = SourceContents(
+        tuple(packages), None if is_managed else PackageFormat.WHEEL, _install_command(path)
+    )
+    return replace(contents, findings=tuple(findings), passed_over=tuple(passed_over))
+
+
+def installed_wheels(sites: Sequence[Path]) -> Iterator[tuple[Package, Path]]:
+    """Yield each wheel with its .dist-info directory, unless one in an earlier site hides it."""
+    first_site: dict[str, Path] = {}
+    for site in sites:
         root = Sysroot(site)
         for info in tracked.glob(site, "*.dist-info"):
-            name, _, version = info.stem.rpartition("-")
-            if name.startswith("~"):
-                continue  # left behind by an interrupted pip uninstall
-            files = partial(_read_files, info / "RECORD")
-            package = Package(normalise_name(name), version, PackageFormat.WHEEL, root, files)
-            if model.is_unprintable(name, version):
-                findings.append(damaged_metadata(info, UNPRINTABLE))
-            elif name and tracked.is_readable(info / "RECORD"):
-                packages.append(package)
-            elif name.startswith(toolkit_facts().wheel_prefixes):
-                findings.append(damaged_metadata(info, _NO_RECORD))
-            else:
-                # Distros strip RECORD from their own Python packages, which are not needed here.
-                passed_over.append((package, _NO_RECORD))
-    contents = SourceContents(tuple(packages), PackageFormat.WHEEL, _install_command(path))
-    return replace(contents, findings=tuple(findings), passed_over=tuple(passed_over))
+            written, _, version = info.stem.rpartition("-")
+            name = normalise_name(written)
+            # An interrupted pip uninstall leaves a name with a tilde behind.
+            if not name.startswith("~") and first_site.setdefault(name, site) == site:
+                files = partial(_read_files, info / "RECORD")
+                yield Package(name, version, PackageFormat.WHEEL, root, files), info
 
 
 def normalise_name(name: str) -> str:
@@ -58,12 +71,6 @@ def metadata_path(package: Package) -> str:
     """Return the path of a wheel's METADATA under its root. The file may be missing."""
     paths = (file.path for file in package.files if re.fullmatch(r"[^/]+\.dist-info/METADATA", file.path))
     return next(paths, "METADATA")
-
-
-def _site_directories(path: Path) -> list[Path]:
-    # lib64 is a link to lib in most environments.
-    nested = {Path(tracked.realpath(site)) for glob in SITE_GLOBS for site in tracked.glob(path, glob)}
-    return sorted(nested) or [path]
 
 
 def _read_files(path: Path) -> list[ListedFile]:
@@ -104,4 +111,4 @@ def _install_command(path: Path) -> tuple[str, ...]:
         option = ("--python", str(python))
         return ("uv", "pip", "install", *option) if tracked.which("uv") else ("pip", *option, "install")
     # `pip install --upgrade --target` would delete the whole nvidia/ directory that the wheels share.
-    return ("uv", "pip", "install", "--target", str(_site_directories(path)[0]))
+    return ("uv", "pip", "install", "--target", str(site_directories(path)[0]))

@@ -15,7 +15,7 @@ from composer.fs import tracked
 from composer.spec import limits
 from composer.spec.data import using_data
 from composer.spec.facts import Repository, check_user_data, repository_facts, toolkit_facts
-from composer.spec.fields import Output, ParsedName, Probe
+from composer.spec.fields import Output, PackageFormat, ParsedName, Probe, ProbeKind
 from composer.spec.globs import Globs
 from composer.spec.recipe import Recipe, read_recipe
 from composer.spec.rules import Rules, load_rules
@@ -56,6 +56,32 @@ class Catalogue:
 
     def parse_name(self, name: str) -> ParsedName:
         return parse_name(name, self.recipes, self.repositories.values())
+
+    def package_cuda(self, package: str) -> Numbers:
+        """Return the CUDA major or release in a package's name, or ()."""
+        return _split_cuda_version(package, self.repositories.values())[1]
+
+    def has_wheel(self, package: str) -> bool:
+        """Return True if a recipe names this wheel."""
+        return any(
+            package in packaging.match or package in packaging.shared
+            for recipe in self.recipes.values()
+            for name, packaging in recipe.packages.items()
+            if self.repositories[name].format == PackageFormat.WHEEL
+        )
+
+    def library_major(self, library: str) -> int | None:
+        """Return the CUDA major of a SONAME: 12 for libcudart.so.12, but none for libcusparse.so.12."""
+        recipe, numbers = self.provider(library), parse_version(library.partition(".so.")[2])
+        if recipe is None or recipe.cuda is None:
+            return None
+        patterns = (probe.pattern for probe in recipe.cuda.probes if probe.kind == ProbeKind.NEEDED)
+        if match := next(filter(None, (re.search(pattern, library) for pattern in patterns)), None):
+            numbers = parse_version(match[1] or "")
+        elif not recipe.is_release:
+            return None
+        # Ignore implausibly old majors: libnvvm.so.4 does not mean CUDA 4.
+        return numbers[0] if numbers and numbers[0] >= min(self.newest_releases) - 1 else None
 
     def provider(self, library: str) -> Recipe | None:
         """Return the recipe whose runtime has this library, preferring a non-CUDA one (as for libOpenCL)."""

@@ -177,6 +177,25 @@ class BazelRules(NamedTuple):
     components: Mapping[str, BazelComponent]
 
 
+class FileText(NamedTuple):
+    file: PlainPath
+    text: Regex
+
+
+class FrameworkFacts(NamedTuple):
+    distributions: Globs = Globs()
+    cuda: tuple[FileText, ...] = ()
+    any_cuda: bool = False
+    extras: tuple[Template, ...] = ()
+    plugins: Globs = Globs()
+    opens: tuple[FileText, ...] = ()
+    architectures: Mapping[VariableName, tuple[FileText, ...]] = {}
+
+
+def framework_facts() -> Mapping[str, FrameworkFacts]:
+    return load_data("frameworks", dict[str, FrameworkFacts])
+
+
 def toolkit_facts() -> ToolkitFacts:
     return load_data("toolkit", ToolkitFacts)
 
@@ -226,6 +245,7 @@ def bazel_rules() -> BazelRules:
 _FILES = {
     "bazel": bazel_rules,
     "driver": driver_facts,
+    "frameworks": framework_facts,
     "image": image_facts,
     "repositories": repository_facts,
     "root": root_facts,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -131,12 +131,19 @@ def _read_list_settings(name: str, table: Table) -> list[Setting]:
     return changes
 
 
+EVERY_FRAMEWORK = "*"
+
+
 class FrameworkSpec(NamedTuple):
     name: str
     versions: Constraint
     text: str
     cuda: int | None = None
     """The CUDA major that it names, as in jax[cuda12] or torch==2.6.0+cu124."""
+    otherwise: Mapping[str, Constraint] | None = None
+    """The versions of CUDA and components to ask for if it is not installed. None to use the tables."""
+    is_installed: bool = False
+    """Whether it was found in the environment, so that the tables do not apply."""
 
 
 class Architecture(NamedTuple):
@@ -156,20 +163,29 @@ NATIVE = Architecture(0)
 
 def read_frameworks(table: Table) -> tuple[FrameworkSpec, ...]:
     specs = []
-    for written in table.strings("frameworks"):
-        text = table.check_length("frameworks", written).strip()
-        text = re.sub(r"^[\w-]+", lambda name: normalize_name(name[0]), text)
-        # Accept what pip shows: a local version, as in 2.6.0+cu124, and extras, as in jax[cuda12].
-        match = re.fullmatch(r"([A-Za-z][A-Za-z_-]*)(?:\[.*\])?\s*([^+]*)(?:\+\w+)?", text)
-        try:
-            if not match or (versions := Constraint.parse(match[2] or "*")).is_empty:
-                raise ValueError(text)
-        except ValueError:
-            hint = 'write a name and a release, such as "tensorflow==2.15"'
-            raise table.invalid("frameworks", f"has '{written}', which is not a requirement", hint) from None
-        build = re.search(r"[\[,+]\s*cu(?:da)?([1-9][0-9])", text.lower())
-        specs.append(FrameworkSpec(match[1], versions, text, int(build[1]) if build else None))
+    for item in table.tables("frameworks", shorthand="name"):
+        spec = _parse_framework(table, item.only("name", "otherwise").get("name", str))
+        fallback = item.table("otherwise").normalize_keys()
+        otherwise = {key: fallback.constraint(key) for key in fallback}
+        specs.append(spec._replace(otherwise=otherwise) if "otherwise" in item else spec)
     return tuple(specs)
+
+
+def _parse_framework(table: Table, written: str) -> FrameworkSpec:
+    text = table.check_length("frameworks", written).strip()
+    text = re.sub(r"^[\w-]+", lambda name: normalize_name(name[0]), text)
+    # Accept what pip shows: a local version, as in 2.6.0+cu124, and extras, as in jax[cuda12].
+    # A digit ends the name, as in torch2.6, unless it cannot start a version, as in cupy-cuda12x.
+    name = r"\*$|[a-z][a-z0-9-]*(?![\w.-])|[a-z][a-z-]*"
+    match = re.fullmatch(rf"({name})(?:\[.*\])?\s*([^+]*)(?:\+\w+)?", text)
+    try:
+        if not match or (versions := Constraint.parse(match[2] or "*")).is_empty:
+            raise ValueError(text)
+    except ValueError:
+        hint = 'write a name and a release, such as "tensorflow==2.15"'
+        raise table.invalid("frameworks", f"has '{written}', which is not a requirement", hint) from None
+    build = re.search(r"[\[,+]\s*cu(?:da)?([1-9][0-9])", text.lower())
+    return FrameworkSpec(match[1], versions, text, int(build[1]) if build else None)
 
 
 def read_architectures(table: Table) -> tuple[Architecture, ...]:

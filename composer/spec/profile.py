@@ -14,6 +14,7 @@ from composer.errors import InvalidInput, suggest
 from composer.layout import is_plain_path
 from composer.spec import limits
 from composer.spec.fields import (
+    EVERY_FRAMEWORK,
     Architecture,
     FrameworkSpec,
     Output,
@@ -24,7 +25,7 @@ from composer.spec.fields import (
 )
 from composer.spec.requests import RawRequest, Request, merge_requests, read_highest_output, read_raw_requests
 from composer.spec.table import Table, absolute_path, read_document, to_fs_encoding
-from composer.spec.toml import match_name, normalize_name
+from composer.spec.toml import match_name, normalize_name, read_text, read_toml
 from composer.versions import ANY, Constraint
 
 _KEYS = (
@@ -33,6 +34,8 @@ _KEYS = (
     *("compiler-paths", "rpath", "env", "chroot"),
 )
 VIEWS = ("bazel",)
+AUTO = "auto"
+PYPROJECT = "pyproject.toml"
 
 
 class RootBase(StrEnum):
@@ -46,6 +49,8 @@ class SourceSpec:
     name: str
     kind: str = ""
     """The kind as written, which is checked when the source is opened. Empty to detect it."""
+    sites: tuple[Path, ...] = ()
+    """For the project's Python environment, every directory that it imports from."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,18 @@ class Profile:
     settings: tuple[Setting, ...] = ()
     overrides: Mapping[str, Path] = field(default_factory=dict)
     chroot: ChrootSpec = field(default_factory=ChrootSpec)
+    excluded: frozenset[str] = frozenset()
+    """The components that turned out not to load, which an automatic profile does without."""
+
+    @property
+    def is_automatic(self) -> bool:
+        """Return True if it follows every framework. Like `auto`, it then makes do with what is there."""
+        return any(spec.name == EVERY_FRAMEWORK for spec in self.frameworks)
+
+    @property
+    def stem(self) -> str:
+        """Return the name of the lock and the prefix. composer.lock would be that of PHP's Composer."""
+        return "cuda" if self.path.name == PYPROJECT else self.path.stem
 
     @property
     def is_shipped(self) -> bool:
@@ -91,11 +108,27 @@ class Profile:
 
     @property
     def lock_path(self) -> Path | None:
-        return None if self.is_shipped else self.path.with_name(f"{self.path.stem}.lock")
+        return None if self.is_shipped else self.path.with_name(f"{self.stem}.lock")
 
-    @property
-    def default_prefix(self) -> Path:
-        return (Path.cwd() if self.is_shipped else self.path.parent) / f"{self.path.stem}.prefix"
+
+def is_profile(path: Path) -> bool:
+    """Return True if a file is meant as a profile, valid or not, and is not another tool's of that name."""
+    if not os.path.isfile(path):
+        return False
+    start = r"tool\W+composer\b" if path.name == PYPROJECT else r"(?:components?|extends)\b"
+    try:
+        text = read_text(path, errors="replace")
+    except InvalidInput:
+        return path.name != PYPROJECT  # reading it as a profile says what is wrong
+    if not re.search(rf"(?im)^\W*{start}" if path.name != PYPROJECT else "composer", text):
+        return False
+    try:
+        values = read_toml(path)
+    except InvalidInput:
+        return re.search(rf"(?im)^[^\w#]*{start}", text) is not None
+    if path.name == PYPROJECT:
+        return isinstance(values.get("tool"), dict) and "composer" in values["tool"]
+    return any(re.fullmatch(start, normalize_name(key)) for key in values)
 
 
 def load_profile(reference: str | Path) -> Profile:
@@ -133,8 +166,9 @@ def _toml_files(directory: Path) -> list[Path]:
 
 def _read_with_ancestors(path: Path, descendants: tuple[Path, ...]) -> tuple[Profile, list[RawRequest]]:
     """Return the profile without requests, and the raw requests of its ancestors and itself, in order."""
-    table = read_document(path).only(*_KEYS)
-    base = Profile(path, path.stem)
+    in_pyproject = path.name == PYPROJECT and is_profile(path)
+    table = read_document(path, *("tool", "composer") * in_pyproject).only(*_KEYS)
+    base = blank = Profile(path, path.stem)
     raw_requests: list[RawRequest] = []
     if "extends" in table:
         parent = _locate_profile(table.expand("extends", table.get("extends", str)), path.parent, path)
@@ -148,7 +182,8 @@ def _read_with_ancestors(path: Path, descendants: tuple[Path, ...]) -> tuple[Pro
 
     raw_requests += read_raw_requests(table, _KEYS)
     if not raw_requests and not descendants:
-        raise table.invalid("[components]", "is empty", 'add a [components] table with toolkit = "*"')
+        hint = f'add a [components] table with toolkit = "*", or extends = "{AUTO}" for all that is installed'
+        raise table.invalid("[components]", "is empty", hint)
     directories = (
         *(table.path("recipes", text) for text in table.strings("recipes")),
         *base.recipe_directories,
@@ -157,7 +192,7 @@ def _read_with_ancestors(path: Path, descendants: tuple[Path, ...]) -> tuple[Pro
     profile = replace(
         base,
         path=path,
-        name=to_fs_encoding(table.get("name", str, path.stem)),
+        name=to_fs_encoding(table.get("name", str, blank.stem)),
         sources=_read_sources(table) if "sources" in table else base.sources,
         level=read_highest_output(table) or base.level,
         cuda=table.constraint("cuda") if "cuda" in table else base.cuda,

@@ -142,6 +142,11 @@ class Recipe:
         pairs = (pair for output in self.outputs.values() for pair in output.opens)
         return Globs(tuple(glob for openers, opened in pairs if library in openers for glob in opened.globs))
 
+    def versions_with_soname(self, library: str) -> Constraint:
+        """Return the versions that a SONAME's number implies: 9 for libcudnn.so.9."""
+        major = parse_version(library.partition(".so.")[2])[:1]
+        return Constraint.under(major) if self.cuda and not self.is_release and major > (0,) else ANY
+
     def has_content(self, level: Output) -> bool:
         return any(self.outputs[implied].files for implied in level.implied) or bool(self.needs(level))
 

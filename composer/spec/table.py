@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from composer import log
 from composer.enums import StrEnum
+from composer.environ import outside_prefix
 from composer.errors import InvalidInput, NewerFormat, suggest
 from composer.layout import is_plain_path
 from composer.spec import limits
@@ -57,12 +58,14 @@ def to_fs_encoding(text: str) -> str:
     return text
 
 
-def read_document(path: Path) -> Table:
-    """Read a TOML file and check its `format` key."""
+def read_document(path: Path, *section: str) -> Table:
+    """Read a TOML file, or the table at `section` in it, and check its `format` key."""
     if not is_shipped(path):
         log.debug("reading %s", path)
-    table = Table(read_toml(path), path).normalize_known_keys("format")
-    version = table.get("format", int, FORMAT)
+    table = Table(read_toml(path), path)
+    for key in section:
+        table = table.table(key)
+    version = table.normalize_known_keys("format").get("format", int, FORMAT)
     if version != FORMAT:
         message = f"{path}: format is {version}, and this composer reads format {FORMAT}"
         raise NewerFormat(message) if version > FORMAT else InvalidInput(message, f"write format = {FORMAT}")
@@ -162,10 +165,11 @@ class Table:
         """Expand `~` and `${VARIABLE}` in `text`."""
 
         def substitute(variable: re.Match[str]) -> str:
-            if not os.environ.get(variable[1]):
+            # Only the active prefix may have set it, as it does COMPOSER_PREFIX.
+            if not (value := outside_prefix().get(variable[1]) or os.environ.get(variable[1])):
                 hint = f"set {variable[1]}, or write the path out"
                 raise self.invalid(key, f"uses {variable[0]}, which is not set", hint)
-            return os.environ[variable[1]]
+            return value
 
         if not text:
             raise self.invalid(key, "is empty", "give a path")

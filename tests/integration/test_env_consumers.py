@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from composer.environ import deactivated
 from composer.prefix import manifest
-from composer.prefix.activation import activated, deactivated
+from composer.prefix.activation import activated
 from tests.support import cuda, shells
 from tests.support.commands import build, composer, composer_json, run, tool, write_profile
 from tests.support.env_consumers import PAGE, ModuleSystemTests, module_function, prefixes, reader  # noqa: F401

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from composer.environ import deactivated
 from composer.plan.entries import render
 from composer.prefix import manifest
-from composer.prefix.activation import activated, deactivated
+from composer.prefix.activation import activated
 from tests.support import cuda, shells
 from tests.support.commands import COMPOSER, PROJECT, build, composer, run, tool, write_profile
 from tests.support.shells import AWKWARD, LINES, SNAP, Shell

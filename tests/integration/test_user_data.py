@@ -9,7 +9,7 @@ import pytest
 
 import composer as api
 from composer import dirs
-from composer.sources.defaults import toolkits_at
+from composer.project.environment import toolkits_at
 from composer.spec import facts
 from tests.support import cuda, models, packaging
 from tests.support.commands import build, chosen, composer, composer_json, fix_of, listing, write_profile

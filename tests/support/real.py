@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.commands import run, tool, unavailable
@@ -29,13 +30,19 @@ CONDA129 = (
 )
 
 
+@contextmanager
+def _locked(name):
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def cached(name, key, make):
     """The directory that `make` fills, made again whenever `key` changes."""
     directory = CACHE / f"{name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:8]}"
     done = directory.with_name(f"{directory.name}.done")
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with open(directory.with_name(f"{directory.name}.lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with _locked(directory.name):
         if not (done.exists() and directory.exists()):
             shutil.rmtree(directory, ignore_errors=True)
             make(directory)
@@ -74,7 +81,8 @@ def site_packages(venv):
 def conda(name, *specs):
     def make(directory):
         channel = ("--override-channels", "--channel", "conda-forge")
-        fetch(tool("micromamba"), "create", "--yes", "--prefix", directory, *channel, *specs)
+        with _locked("micromamba"):  # two at once delete each other's downloads of a shared dependency
+            fetch(tool("micromamba"), "create", "--yes", "--prefix", directory, *channel, *specs)
 
     return cached(name, specs, make)
 

@@ -1,0 +1,51 @@
+"""The project's directory, and the profile that a command uses when it is given none."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from composer import dirs, log
+from composer.errors import ComposerError, InvalidInput
+from composer.spec.profile import AUTO, PYPROJECT, is_profile
+
+_PROFILE_NAMES = ("profile.toml", "cuda.toml")
+_MARKERS = (PYPROJECT, ".venv", ".pixi", ".git")
+
+
+def project_directory() -> Path:
+    """Return the nearest directory with a profile or another sign of a project, else the current one."""
+    cwd = Path.cwd()
+    for directory in (cwd, *cwd.parents):
+        if any(os.path.lexists(directory / name) for name in _MARKERS) or any(_profiles_in(directory)):
+            return directory
+    return cwd
+
+
+def default_profile() -> Path:
+    """Return the project's profile, or else the shipped profile `auto`."""
+    directory = project_directory()
+    found = list(_profiles_in(directory))
+    if len(found) > 1:
+        message = f"{directory} has two profiles, {' and '.join(_PROFILE_NAMES)}"
+        raise InvalidInput(
+            message, f"remove one, or name one, as in: composer build {shlex.quote(str(found[0]))}"
+        )
+    if not found and is_profile(directory / PYPROJECT):
+        found = [directory / PYPROJECT]
+    log.debug("the project is %s, and its profile is %s", directory, found[0] if found else AUTO)
+    if found and not is_trusted(found[0]):
+        message = f"{found[0]} belongs to another user, and a profile can run programs"
+        raise ComposerError(
+            message, f"if you trust it, name it, as in: composer build {shlex.quote(str(found[0]))}"
+        )
+    return found[0] if found else dirs.PROFILES / f"{AUTO}.toml"
+
+
+def is_trusted(path: Path) -> bool:
+    """Return True if the user or root owns a file, and any link to it. Anyone can leave one in /tmp."""
+    return {os.lstat(path).st_uid, os.stat(path).st_uid} <= {0, os.geteuid()}
+
+
+def _profiles_in(directory: Path) -> Iterator[Path]:
+    return filter(is_profile, (directory / name for name in _PROFILE_NAMES))
