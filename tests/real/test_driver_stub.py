@@ -1,15 +1,16 @@
-"""The link-only libcuda.so, made from NVIDIA's real headers."""
+"""The link-only libcuda.so and libnvidia-ml.so, made from NVIDIA's real headers."""
 
 import os
 import re
 
 import pytest
 
-from tests.support.commands import PROJECT, build, run
+from tests.support.commands import PROJECT, build, in_prefix, run
 
 pytestmark = pytest.mark.usefixtures("recipes_read_once")
 
 STUB = "lib/stubs/libcuda.so"
+NVML_STUB = "lib/stubs/libnvidia-ml.so"
 CUDART = 'components = ["cudart"]'
 
 
@@ -47,3 +48,27 @@ def test_nvidias_own_stub_is_preferred_and_has_little_more(wheels12, conda129):
     ours = build(CUDART, wheels12) / STUB
     lacking = {name for name in exported(theirs) - exported(ours) if not re.match("cudbg|cuProfiler", name)}
     assert lacking == set()
+
+
+def test_nvmls_stub_has_what_nvidias_has(wheels12, conda129):
+    theirs, ours = (
+        build('components = ["nvml"]', source, prefix=source.name) / NVML_STUB
+        for source in (conda129, wheels12)
+    )
+    assert theirs.resolve().is_relative_to(conda129)
+    assert exported(theirs) ^ exported(ours) == {"nvmlInternalGetExportTable"}
+
+
+@pytest.mark.parametrize("source", ["wheels11", "wheels13"])
+def test_nvml_links_through_pkg_config(source, request):
+    prefix = build('components = ["nvml"]', request.getfixturevalue(source))
+    text = run("cc", "-E", "-P", prefix / "include/nvml.h").stdout
+    declared = set(re.findall(r"\b(nvml\w+)\s*\((?!\*)", text))
+    assert len(declared) > 200
+    assert declared - exported(prefix / NVML_STUB) == set()
+
+    program = "#include <nvml.h>\nint main(void) { return nvmlInit(); }"
+    script = "unset LIBRARY_PATH; cc -xc - $(pkg-config --cflags --libs nvidia-ml)"
+    in_prefix(prefix, script, input=program)
+    os.symlink(prefix / NVML_STUB, "libnvidia-ml.so.1")
+    run("./a.out", env={"LD_LIBRARY_PATH": os.getcwd()}, status=9)
