@@ -14,10 +14,12 @@ from composer.spec.facts import toolkit_facts
 from composer.spec.fields import Action, Setting
 
 
-def environment_changes(resolution: Resolution, prefix: Path) -> tuple[EnvChange, ...]:
-    """Return one combined change for each variable that the prefix sets."""
+def environment_changes(
+    resolution: Resolution, prefix: Path, search: Sequence[Setting] = ()
+) -> tuple[EnvChange, ...]:
+    """Return one combined change for each variable. `search` has the settings for the host's compiler."""
     by_name: dict[str, list[Setting]] = {}
-    for setting in _all_settings(resolution):
+    for setting in _all_settings(resolution, search):
         if setting.action == Action.LEAVE:
             by_name.pop(setting.name, None)
         else:
@@ -30,8 +32,8 @@ def add_activation_scripts(entries: Entries, changes: Sequence[EnvChange]) -> No
         entries.add_text(path, render(posixpath.basename(path), changes=changes))
 
 
-def _all_settings(resolution: Resolution) -> Iterator[Setting]:
-    """Yield every setting in order. LIBRARY_PATH is never set: CMake would then omit programs' RUNPATH."""
+def _all_settings(resolution: Resolution, search: Sequence[Setting]) -> Iterator[Setting]:
+    """Yield every setting in order. The profile's come last, so that they can change any other."""
     profile = resolution.profile
     yield Setting("COMPOSER_PREFIX", Action.SET, ("${prefix}",))
     yield Setting("PATH", Action.PREPEND, ("${prefix}/bin",), ":")
@@ -39,6 +41,7 @@ def _all_settings(resolution: Resolution) -> Iterator[Setting]:
         yield Setting("LD_LIBRARY_PATH", Action.PREPEND, ("${prefix}/lib",), ":")
     yield Setting("CMAKE_PREFIX_PATH", Action.PREPEND, ("${prefix}",), ":")
     yield Setting("PKG_CONFIG_PATH", Action.PREPEND, ("${prefix}/lib/pkgconfig",), ":")
+    yield from search
     for choice in resolution.choices.values():
         for output in choice.outputs:
             yield from output.settings

@@ -11,6 +11,7 @@ from composer.plan.build_systems import (
     add_toolchain_files,
     cmake_changes,
 )
+from composer.plan.compiler_paths import add_compiler_paths
 from composer.plan.cuda import add_cuda_root, add_stubs
 from composer.plan.entries import Entries
 from composer.plan.environment import add_activation_scripts, environment_changes
@@ -39,7 +40,6 @@ def make_plan(
 ) -> RelocatablePlan:
     """Plan the prefix for a resolution. A root passes its own `libraries` and `compiler`, not the host's."""
     profile, entries = resolution.profile, Entries()
-    changes = environment_changes(resolution, prefix) + cmake_changes(resolution, prefix)
     compiler = compiler or choose_host_compiler(resolution, MachineCompilers())
     libraries = libraries or HostLibraries()
 
@@ -56,6 +56,9 @@ def make_plan(
         add_pc_files(entries, resolution, prefix)
         add_toolchain_files(entries, resolution, prefix)
         findings += add_meson_native_file(entries, prefix)
+    search, search_findings = add_compiler_paths(entries, profile, prefix)
+    findings += search_findings
+    changes = environment_changes(resolution, prefix, search) + cmake_changes(resolution, prefix)
     add_activation_scripts(entries, changes)
     lock = make_lock(resolution, digests)
     entries.add_text(LOCK, dump_lock(lock))

@@ -14,6 +14,7 @@ from composer.errors import ComposerError
 from composer.findings import Finding, abbreviate_list
 from composer.fs import tracked
 from composer.inventory.matching import SHARED_LIBRARY
+from composer.plan.compiler_paths import rpath_option
 from composer.plan.entries import Entries, render
 from composer.plan.host_compiler import HostCompiler
 from composer.plan.libraries import is_executable_path, is_program_path, private_library_directory
@@ -51,12 +52,14 @@ def add_wrappers(
         used = {posixpath.dirname(other) for other, component in owners.items() if component in closure}
         aliases = [alias for alias, other in programs if other.value == program.value]
         libraries = _library_path(entries.by_path, [path, *aliases], program.value, closure)
+        is_compiler = path == toolkit_facts().compiler.program
         entries.wrappers[path] = partial(
             _render_wrapper,
             programs=[prefix / directory for directory in ("bin", *sorted(used - {"bin"}))],
             libraries=[prefix / directory for directory in libraries],
             interpreter=interpreter,
-            compiler=compiler if path == toolkit_facts().compiler.program else None,
+            compiler=compiler if is_compiler else None,
+            rpath=rpath_option(prefix) if is_compiler and resolution.profile.rpath else None,
         )
         script = entries.wrappers[path](quote_sh(prefix / real))
         wrapper = Entry(EntryKind.TEXT, script, program.component, program.package, executable=True)
