@@ -28,7 +28,7 @@ def add_toolchain_files(entries: Entries, resolution: Resolution, prefix: Path) 
         "prefix": prefix,
         "compiler": program,
         "has_compiler": program in entries,
-        "is_cuda_root": _is_cuda_root(resolution),
+        "is_cuda_root": is_cuda_root(resolution),
         "architectures": [str(gpu).removeprefix("sm_") for gpu in resolution.profile.architectures],
     }
     entries.add_text(_CMAKE_TOOLCHAIN, render("toolchain.cmake", rpath=True, **values))
@@ -49,13 +49,13 @@ def cmake_changes(resolution: Resolution, prefix: Path) -> tuple[EnvChange, ...]
     return (EnvChange(name, str(prefix / _ENV_TOOLCHAIN)),)
 
 
-def _is_cuda_root(resolution: Resolution) -> bool:
+def is_cuda_root(resolution: Resolution) -> bool:
     """Return True if cudart's dev output is chosen. With only add-ons (mlx5), the project picks a toolkit."""
     return resolution.runtime is not None and resolution.runtime.level >= Output.dev
 
 
 def _lacks_only_compiler(resolution: Resolution) -> bool:
-    return _is_cuda_root(resolution) and resolution.compiler is None
+    return is_cuda_root(resolution) and resolution.compiler is None
 
 
 def add_meson_native_file(entries: Entries, prefix: Path) -> list[Finding]:

@@ -11,6 +11,7 @@ from composer.plan.build_systems import (
     add_toolchain_files,
     cmake_changes,
 )
+from composer.plan.clangd import add_clangd_config
 from composer.plan.compiler_paths import add_compiler_paths
 from composer.plan.cuda import add_cuda_root, add_stubs
 from composer.plan.entries import Entries
@@ -55,6 +56,7 @@ def make_plan(
         findings += add_stubs(entries, resolution, compiler)
         add_pc_files(entries, resolution, prefix)
         add_toolchain_files(entries, resolution, prefix)
+        add_clangd_config(entries, resolution, prefix)
         findings += add_meson_native_file(entries, prefix)
     search, search_findings = add_compiler_paths(entries, profile, prefix)
     findings += search_findings

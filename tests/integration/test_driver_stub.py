@@ -72,7 +72,7 @@ def test_without_a_working_compiler_there_is_a_note(site, monkeypatch, script, r
 
 
 def test_a_runtime_prefix_has_no_file_for_building(site):
-    for_building = re.compile(r"stubs|\.(pc|cmake|ini)$")
+    for_building = re.compile(r"stubs|\.(pc|cmake|ini)$|clangd")
     assert len(list(filter(for_building.search, listing(build(CUDART, site))))) > 4
     prefix = build(f'outputs = ["runtime"]\n{CUDART}', site, prefix="runtime")
     assert not list(filter(for_building.search, listing(prefix)))
