@@ -17,6 +17,7 @@ SCRIPTS = {
     **dict.fromkeys(("csh", "tcsh"), CSH_SCRIPT),
 }
 MODULEFILE = "share/composer/modulefile"
+SEARCH_LINKS = "share/composer/search"
 REQUIRED_DIRECTORIES = ("bin", "lib", "share/composer")
 ROOT_RECORD = "etc/composer-root.json"
 

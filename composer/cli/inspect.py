@@ -20,6 +20,7 @@ from composer.cli.options import (
     source_option,
 )
 from composer.errors import ComposerError, InvalidInput, suggest
+from composer.layout import SEARCH_LINKS
 from composer.prefix.manifest import open_prefix
 from composer.prefix.model import ChosenSet, Plan
 from composer.spec.toml import match_name
@@ -123,7 +124,8 @@ def _matching_entries(plan: Plan, prefix: str | None, file: str) -> list[str]:
         path = os.path.relpath(os.path.join(os.path.realpath(directory), name), top)
         if path in plan.entries:
             return [path]
-    if matches := [path for path in plan.entries if f"/{path}".endswith(f"/{file}")]:
+    paths = (path for path in plan.entries if not path.startswith(SEARCH_LINKS))
+    if matches := [path for path in paths if f"/{path}".endswith(f"/{file}")]:
         return matches
     if os.path.lexists(os.path.join(top, file)):
         hint = "name a file, not a directory or a file of your own"

@@ -1,15 +1,20 @@
 """Say how to get a component, or a file, that a prefix lacks."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from composer.errors import ComposerError, InvalidInput
 from composer.inventory.matching import declared_output
 from composer.pipeline.resolving import resolve_profile
 from composer.prefix.model import Component
-from composer.resolve.install_hint import build_install_hint, find_additions
+from composer.resolve.conflicts import diagnose
+from composer.resolve.install_hint import build_install_hint
+from composer.resolve.problem import Problem
+from composer.resolve.refusal import advice_for
 from composer.spec.catalogue import Catalogue
 from composer.spec.fields import Output
 from composer.spec.profile import Profile
+from composer.spec.requests import Request
 
 _DIRECTORIES = ("", "include/", "lib/", "bin/", "lib/stubs/", "nvvm/bin/", "nvvm/libdevice/")
 
@@ -43,10 +48,15 @@ def how_to_add(profile: Profile | None, name: str, level: Output | None = None) 
         resolution = resolve_profile(profile, files=False)
     except ComposerError as error:
         return error.hint
-    diagnosis = find_additions(resolution, {name: level})
+    required = [
+        one for one in resolution.problem.requests.values() if not one.optional and one.component != name
+    ]
+    asked = next((one for one in profile.requests if one.component == name), Request(name))
+    diagnosis = diagnose([Problem(resolution.problem.context, [*required, replace(asked, level=level)])])
     steps = []
     if diagnosis.conflicts:
-        steps.append(build_install_hint(diagnosis).command or f"add a source that has a {name} that fits")
+        hint = build_install_hint(diagnosis)
+        steps.append(advice_for(hint.unfixable[0]) if hint.unfixable else hint.command)
     if not _asks_for(profile, name, level, resolution.catalogue):
         value = f'{{ outputs = ["{level.name}"] }}' if level > profile.level else '"*"'
         where = f'a profile with extends = "{profile.stem}"' if profile.is_shipped else profile.path

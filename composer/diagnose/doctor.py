@@ -21,7 +21,15 @@ from composer.versions import dotted, parse_version
 
 # People paste the report in public, so it shows these variables, those that `probe` reads, and no others.
 _PREFIX_VARIABLES = ("COMPOSER_PREFIX", "VIRTUAL_ENV", "CONDA_PREFIX")
-_HOST_VARIABLES = ("LD_PRELOAD", "LIBRARY_PATH", "CPATH", "CPLUS_INCLUDE_PATH", "CUDAHOSTCXX")
+_HOST_VARIABLES = (
+    "LD_PRELOAD",
+    "LIBRARY_PATH",
+    "LD_RUN_PATH",
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "CUDAHOSTCXX",
+)
 _STATE_TEXTS = {PathState.FIRST: "first on PATH", PathState.OFF_PATH: "not on PATH"}
 
 

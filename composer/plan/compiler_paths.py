@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from composer.findings import Finding
 from composer.inventory.matching import SHARED_LIBRARY
+from composer.layout import SEARCH_LINKS
 from composer.plan.entries import Entries
 from composer.quoting import quote_sh
 from composer.spec.facts import toolkit_facts
 from composer.spec.fields import Action, Setting
 from composer.spec.profile import Profile
 
-_LINKS = "share/composer/search"
 _STUBS = "lib/stubs"
 _LINKABLE = re.compile(r"lib/lib[^/]+\.(so|a)")
 _NEEDS_QUOTES = re.compile(r"[^\w@%+=,./-]")
@@ -63,7 +63,7 @@ def _path_setting(name: str, action: Action, directories: Iterable[str]) -> Sett
 
 def _link_headers(entries: Entries, directory: str) -> str:
     """Link each child of an include directory from a new directory, and return that."""
-    links, start = f"{_LINKS}/{directory.replace('/', '-')}", f"{directory}/"
+    links, start = f"{SEARCH_LINKS}/{directory.replace('/', '-')}", f"{directory}/"
     below = (path.removeprefix(start) for path in entries.by_path if path.startswith(start))
     for name in {path.partition("/")[0] for path in below}:
         entries.link(f"{links}/{name}", f"{start}{name}")
@@ -77,10 +77,10 @@ def _link_libraries(entries: Entries) -> str:
     """
     for path in list(entries.by_path):
         if _LINKABLE.fullmatch(path) or SHARED_LIBRARY.fullmatch(path):
-            entries.link(f"{_LINKS}/{path}", path)
+            entries.link(f"{SEARCH_LINKS}/{path}", path)
     # gcc searches DIR/../lib or DIR/../lib64 before the system's directories, and DIR itself after them.
-    entries.link(f"{_LINKS}/lib64", f"{_LINKS}/lib")
-    return f"{_LINKS}/lib"
+    entries.link(f"{SEARCH_LINKS}/lib64", f"{SEARCH_LINKS}/lib")
+    return f"{SEARCH_LINKS}/lib"
 
 
 def _rpath_settings(entries: Entries, profile: Profile, prefix: Path) -> Iterator[Setting]:

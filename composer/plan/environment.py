@@ -7,6 +7,7 @@ from pathlib import Path
 from composer.errors import InvalidInput
 from composer.layout import CSH_SCRIPT, ENV_SCRIPT, FISH_SCRIPT, MODULEFILE
 from composer.plan.entries import Entries, render
+from composer.plan.frameworks import architecture_settings
 from composer.prefix.model import EnvChange
 from composer.quoting import quote_in_flags
 from composer.resolve.problem import Resolution
@@ -48,6 +49,7 @@ def _all_settings(resolution: Resolution, search: Sequence[Setting]) -> Iterator
     for name, template in toolkit_facts().architecture_variables.items() if profile.architectures else ():
         value = ";".join(template.render(gpu=gpu) for gpu in profile.architectures)
         yield Setting(name, Action.SET, (value,))
+    yield from architecture_settings(resolution)
     yield from profile.settings
 
 

@@ -17,6 +17,7 @@ from composer.plan.cuda import add_cuda_root, add_stubs
 from composer.plan.entries import Entries
 from composer.plan.environment import add_activation_scripts, environment_changes
 from composer.plan.files import add_component_files, add_generated_files, copy_leaking_headers
+from composer.plan.frameworks import keep_own_libraries
 from composer.plan.host_compiler import HostCompiler, MachineCompilers, choose_host_compiler
 from composer.plan.libraries import HostLibraries, add_bundled_libraries
 from composer.plan.wrappers import add_wrappers
@@ -47,6 +48,7 @@ def make_plan(
     # The components' own files, and what they need to run.
     add_component_files(entries, resolution)
     findings = [*libraries.findings, *add_bundled_libraries(entries, resolution, libraries)]
+    keep_own_libraries(entries, resolution)
     findings += add_wrappers(entries, resolution, prefix, compiler)
     add_generated_files(entries, resolution, prefix)
 

@@ -16,7 +16,7 @@ class Unsatisfiable(ComposerError):
         self.diagnosis = diagnosis
         self.install_hint = hint = build_install_hint(diagnosis)
         lines = [*_conflict_lines(diagnosis), *_footnotes(diagnosis, hint), *_lock_lines(diagnosis.problem)]
-        super().__init__("\n".join(lines), hint.command or _advice_for(hint.unfixable[0]))
+        super().__init__("\n".join(lines), hint.command or advice_for(hint.unfixable[0]))
 
     def details(self) -> dict[str, object]:
         conflicts = list(map(_conflict_details, self.diagnosis.conflicts))
@@ -102,7 +102,7 @@ def _footnotes(diagnosis: Diagnosis, hint: InstallHint) -> Iterator[str]:
     if hint.needs_new_source:
         yield "no source here can install all of that: add the environment that the fix uses to the sources"
     for conflict in hint.unfixable if hint.command else ():
-        yield f"the fix does not cover {conflict.recipe.name}: {_advice_for(conflict)}"
+        yield f"the fix does not cover {conflict.recipe.name}: {advice_for(conflict)}"
 
 
 def _lock_lines(problem: Problem) -> Iterator[str]:
@@ -112,7 +112,7 @@ def _lock_lines(problem: Problem) -> Iterator[str]:
             yield f"the lock has {name} {locked.version} ({packages}), which is no longer there"
 
 
-def _advice_for(conflict: Conflict) -> str:
+def advice_for(conflict: Conflict) -> str:
     name = conflict.recipe.name
     if not conflict.is_contradictory:
         return f"add a source whose {name} fits and has its {conflict.level.name} files, or ask for less"
