@@ -88,7 +88,7 @@ def init(file: str, subject: str | None, sources: tuple[str, ...], as_json: bool
 
     path = Path(os.path.abspath(os.path.expanduser(file)))
     plan = write_starter_profile(path, subject, source_specs(sources))
-    output.findings(plan.findings, also=["optional-skipped"])
+    output.findings(plan.findings)
     if as_json:
         output.result_json({"profile": path, "components": plan.components, "findings": plan.findings})
         return

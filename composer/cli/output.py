@@ -18,8 +18,11 @@ _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", "fix": "green"}
 
 # Notes that a healthy setup has too. They are in --json, and printed with --verbose.
 _ROUTINE_NOTES = (
-    *("known-bad-elsewhere", "library-brought", "optional-partial", "optional-skipped"),
-    *("packages-overlap", "plugin-unavailable", "targets-private"),
+    "known-bad-elsewhere",
+    "optional-partial",
+    "packages-overlap",
+    "plugin-unavailable",
+    "targets-private",
 )
 # Notes that are news even when the prefix has not changed.
 _REPEATED_NOTES = ("compiler-missing", "lock-changed", "lock-holds-back", "lock-not-written")
@@ -61,7 +64,11 @@ def diagnostic(label: str, message: str, hint: str = "") -> None:
 def findings(found: Iterable[Finding], *, also: Collection[str] = ()) -> None:
     """Print findings. Routine notes are left out, but for those whose codes are in `also`."""
     for finding in found:
-        if finding.code not in _ROUTINE_NOTES or finding.code in also or _is_flag_set("verbose"):
+        # An optional component that is simply not there leaves nothing to do.
+        is_routine = finding.code in _ROUTINE_NOTES or (
+            finding.code == "optional-skipped" and not finding.hint
+        )
+        if not is_routine or finding.code in also or _is_flag_set("verbose"):
             diagnostic(finding.severity, finding.message, finding.hint)
 
 

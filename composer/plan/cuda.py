@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from composer import machine
+from composer.environ import outside_prefix
 from composer.errors import ComposerError
 from composer.findings import Finding
 from composer.fs import tracked
@@ -100,7 +101,14 @@ def _link_stub(source: str, flags: tuple[str, ...], host: HostCompiler) -> bytes
             with tempfile.TemporaryDirectory(prefix="composer-") as directory:
                 output = Path(directory, "stub.so")
                 command = [compiler, *flags, "-o", str(output), "-"]
-                subprocess.run(command, input=source.encode(), capture_output=True, timeout=120, check=True)
+                subprocess.run(
+                    command,
+                    input=source.encode(),
+                    env=outside_prefix(),
+                    capture_output=True,
+                    timeout=120,
+                    check=True,
+                )
                 return output.read_bytes()
         except subprocess.CalledProcessError as error:
             summary = error.stderr.decode(errors="replace").strip().partition("\n")[0]

@@ -106,6 +106,8 @@ def _held_back_by_lock(
 def _optional_findings(problem: Problem, choice: Choice | None, request: Request) -> Iterator[Finding]:
     name = request.component
     candidates = problem.inventory.candidates(name)
+    if problem.profile.is_automatic or problem.frameworks.majors:
+        candidates = [found for found in candidates if found.cuda[:1] in ((), (problem.major,))]
     if choice:
         if request.level and (missing := choice.candidate.why_missing(request.level)):
             message = f"{choice.candidate} gives only its {choice.level.name} files: {missing.reason}"
@@ -115,7 +117,10 @@ def _optional_findings(problem: Problem, choice: Choice | None, request: Request
         how = f"remove optional = true from {name}"
         if request.group:
             how = f'ask for it: {name} = "{request.version}"'
-        yield Finding("optional-skipped", "note", message, f"to see why, {how}")
+        # Nobody asked an automatic profile for this component.
+        yield Finding(
+            "optional-skipped", "note", message, "" if problem.profile.is_automatic else f"to see why, {how}"
+        )
     elif not request.group:
         yield Finding("optional-skipped", "note", f"left out {name}, which is optional and not installed")
 

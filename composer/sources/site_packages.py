@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from composer.fs import tracked
@@ -12,7 +13,8 @@ SITE_GLOBS = tuple(
     f"{top}lib*/python*/{name}-packages" for top in ("local/", "") for name in ("site", "dist")
 )
 _VERSION = re.compile(r"python(3\.\d+)t?")
-_SITE_DIRECTORY_CALL = re.compile(r"""addsitedir\(\s*r?(["'])(.+?)\1""")
+# As `uv run --with` layers environments. Newer releases of it write the path as bytes, inside fsdecode().
+_SITE_DIRECTORY_CALL = r"""addsitedir\(\s*(?:[^;]*?fsdecode\()?([rb]?(["'])(?:\\.|(?!\2)[^\\])*\2)"""
 
 
 def site_directories(environment: Path, version: str = "") -> list[Path]:
@@ -83,11 +85,21 @@ def _pth_entries(site: Path) -> list[tuple[Path, bool]]:
         for line in tracked.optional_text(file).splitlines():
             if "\0" in line or line.startswith("#") or not line.strip():
                 continue
-            if line.startswith(("import ", "import\t")):  # as `uv run --with` layers environments
-                entries += [(site / path, True) for _, path in _SITE_DIRECTORY_CALL.findall(line)]
+            if line.startswith(("import ", "import\t")):
+                entries += [(site / path, True) for path in _added_sites(line)]
             else:
                 entries.append((site / line.rstrip(), False))
     return entries
+
+
+def _added_sites(code: str) -> Iterator[str]:
+    """Yield the paths that a line of code gives to site.addsitedir as literals."""
+    for literal, _ in re.findall(_SITE_DIRECTORY_CALL, code) if "addsitedir" in code else ():
+        from ast import literal_eval
+
+        with suppress(SyntaxError, ValueError):
+            if "\0" not in (path := os.fsdecode(literal_eval(literal))):
+                yield path
 
 
 def _venv_config(environment: Path) -> dict[str, str]:

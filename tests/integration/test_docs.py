@@ -37,7 +37,7 @@ def test_the_synopsis_of_a_command_has_its_options_and_no_others(name):
         min(parameter.opts, key=len) for parameter in parameters if isinstance(parameter, click.Option)
     }
     assert synopses
-    assert options == written | {"--verbose"} | (set() if name == "run" else {"--json"})
+    assert options == written | {"--verbose", "--quiet"} | (set() if name == "run" else {"--json"})
 
 
 def test_every_key_of_a_profile_is_listed():

@@ -85,7 +85,7 @@ def test_switching_leaves_nothing_of_the_first_prefix(shell, one, two):
 def test_any_child_shell_and_composer_run_switch_too(shell, one, two, prefixes):
     others = [Shell(name) for name in ("bash", "fish", "tcsh")]
     children = [other.child(other.source(prefixes[1]), SNAP) for other in others]
-    children.append(shlex.join([*COMPOSER, "run", str(prefixes[1]), "--", "sh", "-c", SNAP]))
+    children.append(shlex.join([*COMPOSER, "run", "--quiet", str(prefixes[1]), "--", "sh", "-c", SNAP]))
     direct, *inherited = shell(two, SNAP, UNDO, one, *children, CUDA_HOME="/old", XLA_FLAGS="--mine")
     assert inherited == [direct] * 4
 

@@ -104,7 +104,11 @@ def test_an_optional_plugin_may_fail_to_load():
     }
     source = models.conda_package("env", "libnvshmem3", "3.4.5", files, ["cuda-version >=13,<14"])
     profile = write_profile('outputs = ["runtime"]\ncomponents = ["nvshmem"]', source)
-    assert "will not load without libnompi.so.40" in composer("build", profile, "-o", "prefix").stderr
+    assert composer("build", profile, "-o", "prefix").stderr == ""
+    assert (
+        "will not load without libnompi.so.40"
+        in composer("build", profile, "-o", "prefix", "--verbose").stderr
+    )
     assert "lib/nvshmem_bootstrap_mpi.so.3" in listing("prefix")
 
 

@@ -127,8 +127,9 @@ def test_an_old_ptxas_is_refused_for_xla_alone():
 def test_a_rule_is_silent_where_the_profile_shows_that_it_does_not_apply():
     site = one("cublas", "13.1.1.3")("site")
     text = f'{RUNTIME}components = ["cublas"]\n'
-    assert "sm_100 to sm_110" in composer("list", write_profile(text, site)).stderr
-    assert composer("list", write_profile(f'{text}architectures = ["sm_90", "sm_120"]', site)).stderr == ""
+    assert "sm_100 to sm_110" in composer("list", write_profile(text, site), "--verbose").stderr
+    profile = write_profile(f'{text}architectures = ["sm_90", "sm_120"]', site)
+    assert "note:" not in composer("list", profile, "--verbose").stderr
 
 
 def test_the_fix_installs_a_good_version_of_the_same_release():

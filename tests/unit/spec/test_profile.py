@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from composer.pipeline.build import default_prefix
 from composer.spec.fields import Output
 from composer.spec.profile import load_profile
 from tests.support import models
@@ -25,7 +26,7 @@ def test_paths_are_relative_to_the_file_that_names_them(monkeypatch):
         "nccl": "2",
         "nvcc": "*",
     }
-    assert (profile.name, profile.level, profile.default_prefix) == (
+    assert (profile.name, profile.level, default_prefix(profile)) == (
         "p",
         Output.static,
         Path.cwd() / "mine/p.prefix",
