@@ -57,7 +57,11 @@ class _RunCommand(click.Command):
             if not later <= _OPTIONS_AFTER_COMMAND:
                 args = [*args[: words[1]], "--", *args[words[1] :]]
         has_target = bool(words) or (end + 1 < len(args) and _is_target(args[end + 1]))
-        rest = super().parse_args(ctx, args)
+        try:
+            rest = super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            hint = "If it is the command's, put -- before the command: composer run -- COMMAND"
+            raise click.UsageError(f"{error.format_message()}\n{hint}", ctx) from None
         if not has_target and ctx.params.get("target") is not None:
             ctx.params |= {"target": None, "command": (ctx.params["target"], *ctx.params["command"])}
         return rest

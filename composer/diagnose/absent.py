@@ -16,7 +16,7 @@ from composer.spec.fields import Output
 from composer.spec.profile import Profile
 from composer.spec.requests import Request
 
-_DIRECTORIES = ("", "include/", "lib/", "bin/", "lib/stubs/", "nvvm/bin/", "nvvm/libdevice/")
+_DIRECTORIES = ("", "include/", "lib/", "bin/", "lib/stubs/", "nvvm/bin/")
 
 
 def component_named(name: str, catalogue: Catalogue) -> str | None:

@@ -16,7 +16,7 @@ from composer.plan.libraries import Unloadable
 from composer.plan.planner import make_plan
 from composer.prefix.model import Plan
 from composer.prefix.relocate import PLACEHOLDER_PREFIX, RelocatablePlan, needs_no_quoting
-from composer.project.following import follow_frameworks
+from composer.project.following import describe_needs, follow_frameworks
 from composer.resolve.locking import file_digests, make_lock
 from composer.resolve.problem import Resolution
 from composer.resolve.resolver import resolve, resolve_with_archives
@@ -72,6 +72,13 @@ def _advice(request: BuildRequest, resolution: Resolution, plan: Plan) -> Iterat
         from composer.plan.shadowing import prefix_override_findings
 
         yield from prefix_override_findings(plan, request.environment.sites)
+    installed = (
+        resolution.problem.frameworks.installed if resolution.cuda and not request.profile.frameworks else ()
+    )
+    if others := [one for one in installed if one.majors and resolution.major not in one.majors]:
+        message = f"the prefix has CUDA {plan.cuda}, but {', and '.join(describe_needs(others))}"
+        hint = f'to use them together, add frameworks = ["{others[0].name}"], or name no profile'
+        yield Finding("framework-other-cuda", "note", message, hint)
     chosen = {name: choice.candidate for name, choice in resolution.choices.items()}
     yield from local_gpu_findings(resolution.profile, resolution.catalogue.rules, chosen)
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from composer.errors import InvalidInput
 from composer.layout import CSH_SCRIPT, ENV_SCRIPT, FISH_SCRIPT, MODULEFILE
 from composer.plan.entries import Entries, render
-from composer.plan.frameworks import architecture_settings
 from composer.prefix.model import EnvChange
 from composer.quoting import quote_in_flags
 from composer.resolve.problem import Resolution
@@ -16,11 +15,11 @@ from composer.spec.fields import Action, Setting
 
 
 def environment_changes(
-    resolution: Resolution, prefix: Path, search: Sequence[Setting] = ()
+    resolution: Resolution, prefix: Path, later: Sequence[Setting] = ()
 ) -> tuple[EnvChange, ...]:
-    """Return one combined change for each variable. `search` has the settings for the host's compiler."""
+    """Return one combined change for each variable. The `later` settings follow those of the recipes."""
     by_name: dict[str, list[Setting]] = {}
-    for setting in _all_settings(resolution, search):
+    for setting in _all_settings(resolution, later):
         if setting.action == Action.LEAVE:
             by_name.pop(setting.name, None)
         else:
@@ -33,7 +32,7 @@ def add_activation_scripts(entries: Entries, changes: Sequence[EnvChange]) -> No
         entries.add_text(path, render(posixpath.basename(path), changes=changes))
 
 
-def _all_settings(resolution: Resolution, search: Sequence[Setting]) -> Iterator[Setting]:
+def _all_settings(resolution: Resolution, later: Sequence[Setting]) -> Iterator[Setting]:
     """Yield every setting in order. The profile's come last, so that they can change any other."""
     profile = resolution.profile
     yield Setting("COMPOSER_PREFIX", Action.SET, ("${prefix}",))
@@ -42,14 +41,13 @@ def _all_settings(resolution: Resolution, search: Sequence[Setting]) -> Iterator
         yield Setting("LD_LIBRARY_PATH", Action.PREPEND, ("${prefix}/lib",), ":")
     yield Setting("CMAKE_PREFIX_PATH", Action.PREPEND, ("${prefix}",), ":")
     yield Setting("PKG_CONFIG_PATH", Action.PREPEND, ("${prefix}/lib/pkgconfig",), ":")
-    yield from search
     for choice in resolution.choices.values():
         for output in choice.outputs:
             yield from output.settings
     for name, template in toolkit_facts().architecture_variables.items() if profile.architectures else ():
         value = ";".join(template.render(gpu=gpu) for gpu in profile.architectures)
         yield Setting(name, Action.SET, (value,))
-    yield from architecture_settings(resolution)
+    yield from later
     yield from profile.settings
 
 

@@ -17,7 +17,7 @@ from composer.plan.cuda import add_cuda_root, add_stubs
 from composer.plan.entries import Entries
 from composer.plan.environment import add_activation_scripts, environment_changes
 from composer.plan.files import add_component_files, add_generated_files, copy_leaking_headers
-from composer.plan.frameworks import keep_own_libraries
+from composer.plan.frameworks import framework_settings, keep_own_libraries
 from composer.plan.host_compiler import HostCompiler, MachineCompilers, choose_host_compiler
 from composer.plan.libraries import HostLibraries, add_bundled_libraries
 from composer.plan.wrappers import add_wrappers
@@ -37,6 +37,7 @@ def make_plan(
     mode: LinkMode,
     digests: Mapping[str, str],
     *,
+    is_for_root: bool = False,
     libraries: HostLibraries | None = None,
     compiler: HostCompiler | None = None,
 ) -> RelocatablePlan:
@@ -61,8 +62,9 @@ def make_plan(
         add_clangd_config(entries, resolution, prefix)
         findings += add_meson_native_file(entries, prefix)
     search, search_findings = add_compiler_paths(entries, profile, prefix)
-    findings += search_findings
-    changes = environment_changes(resolution, prefix, search) + cmake_changes(resolution, prefix)
+    guards, guard_findings = framework_settings(resolution, is_for_root=is_for_root)
+    findings += search_findings + guard_findings
+    changes = environment_changes(resolution, prefix, search + guards) + cmake_changes(resolution, prefix)
     add_activation_scripts(entries, changes)
     lock = make_lock(resolution, digests)
     entries.add_text(LOCK, dump_lock(lock))

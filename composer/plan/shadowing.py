@@ -18,6 +18,8 @@ from composer.layout import is_prefix
 from composer.prefix import manifest
 from composer.prefix.model import Plan
 from composer.sources import wheels
+from composer.spec.facts import framework_facts
+from composer.spec.globs import Globs
 from composer.versions import Numbers, dotted, parse_version
 
 # Python's extension modules are left out: nothing finds them through a search path.
@@ -90,13 +92,13 @@ def wheel_libraries(sites: Sequence[Path]) -> list[Library]:
     """Return the libraries of the wheels in these site directories."""
     log.debug("looking for wheels' libraries in %s", ", ".join(map(str, sites)) or "no environment")
     libraries = []
+    private = Globs(tuple(glob for facts in framework_facts().values() for glob in facts.private.globs))
     with suppress(OSError):
         for package, _ in wheels.installed_wheels(sites):
             with suppress(OSError, ValueError):  # a damaged RECORD is irrelevant to the caller
                 for path in (file.path for file in package.files if "/stubs/" not in file.path):
-                    if _LIBRARY_NAME.fullmatch(path.rpartition("/")[2]) and (
-                        real := package.root.resolve(path)
-                    ):
+                    is_library = _LIBRARY_NAME.fullmatch(path.rpartition("/")[2]) and path not in private
+                    if is_library and (real := package.root.resolve(path)):
                         tag = re.search(r"[-/]cu(\d\d)\b", f"{package.name} {path}")
                         version, cuda = parse_version(package.version), int(tag[1]) if tag else None
                         libraries.append(
@@ -123,7 +125,7 @@ def wheel_override_findings(
     clashes: dict[str, list[tuple[Library, Library]]] = {}
     for original in wheels:
         override = on_library_path.get(original.name)
-        # Triton bundles a CUPTI beside that of NVIDIA's wheel. No search path can agree with both.
+        # Two wheels may each have a copy, and no search path can agree with both.
         copies = (library for library in wheels if library.name == original.name)
         if override and not any(map(override.is_same_build, copies)) and _can_be_overridden(original, wheels):
             clashes.setdefault(original.package, []).append((original, override))

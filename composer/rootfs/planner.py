@@ -137,7 +137,9 @@ def plan_root_prefix(
     """Plan the prefix, with licence files and without the driver. Entries still refer to host files."""
     prefix = Path(resolution.profile.chroot.prefix)
     digests = file_digests(resolution, save_cache=True)
-    relocatable = make_plan(resolution, prefix, mode, digests, libraries=libraries, compiler=compiler)
+    relocatable = make_plan(
+        resolution, prefix, mode, digests, is_for_root=True, libraries=libraries, compiler=compiler
+    )
     plan = relocatable.relocate(prefix)
     entries = {
         path: Entry(EntryKind.COPY, real, path.split("/")[2], digest=file_digest(real)).with_current_stat()

@@ -182,6 +182,19 @@ class FileText(NamedTuple):
     text: Regex
 
 
+class AcceptedVersions(NamedTuple):
+    framework: Constraint
+    component: Constraint
+
+
+class VariableUse(NamedTuple):
+    needs: Mapping[str, Output]
+    bundled: tuple[FileText, ...] = ()
+    accepts: tuple[AcceptedVersions, ...] = ()
+    any_version: bool = False
+    source_file: PlainPath = ""
+
+
 class FrameworkFacts(NamedTuple):
     distributions: Globs = Globs()
     cuda: tuple[FileText, ...] = ()
@@ -190,6 +203,8 @@ class FrameworkFacts(NamedTuple):
     plugins: Globs = Globs()
     opens: tuple[FileText, ...] = ()
     architectures: Mapping[VariableName, tuple[FileText, ...]] = {}
+    private: Globs = Globs()
+    variables: Mapping[VariableName, VariableUse] = {}
 
 
 def framework_facts() -> Mapping[str, FrameworkFacts]:

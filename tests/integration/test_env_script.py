@@ -55,7 +55,6 @@ def test_sets_what_build_tools_read(shell, one, prefixes):
         **dict.fromkeys(
             ("COMPOSER_PREFIX", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT"), prefix
         ),
-        **dict.fromkeys(("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"), f"{prefix}/bin/ptxas"),
         "CUDACXX": f"{prefix}/bin/nvcc",
         "PATH": f"{prefix}/bin:/usr/bin:/bin",
         "LD_LIBRARY_PATH": f"{prefix}/lib",

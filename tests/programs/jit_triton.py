@@ -1,4 +1,4 @@
-"""Compile a kernel for an old and a new GPU, since Triton has a ptxas for each."""
+"""Compile a kernel for an old and a new GPU, since Triton (3.0 or later) has a ptxas for each."""
 
 import sys
 
@@ -6,14 +6,17 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
+VERSION = tuple(map(int, triton.__version__.split(".")[:2]))
+
 
 @triton.jit
 def fill(pointer):
     tl.store(pointer + tl.arange(0, 32), 1.0)
 
 
-for capability in (80, 100):
-    source = triton.compiler.ASTSource(fill, {"pointer": "*fp32"})
+for capability in (80, 100 if VERSION >= (3, 3) else 90):
+    source = triton.compiler.ASTSource(fill, {"pointer" if VERSION >= (3, 2) else 0: "*fp32"})
     kernel = triton.compile(source, target=GPUTarget("cuda", capability, 32))
     assert kernel.asm["cubin"].startswith(b"\x7fELF")
-sys.stdout.write(kernel.asm["sass"])
+# Before 3.2, Triton's disassembler cannot be imported.
+sys.stdout.write(kernel.asm["sass" if VERSION >= (3, 2) else "ptx"])

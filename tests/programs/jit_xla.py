@@ -1,8 +1,11 @@
 """Compile for a described GPU with XLA's CUDA plugin, which needs no driver for that."""
 
+import importlib
+import pkgutil
+
 import jax
-import jax_plugins.xla_cuda13 as plugin
-from jax._src.lib import _jax, xla_client
+import jax_plugins
+from jax._src import lib, xla_bridge
 
 GPU = """
     platform_name: "CUDA"
@@ -17,8 +20,16 @@ GPU = """
     }
 """
 
-xla_client.load_pjrt_plugin_dynamically("cuda", str(plugin._get_library_path()))
-xla_client.initialize_pjrt_plugin("cuda")
-topology = _jax.get_default_c_api_topology("cuda", "model", {"target_config": GPU, "topology": "1x1x1"})
+name = max(found.name for found in pkgutil.iter_modules(jax_plugins.__path__) if "xla_cuda" in found.name)
+plugin = importlib.import_module(f"jax_plugins.{name}")
+jax.config.update("jax_platforms", "cpu")
+jax.devices()
+if not lib.xla_client.pjrt_plugin_loaded("cuda"):
+    lib.xla_client.load_pjrt_plugin_dynamically("cuda", str(plugin._get_library_path()))
+lib.xla_client.initialize_pjrt_plugin("cuda")
+# An old plugin calls its devices "gpu", which JAX resolves only with a GPU.
+xla_bridge.canonicalize_platform = lambda platform: "cuda" if platform == "gpu" else platform
+extension = getattr(lib, "_jax", None) or lib.xla_extension
+topology = extension.get_default_c_api_topology("cuda", "model", {"target_config": GPU, "topology": "1x1x1"})
 sharding = jax.sharding.SingleDeviceSharding(topology._make_compile_only_devices()[0])
 jax.jit(jax.numpy.sin).lower(jax.ShapeDtypeStruct((8,), "float32", sharding=sharding)).compile()

@@ -22,8 +22,7 @@ def python(monkeypatch):
     monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(real.CACHE / "bytecode"))
     monkeypatch.setenv("TRITON_HOME", os.getcwd())
     monkeypatch.delenv("XLA_FLAGS", raising=False)
-    pins = ("triton==3.9.0", "numba-cuda==0.30.4", "jax==0.10.2", "jax-cuda13-plugin==0.10.2")
-    return real.wheels("jit", *pins) / "bin/python"
+    return real.wheels("jit", *real.JIT) / "bin/python"
 
 
 def traced(prefix, *command):

@@ -51,14 +51,16 @@ def files(component, version, major):
     }[component]()
 
 
+def wheel_name(component, major):
+    has_suffix = component in ("cudnn", "nccl") or (major < 13 and component not in ("nvvm", "crt", "nvcc"))
+    return f"nvidia-{WHEEL_NAMES.get(component, component)}" + f"-cu{major}" * has_suffix
+
+
 def install(site, major, *, extra=None, **versions):
     """Install components as wheels named and laid out like NVIDIA's, and return the site directory."""
     for component, version in versions.items():
         is_add_on = component in ("cudnn", "nccl")
-        name = f"nvidia-{WHEEL_NAMES.get(component, component)}"
-        name += (
-            f"-cu{major}" if is_add_on or (major < 13 and component not in ("nvvm", "crt", "nvcc")) else ""
-        )
+        name = wheel_name(component, major)
         home = f"nvidia/{component}" if is_add_on or major < 13 else f"nvidia/cu{major}"
         content = files(component, version, major) | (extra or {})
         site = models.wheel(site, name, version, {f"{home}/{path}": data for path, data in content.items()})

@@ -28,6 +28,7 @@ CONDA129 = (
     *(f"lib{library}-dev" for library in _LIBRARIES),
     *("cudnn=9.10.2", "nccl=2.32.3", "rdma-core"),
 )
+JIT = ("triton==3.9.0", "numba-cuda==0.30.4", "jax==0.10.2", "jax-cuda13-plugin==0.10.2")
 
 
 @contextmanager
