@@ -80,7 +80,8 @@ def build_install_hint(diagnosis: Diagnosis) -> InstallHint:
             packages_by_command[channel, channel.reinstall] += channel.exact_pins(packages)
         elif offer := offers.get(conflict.recipe.name):
             channel = min(offer, key=preference)
-            packages_by_command[channel, channel.install] += offer[channel]
+            if not _is_brought(conflict, channel, offers, diagnosis.problem):
+                packages_by_command[channel, channel.install] += offer[channel]
         else:
             unfixable.append(conflict)
     commands = [
@@ -121,6 +122,18 @@ def _install_channels(inventory: Inventory) -> Iterator[Channel]:
         for name in sorted(fitting, key=lambda name: -in_use.count(name)):
             yield Channel(name, repositories[name], source)
     yield from (Channel(name, known, None) for name, known in repositories.items() if known.installer)
+
+
+def _is_brought(
+    conflict: Conflict, channel: Channel, offers: Mapping[str, Mapping[Channel, list[str]]], problem: Problem
+) -> bool:
+    """Return True if another package that a new environment gets brings this component by itself."""
+    name, request = conflict.recipe.name, problem.requests.get(conflict.recipe.name)
+    if channel.source or (request and request.version != ANY):
+        return False
+    others = (other for other, offer in offers.items() if other != name and channel in offer)
+    bringing = (other for other in others if problem.recipes[other].packages[channel.name].installs_needs)
+    return any(name in problem.closure.reachable_from(other) for other in bringing)
 
 
 def _with_creator(channel: Channel, diagnosis: Diagnosis) -> Channel:

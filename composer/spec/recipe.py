@@ -71,6 +71,8 @@ class Packaging:
     install: Mapping[Output, Template]
     version: Template | None
     """The version to install for a CUDA release, if the component's own numbering does not imply it."""
+    installs_needs: bool = False
+    """Whether installing it also brings, in the same release, every component that it needs."""
 
 
 @dataclass(frozen=True)
@@ -231,7 +233,7 @@ def _read_need(table: Table, dependent: Output) -> Need:
 
 
 def _read_packaging(table: Table) -> Packaging:
-    table.only("match", "shared", "install", "version")
+    table.only("match", "shared", "install", "version", "installs-needs")
     if isinstance(table.values.get("install"), dict):
         templates = table.table("install").only(*OUTPUTS)
         install = {Output[key]: templates.template(key, templates.get(key, str)) for key in templates}
@@ -240,7 +242,8 @@ def _read_packaging(table: Table) -> Packaging:
     else:
         install = {}
     version = table.template("version", table.get("version", str)) if "version" in table else None
-    return Packaging(table.globs("match"), table.globs("shared"), install, version)
+    installs_needs = table.get("installs-needs", bool, False)
+    return Packaging(table.globs("match"), table.globs("shared"), install, version, installs_needs)
 
 
 def _read_cuda_binding(table: Table) -> CudaBinding:

@@ -81,6 +81,21 @@ def test_with_no_fitting_compiler_the_command_runs_and_one_line_says_how_to_get_
     assert "13" not in line
 
 
+def test_the_environment_that_the_fix_creates_is_a_default_source():
+    torch()
+    words = shlex.split(fix_of(composer("why", "nvcc", status=1)))
+    assert words[1:3] + words[4:] == [
+        "create",
+        "--prefix",
+        "--channel",
+        "conda-forge",
+        "cuda-nvcc-impl",
+        "cuda-version=12.8",
+    ]
+    cuda.compiler(words[3], "12.8.93")
+    assert origins()["nvcc"] == words[3]
+
+
 def test_auto_runs_with_nothing_installed():
     write_profile('extends = "auto"', ".venv")
     done = bare("run", "--", "echo", "ran")
