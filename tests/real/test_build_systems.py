@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import howto
-from tests.support.commands import build, in_prefix, run, tool
-from tests.support.consumers import TORCH, Trace, examples, torch_environment, use  # noqa: F401
+from tests.support.commands import build, in_prefix, tool
+from tests.support.consumers import Trace, examples, use  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("examples")
 
@@ -98,16 +97,3 @@ def test_cargo(conda129):
     trace = Trace.of_page("cargo")
     trace.assert_from("cuda.prefix", linker="libcudart.so", example="libcudart.so.12")
     assert trace.done.stdout.endswith("nvcc 12.9, runtime 12090\n")
-
-
-def test_pytorch():
-    tool("ninja")
-    assert TORCH in howto.Page("how-to/pytorch.md").text
-    os.symlink(torch_environment(), ".venv")
-    trace = Trace.of_page("pytorch")
-    trace.assert_from(
-        "torch.prefix", compiler="cuda_runtime.h host_config.h", linker="libcudart.so", python="libcudart.so"
-    )
-    assert trace.done.stdout.endswith("\n13000\n")
-    assert b"sm_80" in Path("pytorch/example.so").read_bytes()
-    assert "libcudart.so.13" in run("readelf", "-d", "pytorch/example.so").stdout

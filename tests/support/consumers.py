@@ -37,6 +37,18 @@ def torch_environment():
     return real.cached("torch", (requirements, sys.version_info[:2]), make)
 
 
+def layer_over(environment, *requirements):
+    """Make a .venv that imports from a cached environment, so that a test can install beside its packages."""
+    venv = real.install_wheels(".venv", *requirements)
+    (real.site_packages(venv) / "cached.pth").write_text(f"{real.site_packages(environment)}\n")
+
+
+def project_prefix():
+    """The prefix that `composer run` has built for the one project of a test, which has no profile."""
+    (script,) = Path(os.environ["XDG_DATA_HOME"]).glob("cuda-composer/auto/*/env.sh")
+    return script.parent
+
+
 @pytest.fixture
 def examples(monkeypatch):
     """Work in a copy of docs/examples with an awkward path, while another toolkit is first on PATH."""
