@@ -1,5 +1,6 @@
 """composer as a user gets it: from a wheel, from git, and through the README."""
 
+import os
 import re
 import shutil
 import sys
@@ -42,9 +43,22 @@ def test_it_installs_and_works_outside_the_checkout(clone, wheels13, form):
     assert "CUDA 13.0" in run("venv/bin/python", "-m", "composer", "run", "toolkit.prefix", "./hello").stdout
 
 
-def test_the_first_command_of_the_readme_runs_the_main_job(clone):
-    command = re.search(r"```sh\n(.*?)\s*(?:#.*)?\n", (clone / "README.md").read_text())[1]
-    printed = real.fetch("sh", "-c", command, cwd=clone).stdout
-    assert re.search(r"nvcc +13\.0\.88 +runtime,dev +\.venv", printed)
+def readme_command(clone, start):
+    return re.search(rf"(?m)^({start}.*?) +#", (clone / "README.md").read_text())[1]
+
+
+def test_the_readme_installs_it(clone, monkeypatch):
+    pipx = real.wheels("pipx", "pipx") / "bin"
+    monkeypatch.setenv("PATH", f"{pipx}:{os.environ['PATH']}")
+    for name in ("PIPX_HOME", "PIPX_BIN_DIR", "PIPX_MAN_DIR"):
+        monkeypatch.setenv(name, os.path.abspath(name))
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    real.fetch("sh", "-c", readme_command(clone, "pipx "), cwd=clone)
+    assert "Usage: composer run" in run("PIPX_BIN_DIR/composer", "run", "--help").stdout
+
+
+def test_the_quickstart_of_the_readme_compiles_with_the_wheels_that_it_installs(clone):
+    printed = real.fetch("sh", "-c", readme_command(clone, "sh "), cwd=clone).stdout
     assert "built with CUDA 13.0" in printed
+    assert f"{clone}/.venv/" in run(clone / ".venv/bin/composer", "which", "nvcc", cwd=clone).stdout
     assert run("git", "status", "--porcelain", cwd=clone).stdout == ""
