@@ -55,13 +55,20 @@ def torch13():
 
 
 @pytest.fixture
-def torch12():
-    layer_over(environment := real.wheels("torch28", TORCH_FOR_12), *BUILD_TOOLS)
-    return environment
+def beside_the_cache(project, monkeypatch):
+    """Move the project to where uv can hard-link torch. uv sees no package through a .pth file."""
+    with tempfile.TemporaryDirectory(dir=real.CACHE) as directory, monkeypatch.context() as inside:
+        inside.chdir(shutil.copytree("extension", f"{directory}/Zoé's work/extension") + "/..")
+        yield
+
+
+@pytest.fixture
+def torch12(beside_the_cache):
+    return real.install_wheels(".venv", TORCH_FOR_12, *BUILD_TOOLS)
 
 
 def build_as_in(section, source):
-    """Follow a section, and check that the compiler and the linker read only the prefix, made from `source`."""
+    """Follow a section, and check that the build read only the prefix, whose compiler is from `source`."""
     trace = Trace(PAGE.script(section))
     trace.assert_from(project_prefix(), compiler="cuda_runtime.h host_config.h", linker="libcudart.so")
     components = chosen()
@@ -148,16 +155,12 @@ def test_pip_isolates_the_build_with_the_installed_torch(torch13, monkeypatch):
     assert done.stdout.endswith("built with nvcc 13.0 for torch 2.14.1\n")
 
 
-def test_uv_isolates_the_build_with_the_locked_torch(conda129, monkeypatch):
+def test_uv_isolates_the_build_with_the_locked_torch(beside_the_cache, conda129, monkeypatch):
     """The index has newer releases of torch, for CUDA 13."""
     python = f"=={sys.version_info.major}.{sys.version_info.minor}.*"
     settings = f'name = "app"\nversion = "1"\nrequires-python = "{python}"\n'
     dependencies = f'dependencies = ["example", "{TORCH_FOR_12}"]\n'
     monkeypatch.setenv("UV_PYTHON", sys.executable)
-    # uv can hard-link torch only on its cache's file system.
-    with tempfile.TemporaryDirectory(dir=real.CACHE) as directory, monkeypatch.context() as inside:
-        shutil.copytree("extension", f"{directory}/extension")
-        inside.chdir(directory)
-        Path("pyproject.toml").write_text(f"[project]\n{settings}{dependencies}{PAGE.blocks('toml')[0]}")
-        done = build_as_in("uv with build isolation", conda129)
+    Path("pyproject.toml").write_text(f"[project]\n{settings}{dependencies}{PAGE.blocks('toml')[0]}")
+    done = build_as_in("uv with build isolation", conda129)
     assert done.stdout == "built with nvcc 12.9 for torch 2.8.0\n"
