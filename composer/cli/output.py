@@ -19,6 +19,7 @@ _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", "fix": "green"}
 # Notes that a healthy setup has too. They are in --json, and printed with --verbose.
 _ROUTINE_NOTES = (
     "known-bad-elsewhere",
+    "library-brought",
     "optional-partial",
     "packages-overlap",
     "plugin-unavailable",

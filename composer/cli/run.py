@@ -144,6 +144,11 @@ def _with_project_python(environ: dict[str, str]) -> dict[str, str]:
         programs, path = str(python.path / "bin"), environ.get("PATH", os.defpath)
         if os.path.dirname(shutil.which("python3", path=path) or "") != programs:
             return environ | {"PATH": f"{programs}:{path}" if path else programs}
+    elif unused := next(
+        (top for top in (Path.cwd(), *Path.cwd().parents) if os.path.isdir(top / ".venv")), None
+    ):
+        message = f"not using {unused / '.venv'}, which is another project's or another user's"
+        output.diagnostic("note", message, "activate it, if it is the one that you mean")
     return environ
 
 

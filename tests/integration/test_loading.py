@@ -35,7 +35,7 @@ def assert_loads(prefix):
 
 def test_what_the_host_lacks_is_brought_with_its_own_needs():
     source = environment(needs=(HELPER,), calls=("help",), beside=HELPERS)
-    said = composer("build", write_profile(NCCL, source), "-o", "prefix").stderr
+    said = composer("build", write_profile(NCCL, source), "-o", "prefix", "--verbose").stderr
     assert "bundled libhelper.so.1 from" in said
     assert libraries("prefix") == {"libnccl.so.2", "libhelper.so.1", "libdeeper.so.1"}
     assert_loads("./prefix")

@@ -140,7 +140,7 @@ def test_the_order_of_environments(project, monkeypatch):
 def test_a_member_of_a_repository_shares_its_venv(project, monkeypatch):
     Path("src/pyproject.toml").touch()
     monkeypatch.chdir("src")
-    assert python_environment(on_path=False) is None
+    assert f"not using {project}/.venv" in bare("run", "--", "true").stderr
     (project / ".git").mkdir()
     assert python_environment(on_path=False).path == project / ".venv"
 
