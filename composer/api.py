@@ -78,23 +78,26 @@ class Prefix:
         return ComposerError(f"{self.path} has no {kind} '{name}'", hint)
 
 
-def build(profile: str | os.PathLike[str], prefix: str | os.PathLike[str] | None = None) -> Prefix:
-    """Build a profile, given as a path or a shipped profile's name, as `composer build` does.
+def build(
+    profile: str | os.PathLike[str] | None = None, prefix: str | os.PathLike[str] | None = None
+) -> Prefix:
+    """Build a profile as `composer build` does: a path, a shipped profile's name, or else the project's.
 
     An up-to-date prefix is left alone. The command's warnings are issued through `warnings`.
     """
     from composer.pipeline.build import build_prefix
+    from composer.project.directory import default_profile
     from composer.spec.data import using_data
     from composer.spec.profile import load_profile
 
     try:
-        loaded = load_profile(os.fspath(profile))
+        loaded = load_profile(default_profile() if profile is None else os.fspath(profile))
         output = None if prefix is None else Path(os.path.expanduser(prefix))
         with using_data(loaded.recipe_directories):
             plan = build_prefix(loaded, output).plan
     except OSError as error:
         hint = "check that path and its permissions"
-        raise ComposerError(f"cannot build {profile}: {error}", hint) from error
+        raise ComposerError(f"cannot build {profile or 'the project'}: {error}", hint) from error
     for finding in plan.findings:
         if finding.severity != "note":
             warnings.warn("; ".join(filter(None, (finding.message, finding.hint))), stacklevel=2)

@@ -47,12 +47,12 @@ def is_raised_in(error: BaseException, *modules: str) -> bool:
     return frame is not None and frame.tb_frame.f_globals["__name__"].partition(".")[0] in modules
 
 
-def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+def suggest(word: str, known: Iterable[str], otherwise: str = "", likeness: float = 0.65) -> str:
     """Return a hint for an unknown `word`: the nearest of `known`, else `otherwise`, else all of them."""
     from difflib import get_close_matches
 
     choices = sorted(set(known))
-    nearest = get_close_matches(word.lower().replace("_", "-"), choices, n=1, cutoff=0.65)
+    nearest = get_close_matches(word.lower().replace("_", "-"), choices, n=1, cutoff=likeness)
     if nearest:
         return f"did you mean '{nearest[0]}'?"
     return otherwise or (f"use one of: {', '.join(choices)}" if choices else "remove it")

@@ -141,7 +141,9 @@ def _matching_entries(plan: Plan, prefix: str | None, file: str) -> list[str]:
         raise ComposerError(
             f"{message}, which is in the {level.name} output of {name}", how_to_add(profile, name, level)
         )
-    hint = suggest(os.path.basename(file), map(os.path.basename, plan.entries), otherwise="check the name")
+    hint = suggest(
+        os.path.basename(file), map(os.path.basename, plan.entries), "check the name", likeness=0.85
+    )
     raise ComposerError(message, hint)
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _GROUPS = {
     "Everyday commands": {
         "run": ("run", "Run a command with the CUDA that suits your project."),
-        "env": ("run", "Print the same environment, for eval or for a file."),
+        "env": ("run", "Print that CUDA's variables, for eval or for a file."),
         "list": ("inspect", "List the chosen components."),
         "doctor": ("diagnose", "Diagnose the current environment, a prefix or a program."),
     },

@@ -24,8 +24,8 @@ _ROUTINE_NOTES = (
     "packages-overlap",
     "plugin-unavailable",
     "targets-private",
+    "variable-left",
 )
-_ROUTINE_WITHOUT_HINT = ("optional-skipped", "variable-left")
 # Notes that are news even when the prefix has not changed.
 _REPEATED_NOTES = ("compiler-missing", "lock-changed", "lock-holds-back", "lock-not-written")
 
@@ -66,8 +66,9 @@ def diagnostic(label: str, message: str, hint: str = "") -> None:
 def findings(found: Iterable[Finding], *, also: Collection[str] = ()) -> None:
     """Print findings. Routine notes are left out, but for those whose codes are in `also`."""
     for finding in found:
+        # An optional component that is simply not there leaves nothing to do.
         is_routine = finding.code in _ROUTINE_NOTES or (
-            finding.code in _ROUTINE_WITHOUT_HINT and not finding.hint
+            finding.code == "optional-skipped" and not finding.hint
         )
         if not is_routine or finding.code in also or _is_flag_set("verbose"):
             diagnostic(finding.severity, finding.message, finding.hint)

@@ -43,11 +43,12 @@ def how_to_add(profile: Profile | None, name: str, level: Output | None = None) 
     """Return the steps that bring a component's output into the profile's prefix."""
     if profile is None:
         return f"add {name} to the profile, and build again"
-    level = level or profile.level
     try:
         resolution = resolve_profile(profile, files=False)
     except ComposerError as error:
         return error.hint
+    recipe = resolution.catalogue.recipes[name]
+    level = level or max(profile.level, next(filter(recipe.has_content, Output)))
     required = [
         one for one in resolution.problem.requests.values() if not one.optional and one.component != name
     ]
@@ -57,6 +58,7 @@ def how_to_add(profile: Profile | None, name: str, level: Output | None = None) 
     if diagnosis.conflicts:
         hint = build_install_hint(diagnosis)
         steps.append(advice_for(hint.unfixable[0]) if hint.unfixable else hint.command)
+        steps += ["# add that environment to the sources"] * (hint.needs_new_source and not hint.unfixable)
     if not _asks_for(profile, name, level, resolution.catalogue):
         value = f'{{ outputs = ["{level.name}"] }}' if level > profile.level else '"*"'
         where = f'a profile with extends = "{profile.stem}"' if profile.is_shipped else profile.path

@@ -43,8 +43,11 @@ def is_readable(path: AnyPath) -> bool:
 def read_bytes(path: AnyPath) -> bytes:
     if current_record.get():
         stat(path)
-    with open(path, "rb", buffering=0) as stream:
-        return stream.readall()
+    # O_NONBLOCK, in case the path is a FIFO.
+    with open(
+        path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)
+    ) as stream:
+        return stream.readall() or b""
 
 
 def read_text(path: AnyPath) -> str:

@@ -65,7 +65,7 @@ def query_devices(
 def local_architectures() -> tuple[Architecture, ...]:
     """Return those of the GPUs that a program started here would see. The inputs are tracked."""
     facts = driver_facts()
-    loader = Loader(library_path=tracked.variable("LD_LIBRARY_PATH"), cwd=os.getcwd())
+    loader = Loader(library_path=tracked.variable("LD_LIBRARY_PATH"))
     if not (driver := loader.find(facts.library, list_hidden=False).found):
         return ()
     tracked.track_boot()

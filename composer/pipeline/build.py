@@ -9,10 +9,17 @@ from typing import NamedTuple
 from composer import dirs
 from composer.findings import Finding
 from composer.fs.cache import fast_checksum
+from composer.layout import is_prefix
 from composer.pipeline import lockfile
 from composer.pipeline.cache import BuildRequest, load_plan
 from composer.prefix import manifest
-from composer.prefix.destination import check_destination, check_no_overlap, path_findings, prefix_path
+from composer.prefix.destination import (
+    check_destination,
+    check_no_overlap,
+    check_writable,
+    path_findings,
+    prefix_path,
+)
 from composer.prefix.install import InstallResult, install, previous_plan
 from composer.prefix.model import LinkMode, Plan
 from composer.prefix.relocate import RelocatablePlan
@@ -52,6 +59,8 @@ def build_prefix(
 ) -> BuildResult:
     """Plan a profile, install the plan into its prefix and update the lock."""
     prefix = prefix_path(output or default_prefix(profile))
+    if profile.is_automatic and not is_prefix(prefix) and prefix.parent == dirs.auto_directory():
+        check_writable(prefix, "set XDG_DATA_HOME to a directory that you can write to")
     check_destination(prefix)
     lock = lockfile.required_lock(profile) if locked else lockfile.current_lock(profile)
     before = manifest.load(prefix, entries=False) if manifest.is_prefix_after_restore(prefix) else None

@@ -13,6 +13,7 @@ from composer.layout import LOCK
 from composer.prefix.model import Plan
 from composer.spec.lock import Lock, compare_locks, dump_lock, is_composer_lock, read_lock
 from composer.spec.profile import Profile
+from composer.spec.toml import is_shipped
 
 
 def current_lock(profile: Profile) -> Lock | None:
@@ -61,6 +62,9 @@ def report_changes(old: Lock | None, new: Lock) -> Iterator[Finding]:
 
 
 def rollback_finding(plan: Plan) -> Finding:
+    if is_shipped(plan.profile):
+        hint = f"to keep it, use the prefix by name: composer run {shlex.quote(str(plan.prefix))} --"
+        return Finding("rolled-back", "note", "the next build from the profile undoes this rollback", hint)
     message = "the profile and its lock are unchanged, so the next build undoes this rollback"
     hint = f"to keep it, revert the profile and copy {plan.prefix / LOCK} over its lock"
     return Finding("rolled-back", "note", message, hint)

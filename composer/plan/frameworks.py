@@ -67,9 +67,10 @@ def framework_settings(resolution: Resolution, *, is_for_root: bool) -> tuple[li
             for framework in frameworks:
                 if reason := _why_unusable(use, framework, resolution, is_named):
                     left.append(variable)
-                    settings += _source_setting(variable, use, resolution)
+                    if resolution.major in framework.majors:
+                        settings += _source_setting(variable, use, resolution)
                     message = f"{variable} does not name the prefix, since {framework} {reason}"
-                    hint = f"to set it anyway, put {variable} under [env]" if is_named else ""
+                    hint = f"to set it anyway, put {variable} under [env]"
                     findings.append(Finding("variable-left", "note", message, hint))
     return [*(Setting(variable, Action.LEAVE) for variable in left), *settings], findings
 

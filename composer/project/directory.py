@@ -42,9 +42,9 @@ def default_profile() -> Path:
     return found[0] if found else dirs.PROFILES / f"{AUTO}.toml"
 
 
-def is_trusted(path: Path) -> bool:
-    """Return True if the user or root owns a file, and any link to it. Anyone can leave one in /tmp."""
-    return {os.lstat(path).st_uid, os.stat(path).st_uid} <= {0, os.geteuid()}
+def is_trusted(path: Path, *others: int) -> bool:
+    """Return True if the user, root or `others` own a file and any link to it. Anyone can write to /tmp."""
+    return {os.lstat(path).st_uid, os.stat(path).st_uid} <= {0, os.geteuid(), *others}
 
 
 def _profiles_in(directory: Path) -> Iterator[Path]:

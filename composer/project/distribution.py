@@ -1,15 +1,19 @@
 """An installed Python distribution and its requirements, read without importing it."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from composer.errors import ComposerError
 from composer.fs import tracked
+from composer.fs.sysroot import Sysroot
 from composer.sources.model import Package
 from composer.sources.wheels import installed_wheels, normalise_name
+from composer.spec.fields import PackageFormat
 from composer.versions import ANY, Constraint, dotted, parse_version
 
 if TYPE_CHECKING:
@@ -29,10 +33,9 @@ class Distribution:
     def _metadata(self) -> "Message":
         from email.parser import HeaderParser  # most builds read no metadata
 
+        name = "PKG-INFO" if self._info.suffix == ".egg-info" else "METADATA"
         try:
-            return HeaderParser().parsestr(
-                tracked.read_bytes(self._info / "METADATA").decode(errors="replace")
-            )
+            return HeaderParser().parsestr(tracked.read_bytes(self._info / name).decode(errors="replace"))
         except OSError as error:
             raise ComposerError(
                 f"cannot read the metadata of {self.package}: {error}", "reinstall it"
@@ -41,6 +44,17 @@ class Distribution:
     @cached_property
     def _requirements(self) -> list["Requirement"]:
         return list(filter(None, map(parse_requirement, self._metadata.get_all("Requires-Dist", []))))
+
+    @property
+    def checkout(self) -> list[Path]:
+        """Return the directory that an editable install imports from, if it is one."""
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            origin = json.loads(tracked.optional_text(self._info / "direct_url.json"))
+            if origin["dir_info"]["editable"]:
+                from urllib.parse import unquote, urlsplit
+
+                return [Path(unquote(urlsplit(origin["url"]).path))]
+        return []
 
     @property
     def extras(self) -> list[str]:
@@ -93,6 +107,11 @@ def read_distributions(sites: Sequence[Path]) -> dict[str, Distribution]:
     installed: dict[str, Distribution] = {}
     for package, info in installed_wheels(sites):
         installed[package.name] = Distribution(package, info, installed)
+    # Distros and `setup.py develop` still write these, with no list of files.
+    for info in (info for site in sites for info in tracked.glob(site, "*.egg-info")):
+        name, version, *_ = (*info.stem.split("-"), "")
+        package = Package(normalise_name(name), version, PackageFormat.WHEEL, Sysroot(info.parent), tuple)
+        installed.setdefault(package.name, Distribution(package, info, installed))
     return installed
 
 

@@ -50,12 +50,16 @@ def _declared_environments(environ: Mapping[str, str]) -> Iterator[Path]:
         is_base = environ.get("CONDA_DEFAULT_ENV") == "base" or os.path.isdir(f"{conda}/condabin")
         if not is_base and site_packages.own_site_directories(Path(conda), ""):
             yield Path(os.path.abspath(conda))
-    project = project_directory()
+    try:
+        project = project_directory()
+    except FileNotFoundError:
+        return  # the current directory was deleted
     # A member of a workspace has a pyproject.toml of its own, and shares the repository's environment.
     above = (project, *project.parents)
     depth = next((index for index, top in enumerate(above) if os.path.lexists(top / ".git")), 0)
     for path in (directory / name for directory in above[: depth + 1] for name in _IN_PROJECT):
-        if os.path.isdir(path) and is_trusted(path):
+        # In a container, root often works in a project that is mounted with another owner.
+        if os.path.isdir(path) and is_trusted(path, os.stat(".").st_uid):
             yield path
         elif os.path.isdir(path):
             log.debug("skipped %s, which belongs to another user: activate it to use it", path)
@@ -92,6 +96,10 @@ def default_sources() -> Iterator[SourceSpec]:
     for root in (*facts.roots, str(dirs.toolkit_root())):
         yield from map(_source_spec, toolkits_at(root))
     yield from map(_source_spec, filter(os.path.isdir, facts.other_sources))
+    if compiler := tracked.which(os.path.basename(facts.compiler.program)):
+        top = Path(compiler).resolve().parent.parent
+        if str(top) not in ("/", "/usr", "/usr/local") and not is_prefix(top):  # those are the system's
+            yield _source_spec(top)
 
 
 def toolkits_at(root: str) -> list[str]:

@@ -74,7 +74,8 @@ def _framework_environment(
     """Return the first of the profile's own sources that has a framework, else the project's environment."""
     names = {spec.name for spec in profile.frameworks}
     for source in profile.sources or ():
-        distributions = read_distributions(site_directories(source.path))
+        source = replace(source, sites=tuple(site_directories(source.path)))
+        distributions = read_distributions(source.sites)
         known = known_frameworks(source, distributions, catalogue)
         if names & distributions.keys() or any(
             not names or names & {one.name, EVERY_FRAMEWORK} for one in known

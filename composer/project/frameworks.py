@@ -40,7 +40,7 @@ class Framework:
         return parse_version(self.distribution.package.version)
 
     def __str__(self) -> str:
-        return f"{self.name} {self.distribution.package.version}"
+        return f"{self.name} {self.distribution.package.version}".strip()
 
     @cached_property
     def stated_cuda(self) -> Numbers:
@@ -87,8 +87,12 @@ class Framework:
 
     def read_text(self, places: tuple[FileText, ...]) -> str:
         """Return what the first of `places` that matches captures in the framework's files, or ""."""
+        distribution = self.distribution
         for place in places:
-            for path in filter(tracked.is_readable, tracked.glob(self.distribution.site, place.file)):
+            # The files of an editable install are not beside its metadata.
+            tops = (distribution.site, *distribution.checkout, *self.environment.sites)
+            paths = next(filter(None, (tracked.glob(top, place.file) for top in tops)), [])
+            for path in filter(tracked.is_readable, paths):
                 if tracked.is_file(path) and (text := search_file(str(path), place.text)):
                     return text
         return ""

@@ -1,6 +1,8 @@
 """Build one shell command that installs the missing or incompatible components."""
 
+import os
 import shlex
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +13,7 @@ from typing import NamedTuple
 from composer import dirs
 from composer.inventory.inventory import Inventory
 from composer.inventory.versions import declared_cuda
+from composer.project.directory import project_directory
 from composer.project.frameworks import Pin
 from composer.resolve.conflicts import Conflict, Diagnosis, diagnose
 from composer.resolve.problem import Problem, Resolution
@@ -32,11 +35,13 @@ class Channel(NamedTuple):
     source: Source | None
     """The source to install into. None if the user has no source of that kind yet."""
     creator: tuple[str, ...] = ()
-    """Without a `source`, the command that makes one where the default sources will find it."""
+    """A command that installs into a new environment instead, where the default sources will find it."""
+    setup: tuple[str, ...] = ()
+    """A command that has to come before that."""
 
     @property
     def install(self) -> tuple[str, ...]:
-        return self.source.contents.installer if self.source else self.creator or self.repository.installer
+        return self.creator or (self.source.contents.installer if self.source else self.repository.installer)
 
     @property
     def reinstall(self) -> tuple[str, ...]:
@@ -57,9 +62,8 @@ class InstallHint(NamedTuple):
 
 def build_install_hint(diagnosis: Diagnosis) -> InstallHint:
     """Return the command that fixes the diagnosed conflicts, and the conflicts that it cannot fix."""
-    channels = [
-        _with_creator(channel, diagnosis) for channel in _install_channels(diagnosis.problem.inventory)
-    ]
+    existing = list(_install_channels(diagnosis.problem.inventory))
+    channels = [_with_creator(channel, diagnosis) for channel in existing]
     offers: dict[str, dict[Channel, list[str]]] = defaultdict(dict)
     for conflict, channel in product(diagnosis.conflicts, channels):
         arguments = _install_arguments(conflict, channel, diagnosis)
@@ -75,7 +79,7 @@ def build_install_hint(diagnosis: Diagnosis) -> InstallHint:
     packages_by_command: dict[tuple[Channel, tuple[str, ...]], list[str]] = defaultdict(list)
     unfixable = []
     for conflict in diagnosis.conflicts:
-        if damaged := _damaged_packages(conflict, channels):
+        if damaged := _damaged_packages(conflict, existing):
             channel, packages = damaged
             packages_by_command[channel, channel.reinstall] += channel.exact_pins(packages)
         elif offer := offers.get(conflict.recipe.name):
@@ -84,7 +88,8 @@ def build_install_hint(diagnosis: Diagnosis) -> InstallHint:
                 packages_by_command[channel, channel.install] += offer[channel]
         else:
             unfixable.append(conflict)
-    commands = [
+    commands = [shlex.join(channel.setup) for channel, _ in packages_by_command if channel.setup]
+    commands += [
         shlex.join((*command, *dict.fromkeys(arguments)))
         for (_, command), arguments in packages_by_command.items()
     ]
@@ -137,8 +142,16 @@ def _is_brought(
 
 
 def _with_creator(channel: Channel, diagnosis: Diagnosis) -> Channel:
-    is_new_conda = channel.source is None and channel.repository.format == PackageFormat.CONDA
-    if not is_new_conda or diagnosis.problem.profile.sources is not None:
+    """Return the channel, or one that makes a new default source in place of none or of composer's own."""
+    problem, source = diagnosis.problem, channel.source
+    if problem.profile.sources is not None:
+        return channel
+    is_own = source and source.path == Path(sys.prefix) and source is not problem.inventory.sources[0]
+    if is_own and channel.repository.format == PackageFormat.WHEEL:
+        venv = project_directory() / ".venv"
+        setup = () if os.path.exists(venv) else ("python3", "-m", "venv", str(venv))
+        return channel._replace(creator=(str(venv / "bin/pip"), "install"), setup=setup)
+    if source or channel.repository.format != PackageFormat.CONDA:
         return channel
     path = Path(f"{dirs.toolkit_root()}-{dotted(diagnosis.release)}")
     return channel._replace(creator=conda.client_command("create", path))
@@ -149,7 +162,8 @@ def _may_lack_major(channel: Channel, problem: Problem) -> bool:
 
     A distro has one release, and NVIDIA's repository, which names each, may not be configured.
     """
-    if not (problem.frameworks.majors and channel.source and channel.source.kind in PACKAGE_DATABASES):
+    is_following = problem.frameworks.majors or problem.profile.is_automatic
+    if not (is_following and channel.source and channel.source.kind in PACKAGE_DATABASES):
         return False
     matches = (
         match for match in problem.inventory.all_matches[channel.source] if match.repository == channel.name

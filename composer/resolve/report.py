@@ -58,12 +58,17 @@ def _missing_compiler_findings(problem: Problem, optional: Sequence[Request]) ->
     if request is None or name in problem.recipes:
         return
     diagnosis = diagnose([Problem(problem.context, [request])])
-    if diagnosis.conflicts:
+    if not diagnosis.conflicts:
+        if problem.lock:
+            update = shlex.join(["composer", "lock", "--update", str(problem.profile.path)])
+            yield Finding("compiler-missing", "note", f"the lock leaves out {name}; to get it: {update}")
+    else:
         tied = [framework for framework in problem.frameworks.followed if framework.majors]
         needs = f"{tied[0]} is for CUDA {tied[0].cuda_text}, and " if tied else ""
         message = f"{needs}there is no usable {name} for CUDA {problem.major}"
-        command = build_install_hint(diagnosis).command
-        yield Finding("compiler-missing", "note", f"{message}; to get one: {command}" if command else message)
+        hint = build_install_hint(diagnosis)
+        command = "install that CUDA's toolkit, and set CUDA_HOME to it" if hint.unfixable else hint.command
+        yield Finding("compiler-missing", "note", f"{message}; to get one: {command}")
 
 
 def _unusable_file_findings(problem: Problem, choice: Choice) -> Iterator[Finding]:

@@ -26,6 +26,7 @@ from composer.scaffold.from_elf import TOOLKIT, NeededComponent
 from composer.scaffold.from_python import distribution_dependencies, find_distribution
 from composer.sources.detect import load_reader
 from composer.sources.model import Source
+from composer.spec.facts import toolkit_facts
 from composer.spec.fields import EVERY_FRAMEWORK, FrameworkSpec, Output, SourceKind
 from composer.spec.profile import Profile, SourceSpec, load_profile
 from composer.spec.requests import Request
@@ -84,6 +85,9 @@ def _infer_dependencies(
         deps = from_elf.machine_dependencies(inventory, frameworks.majors) or [
             NeededComponent(TOOLKIT, Output.dev)
         ]
+        if frameworks.majors and not any(dep.component != toolkit_facts().compiler.component for dep in deps):
+            # None of the framework's libraries is there, and it needs those before any compiler.
+            deps = distribution_dependencies(frameworks.followed[0], (), inventory)
         return "The CUDA components that `composer init` found.", deps
     if not subject.strip():
         raise InvalidInput("--for is empty", "give a program's path, or an installed distribution's name")

@@ -96,6 +96,64 @@ def test_the_environment_that_the_fix_creates_is_a_default_source():
     assert origins()["nvcc"] == words[3]
 
 
+def test_no_command_is_given_that_would_not_bring_the_compiler():
+    torch("11.8", cudart="11.8.89")
+    assert findings()["compiler-missing"]["message"].endswith("set CUDA_HOME to it")
+
+
+def test_a_lock_that_holds_the_compiler_back_says_so(monkeypatch):
+    torch()
+    composer("build", write_profile('extends = "auto"'))
+    monkeypatch.setenv("CUDA_HOME", str(cuda.compiler("toolkit", "12.8.93")))
+    composer(*shlex.split(findings()["compiler-missing"]["message"].partition(": composer ")[2]))
+    assert "nvcc" in chosen()
+
+
+def test_the_nvcc_on_path_is_a_default_source(monkeypatch):
+    torch()
+    files = {path: data for name in cuda.COMPILER for path, data in cuda.files(name, "12.8.93", 12).items()}
+    toolkit = models.tree("toolkit", files | {"version.txt": "CUDA Version 12.8.93"})
+    monkeypatch.setenv("PATH", f"{toolkit}/bin:{os.environ['PATH']}")
+    assert origins()["nvcc"] == "toolkit"
+
+
+def test_why_names_the_compilers_package_in_a_runtime_only_profile():
+    torch()
+    write_profile('frameworks = ["torch"]\noutputs = ["runtime"]\ncomponents = ["nccl"]', ".venv")
+    fix = fix_of(composer("why", "nvcc", status=1))
+    assert [
+        words
+        for words in ("cuda-nvcc-impl", "to the sources", 'nvcc = { outputs = ["dev"] }')
+        if words not in fix
+    ] == []
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"torch-2.9.0-py3.11.egg-info/PKG-INFO": "Name: torch", "x.pth": "{checkout}"},
+        {
+            "torch-2.9.0.dist-info/direct_url.json": '{"dir_info": {"editable": true}, "url": "file://{checkout}"}'
+        },
+    ],
+)
+def test_a_framework_that_was_built_from_source(files, toolkits):
+    checkout = models.tree("checkout", {"torch/version.py": "cuda = '12.9'\n"})
+    models.write_files(
+        SITE, {path: text.replace("{checkout}", str(checkout)) for path, text in files.items()}
+    )
+    assert origins(*toolkits)["nvcc"] == "12.9"
+
+
+@pytest.mark.parametrize(
+    ("library", "expected"), [("libcublas.so.12", "12.9/nvidia/cudart"), ("libcublas.so.13", None)]
+)
+def test_cupy_is_sent_to_the_sources_headers_only_for_its_own_major(library, expected, toolkits):
+    linking("cupy", a_so=library)
+    found = variables("runtime-only", "--source=12.9").get("CUDA_PATH")
+    assert (found and os.path.relpath(found)) == expected
+
+
 def test_auto_runs_with_nothing_installed():
     write_profile('extends = "auto"', ".venv")
     done = bare("run", "--", "echo", "ran")
@@ -373,9 +431,8 @@ def test_triton_gets_only_a_ptxas_that_serves_it(installed, component, release, 
     if installed:
         triton(*installed)
     profile = write_profile(f'components = ["{component}"]', cuda.compiler("toolkit", release))
-    said = composer("build", profile).stderr
     assert ("TRITON_PTXAS_PATH" in variables(profile)) == is_set
-    assert ("TRITON_PTXAS_PATH" in said) == (component == "ptxas" and not is_set)
+    assert ("variable-left" in findings(profile)) == bool(installed and not is_set)
 
 
 def test_the_profile_can_set_a_variable_anyway():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from composer import build as build_api
 from composer.project.environment import python_environment
 from tests.support import cuda, models
 from tests.support.commands import chosen, composer, composer_json, fix_of, listing, run, write_profile
@@ -88,7 +89,7 @@ def test_a_broken_profile_is_not_passed_over(name, text):
 
 def test_another_users_profile_and_venv_are_used_only_by_name(project, monkeypatch):
     monkeypatch.setattr("composer.project.directory.is_trusted", lambda _: False)
-    monkeypatch.setattr("composer.project.environment.is_trusted", lambda _: False)
+    monkeypatch.setattr("composer.project.environment.is_trusted", lambda *_: False)
     assert python_environment(on_path=False) is None
     write_profile(NCCL, ".venv")
     assert fix_of(composer("list", status=1)).endswith(f"composer build {project}/profile.toml")
@@ -104,6 +105,37 @@ def test_ownership_is_that_of_the_file_and_of_a_link_to_it():
         assert "belongs to another user" in composer("list", status=1).stderr
         os.lchown(path, 0, 0)
     assert list(chosen()) == ["nccl"]
+    os.chown(".venv", 12345, 0)
+    assert python_environment(on_path=False) is None
+    os.chown(".", 12345, 0)
+    assert python_environment(on_path=False).name == ".venv"
+
+
+def test_a_named_profile_builds_from_a_deleted_directory(project, monkeypatch):
+    profile = write_profile(NCCL, ".venv")
+    monkeypatch.chdir("src/deep")
+    os.rmdir(project / "src/deep")
+    assert composer_json("build", profile)["changed"]
+
+
+def test_the_python_api_finds_the_project():
+    assert build_api().is_available("nccl")
+
+
+def test_pipes_among_the_metadata_do_not_block():
+    torch()
+    for path in (f"{SITE}/torch-1.0.dist-info/METADATA", f"{SITE}/torch-1.0.dist-info/RECORD"):
+        os.remove(path)
+        os.mkfifo(path)
+    assert "CUDA 12.8" in bare("build", timeout=60).stdout
+
+
+def test_with_no_environment_to_install_into_the_fix_makes_one(project, monkeypatch):
+    os.rename(".venv", "../system")
+    (project.parent / f"system/lib/{PYTHON}/EXTERNALLY-MANAGED").touch()
+    monkeypatch.setenv("PATH", f"{project.parent}/system/bin:{os.environ['PATH']}")
+    fix = fix_of(composer("why", "cufft", status=1))
+    assert fix.startswith(f"python3 -m venv {project}/.venv && {project}/.venv/bin/pip install ")
 
 
 def test_auto_has_one_prefix_for_each_project_and_environment_and_writes_nothing_in_it(project, monkeypatch):
