@@ -42,10 +42,8 @@ def default_prefix(profile: Profile) -> Path:
         return (Path.cwd() if profile.is_shipped else profile.path.parent) / f"{profile.stem}.prefix"
     project, environment = project_directory(), environment_for(profile)
     identity = os.fsencode(f"{project}\0{os.path.realpath(environment.path) if environment else ''}")
-    return (
-        dirs.auto_directory()
-        / f"{re.sub(r'[^A-Za-z0-9_-]', '_', project.name)[:32]}-{fast_checksum(identity)}"
-    )
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", project.name)[:32]
+    return dirs.auto_directory() / f"{name}-{fast_checksum(identity)}"
 
 
 def build_prefix(

@@ -53,7 +53,9 @@ class Framework:
         if self.stated_cuda or self.facts.any_cuda:
             return frozenset(self.stated_cuda[:1])
         named = (
-            (self.catalogue.package_cuda(name)[:1] for name in self.pins) if self.facts.distributions else ()
+            (self.catalogue.split_package_name(name)[1][:1] for name in self.pins)
+            if self.facts.distributions
+            else ()
         )
         return frozenset(next(filter(None, named), ())) or needed_majors(self.libraries)
 

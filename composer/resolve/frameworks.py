@@ -39,8 +39,19 @@ class FrameworkNeeds:
 
     def pin_on(self, wheel: str, source: Source | None) -> Pin | None:
         """Return the pin that installing a wheel into `source`, or else with a bare pip, must respect."""
-        near = (one for one in self.installed if source is None or source.path == one.environment.path)
-        return next((framework.pins[wheel] for framework in near if wheel in framework.pins), None)
+        return next((pin for name, pin in self._pins_in(source) if name == wheel), None)
+
+    def would_overwrite(self, wheel: str, source: Source | None) -> bool:
+        """Return True if a framework's wheel is the same but for its -cuNN: the two have the same paths."""
+        stem, cuda = self._inventory.catalogue.split_package_name(wheel)
+        names = (name for name, pin in self._pins_in(source) if pin.installed)
+        others = map(self._inventory.catalogue.split_package_name, names)
+        return any(other == stem and cuda and theirs not in ((), cuda) for other, theirs in others)
+
+    def _pins_in(self, source: Source | None) -> Iterator[tuple[str, Pin]]:
+        for framework in self.installed:
+            if source is None or source.path == framework.environment.path:
+                yield from framework.pins.items()
 
     @cached_property
     def leader(self) -> tuple[Framework, Numbers] | None:

@@ -1,56 +1,23 @@
 """Build one shell command that installs the missing or incompatible components."""
 
-import os
 import shlex
-import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
-from composer import dirs
 from composer.inventory.inventory import Inventory
-from composer.inventory.versions import declared_cuda
-from composer.project.directory import project_directory
 from composer.project.frameworks import Pin
+from composer.resolve.channels import Channel, channel_of, install_channels, may_lack_major, with_creator
 from composer.resolve.conflicts import Conflict, Diagnosis, diagnose
 from composer.resolve.problem import Problem, Resolution
-from composer.sources import conda
 from composer.sources.model import Package, Source
-from composer.spec.facts import Repository
-from composer.spec.fields import PACKAGE_DATABASES, Output, PackageFormat
+from composer.spec.fields import Output, PackageFormat
 from composer.spec.recipe import Packaging
 from composer.spec.requests import Request
 from composer.spec.templates import VersionParts
 from composer.versions import ANY, Constraint, Numbers, dotted, parse_version
-
-
-class Channel(NamedTuple):
-    """A repository, and the source that installing from it changes."""
-
-    name: str
-    repository: Repository
-    source: Source | None
-    """The source to install into. None if the user has no source of that kind yet."""
-    creator: tuple[str, ...] = ()
-    """A command that installs into a new environment instead, where the default sources will find it."""
-    setup: tuple[str, ...] = ()
-    """A command that has to come before that."""
-
-    @property
-    def install(self) -> tuple[str, ...]:
-        return self.creator or (self.source.contents.installer if self.source else self.repository.installer)
-
-    @property
-    def reinstall(self) -> tuple[str, ...]:
-        own = self.source.contents.reinstaller if self.source else ()
-        return own or (*self.install, *self.repository.reinstall)
-
-    def exact_pins(self, packages: Sequence[Package]) -> list[str]:
-        pin = self.repository.exact
-        return [pin.render(package=package.name, version=package.version) for package in packages]
 
 
 class InstallHint(NamedTuple):
@@ -62,12 +29,12 @@ class InstallHint(NamedTuple):
 
 def build_install_hint(diagnosis: Diagnosis) -> InstallHint:
     """Return the command that fixes the diagnosed conflicts, and the conflicts that it cannot fix."""
-    existing = list(_install_channels(diagnosis.problem.inventory))
-    channels = [_with_creator(channel, diagnosis) for channel in existing]
+    existing = list(install_channels(diagnosis.problem.inventory))
+    channels = [with_creator(channel, diagnosis) for channel in existing]
     offers: dict[str, dict[Channel, list[str]]] = defaultdict(dict)
     for conflict, channel in product(diagnosis.conflicts, channels):
         arguments = _install_arguments(conflict, channel, diagnosis)
-        if arguments and not (conflict.recipe.cuda and _may_lack_major(channel, diagnosis.problem)):
+        if arguments and not (conflict.recipe.cuda and may_lack_major(channel, diagnosis.problem)):
             offers[conflict.recipe.name][channel] = arguments
 
     def preference(channel: Channel) -> tuple[bool, bool, bool]:
@@ -79,7 +46,7 @@ def build_install_hint(diagnosis: Diagnosis) -> InstallHint:
     packages_by_command: dict[tuple[Channel, tuple[str, ...]], list[str]] = defaultdict(list)
     unfixable = []
     for conflict in diagnosis.conflicts:
-        if damaged := _damaged_packages(conflict, existing):
+        if damaged := _damaged_packages(conflict, existing, diagnosis.problem):
             channel, packages = damaged
             packages_by_command[channel, channel.reinstall] += channel.exact_pins(packages)
         elif offer := offers.get(conflict.recipe.name):
@@ -99,7 +66,7 @@ def build_install_hint(diagnosis: Diagnosis) -> InstallHint:
 
 def reinstall_command(packages: Sequence[Package], source: Source, inventory: Inventory) -> str:
     """Return the command that reinstalls `packages`, or an empty string if no package manager owns them."""
-    channel = _channel_of(packages[0], source, list(_install_channels(inventory)))
+    channel = channel_of(packages[0], source, list(install_channels(inventory)))
     return shlex.join((*channel.reinstall, *channel.exact_pins(packages))) if channel else ""
 
 
@@ -119,16 +86,6 @@ def find_additions(resolution: Resolution, extra: Mapping[str, Output]) -> Diagn
     return diagnose([problem])
 
 
-def _install_channels(inventory: Inventory) -> Iterator[Channel]:
-    repositories = inventory.catalogue.repositories
-    for source in inventory.sources:
-        in_use = [match.repository for match in inventory.all_matches[source]]
-        fitting = [name for name in repositories if repositories[name].format == source.contents.format]
-        for name in sorted(fitting, key=lambda name: -in_use.count(name)):
-            yield Channel(name, repositories[name], source)
-    yield from (Channel(name, known, None) for name, known in repositories.items() if known.installer)
-
-
 def _is_brought(
     conflict: Conflict, channel: Channel, offers: Mapping[str, Mapping[Channel, list[str]]], problem: Problem
 ) -> bool:
@@ -141,53 +98,20 @@ def _is_brought(
     return any(name in problem.closure.reachable_from(other) for other in bringing)
 
 
-def _with_creator(channel: Channel, diagnosis: Diagnosis) -> Channel:
-    """Return the channel, or one that makes a new default source in place of none or of composer's own."""
-    problem, source = diagnosis.problem, channel.source
-    if problem.profile.sources is not None:
-        return channel
-    is_own = source and source.path == Path(sys.prefix) and source is not problem.inventory.sources[0]
-    if is_own and channel.repository.format == PackageFormat.WHEEL:
-        venv = project_directory() / ".venv"
-        setup = () if os.path.exists(venv) else ("python3", "-m", "venv", str(venv))
-        return channel._replace(creator=(str(venv / "bin/pip"), "install"), setup=setup)
-    if source or channel.repository.format != PackageFormat.CONDA:
-        return channel
-    path = Path(f"{dirs.toolkit_root()}-{dotted(diagnosis.release)}")
-    return channel._replace(creator=conda.client_command("create", path))
-
-
-def _may_lack_major(channel: Channel, problem: Problem) -> bool:
-    """Return True if nothing shows that a system's repository has the CUDA that a framework needs.
-
-    A distro has one release, and NVIDIA's repository, which names each, may not be configured.
-    """
-    is_following = problem.frameworks.majors or problem.profile.is_automatic
-    if not (is_following and channel.source and channel.source.kind in PACKAGE_DATABASES):
-        return False
-    matches = (
-        match for match in problem.inventory.all_matches[channel.source] if match.repository == channel.name
-    )
-    installed = {declared_cuda(match)[:1] for match in matches if match.recipes[0].cuda}
-    names_releases = any(field == "name" for field, _ in channel.repository.cuda_patterns)
-    return not (installed if names_releases else (problem.major,) in installed)
-
-
-def _channel_of(package: Package, source: Source, channels: Sequence[Channel]) -> Channel | None:
-    own = (channel for channel in channels if channel.source is source)
-    return next((channel for channel in own if channel.repository.format == package.format), None)
-
-
 def _damaged_packages(
-    conflict: Conflict, channels: list[Channel]
+    conflict: Conflict, channels: list[Channel], problem: Problem
 ) -> tuple[Channel, Sequence[Package]] | None:
     """Return the packages that would resolve the conflict if reinstalled, and their channel."""
     for candidate, _ in conflict.rejected:
         missing = candidate.why_missing(conflict.level)
         if not missing or not missing.damaged:
             continue
+        if any(
+            problem.frameworks.would_overwrite(package.name, candidate.source) for package in missing.damaged
+        ):
+            continue
         fits_otherwise = all(req.is_output or req.accepts(candidate) for req in conflict.requirements)
-        if fits_otherwise and (channel := _channel_of(missing.damaged[0], candidate.source, channels)):
+        if fits_otherwise and (channel := channel_of(missing.damaged[0], candidate.source, channels)):
             return channel, missing.damaged
     return None
 
@@ -223,6 +147,8 @@ def _install_arguments(conflict: Conflict, channel: Channel, diagnosis: Diagnosi
     pins["prefix"] = dotted(versions.prefix)
     arguments = [name if "*" in name else repository.pin.render(package=name, **pins) for name in names]
     for index, name in enumerate(names if repository.format == PackageFormat.WHEEL else ()):
+        if diagnosis.problem.frameworks.would_overwrite(name, channel.source):
+            return []
         if (pin := diagnosis.problem.frameworks.pin_on(name, channel.source)) and pin.specifier:
             if (conflict.versions & pin.versions).is_empty:
                 return []  # that would replace a framework's wheel

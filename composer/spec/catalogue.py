@@ -57,9 +57,9 @@ class Catalogue:
     def parse_name(self, name: str) -> ParsedName:
         return parse_name(name, self.recipes, self.repositories.values())
 
-    def package_cuda(self, package: str) -> Numbers:
-        """Return the CUDA major or release in a package's name, or ()."""
-        return _split_cuda_version(package, self.repositories.values())[1]
+    def split_package_name(self, package: str) -> tuple[str, Numbers]:
+        """Return a package's name without the CUDA major or release in it, and that version or ()."""
+        return _split_cuda_version(package, self.repositories.values())
 
     def has_wheel(self, package: str) -> bool:
         """Return True if a recipe names this wheel."""

@@ -4,6 +4,7 @@ set -eu
 cd "$(dirname "$0")/../.."
 
 python3 -m venv .venv
+# shellcheck source=/dev/null
 . .venv/bin/activate
 pip install --quiet '.[nvcc]'
 

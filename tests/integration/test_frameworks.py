@@ -89,7 +89,7 @@ def test_the_environment_that_the_fix_creates_is_a_default_source():
         "--prefix",
         "--channel",
         "conda-forge",
-        "cuda-nvcc-impl",
+        "cuda-nvcc-impl=12.8",
         "cuda-version=12.8",
     ]
     cuda.compiler(words[3], "12.8.93")
@@ -293,6 +293,12 @@ def test_no_fix_replaces_a_pinned_wheel(seed):
     assert [str(wheel) for wheel in wheels if wheel.name in versions] == [
         f"{wheel.name}=={versions[wheel.name]}" for wheel in wheels if wheel.name in versions
     ]
+
+
+def test_no_fix_installs_another_majors_wheel_over_a_pinned_one():
+    torch("13.0", nccl="2.28.9")
+    profile = write_profile('cuda = "12"\noutputs = ["runtime"]\ncomponents = ["nccl"]', ".venv")
+    assert fix_of(composer("build", profile, status=1)).startswith("conda install")
 
 
 def test_the_fix_brings_the_compiler_to_the_frameworks_release():

@@ -128,7 +128,7 @@ def test_of_two_nccl_wheels_only_the_one_on_disk_is_offered(first, last):
     for major in (first, last):
         venv = real.install_wheels("venv", wheels[major])
     text = 'outputs = ["runtime"]\ncomponents = ["nccl"]\n'
-    built = composer("build", write_profile(text, venv), "-o", "prefix")
+    built = composer("build", write_profile(text, venv), "-o", "prefix", "--verbose")
     assert f"on disk is nvidia-nccl-cu{last}'s" in built.stderr
     assert chosen("prefix")["nccl"]["version"] == wheels[last].partition("==")[2]
     printed, _ = libraries_loaded(Path("prefix").absolute(), f'{venv}/bin/python -c "{ASK_NCCL}"')

@@ -149,7 +149,10 @@ def test_stubs_link_but_are_on_no_run_time_path(conda129):
     )
     in_prefix(prefix, "nvcc x.cu -lcuda -lnvidia-ml -o x")
     assert "stubs" not in run("readelf", "-d", "x").stdout
-    assert "/stubs" not in in_prefix(prefix, "env").stdout
+    naming = {
+        line.partition("=")[0] for line in in_prefix(prefix, "env").stdout.splitlines() if "/stubs" in line
+    }
+    assert naming == {"LIBRARY_PATH", "_COMPOSER_TAIL_LIBRARY_PATH"}  # only the linker reads it
     assert not [path for path in prefix.glob("lib/*.so*") if "stubs" in path.resolve().parts]
     assert not list(prefix.glob("lib/libcuda.so*"))
 
