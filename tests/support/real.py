@@ -84,6 +84,8 @@ def conda(name, *specs):
         channel = ("--override-channels", "--channel", "conda-forge")
         with _locked("micromamba"):  # two at once delete each other's downloads of a shared dependency
             fetch(tool("micromamba"), "create", "--yes", "--prefix", directory, *channel, *specs)
+            for archive in CACHE.glob("mamba/pkgs/**/conda-forge/*/*.conda"):
+                archive.unlink()  # it is unpacked beside itself, and the disk is finite
 
     return cached(name, specs, make)
 
