@@ -115,20 +115,20 @@ def is_profile(path: Path) -> bool:
     """Return True if a file is meant as a profile, valid or not, and is not another tool's of that name."""
     if not os.path.isfile(path):
         return False
-    start = r"tool\W+composer\b" if path.name == PYPROJECT else r"(?:components?|extends)\b"
+    in_pyproject = path.name == PYPROJECT
+    mark = r"tool\W+composer\b" if in_pyproject else r"(?:components?|extends)\b"
     try:
         text = read_text(path, errors="replace")
     except InvalidInput:
-        return path.name != PYPROJECT  # reading it as a profile says what is wrong
-    if not re.search(rf"(?im)^\W*{start}" if path.name != PYPROJECT else "composer", text):
-        return False
+        return not in_pyproject  # reading it as a profile says what is wrong
     try:
-        values = read_toml(path)
+        values = read_toml(path) if not in_pyproject or "composer" in text else {}
     except InvalidInput:
-        return re.search(rf"(?im)^[^\w#]*{start}", text) is not None
-    if path.name == PYPROJECT:
+        return re.search(rf"(?im)^[^\w#]*{mark}", text) is not None
+    if in_pyproject:
         return isinstance(values.get("tool"), dict) and "composer" in values["tool"]
-    return any(re.fullmatch(start, normalize_name(key)) for key in values)
+    has_mark = any(re.fullmatch(mark, normalize_name(key)) for key in values)
+    return has_mark or all(match_name(key, _KEYS) for key in values)
 
 
 def load_profile(reference: str | Path) -> Profile:

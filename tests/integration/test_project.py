@@ -87,6 +87,12 @@ def test_a_broken_profile_is_not_passed_over(name, text):
     assert f"{name} is not valid TOML" in composer("list", status=2).stderr
 
 
+@pytest.mark.parametrize("text", ["", 'architectures = ["sm_90"]'])
+def test_a_profile_with_no_components_is_not_passed_over(text):
+    Path("cuda.toml").write_text(text)
+    assert 'extends = "auto"' in fix_of(composer("list", status=2))
+
+
 def test_another_users_profile_and_venv_are_used_only_by_name(project, monkeypatch):
     monkeypatch.setattr("composer.project.directory.is_trusted", lambda _: False)
     monkeypatch.setattr("composer.project.environment.is_trusted", lambda *_: False)
