@@ -9,7 +9,7 @@ from composer.pipeline.resolving import resolve_profile
 from composer.prefix.model import Component
 from composer.resolve.conflicts import diagnose
 from composer.resolve.install_hint import build_install_hint
-from composer.resolve.problem import Problem
+from composer.resolve.problem import Problem, expand_requests
 from composer.resolve.refusal import advice_for
 from composer.spec.catalogue import Catalogue
 from composer.spec.fields import Output
@@ -59,7 +59,8 @@ def how_to_add(profile: Profile | None, name: str, level: Output | None = None) 
         hint = build_install_hint(diagnosis)
         steps.append(advice_for(hint.unfixable[0]) if hint.unfixable else hint.command)
         steps += ["# add that environment to the sources"] * (hint.needs_new_source and not hint.unfixable)
-    if not _asks_for(profile, name, level, resolution.catalogue):
+    requests = expand_requests(profile, resolution.inventory)
+    if not any(one.component == name and (one.level or profile.level) >= level for one in requests):
         value = f'{{ outputs = ["{level.name}"] }}' if level > profile.level else '"*"'
         where = f'a profile with extends = "{profile.stem}"' if profile.is_shipped else profile.path
         # A comment, so that the line can still be pasted.
@@ -68,11 +69,3 @@ def how_to_add(profile: Profile | None, name: str, level: Output | None = None) 
         is_held = name not in resolution.choices or resolution.choices[name].level < level
         steps.append("it is installed: " + ("run `composer lock --update`" if is_held else "build again"))
     return "  ".join(steps)
-
-
-def _asks_for(profile: Profile, name: str, level: Output, catalogue: Catalogue) -> bool:
-    for request in profile.requests:
-        recipe = catalogue.recipes[request.component]
-        if name in (recipe.name, *recipe.members, *recipe.optional_members):
-            return (request.level or profile.level) >= level
-    return False

@@ -93,7 +93,9 @@ def _load_or_compute_plan(
 ) -> RelocatablePlan:
     """Return the cached plan, or compute one. Without a `store`, write to neither store nor cache."""
     sources = tuple(default_sources()) if profile.sources is None else profile.sources
-    request = BuildRequest(profile, sources, prefix, mode, environment_for(profile))
+    # The default sources start with the Python environment, which need not be found a second time.
+    environment = sources[0] if profile.sources is None and sources[0].sites else environment_for(profile)
+    request = BuildRequest(profile, sources, prefix, mode, environment)
     if cached := load_plan(request, lock):
         return cached
     from composer.pipeline.resolving import compute_plan

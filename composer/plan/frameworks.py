@@ -16,7 +16,7 @@ from composer.project.frameworks import Framework
 from composer.resolve.problem import Resolution
 from composer.spec.facts import VariableUse, framework_facts, toolkit_facts
 from composer.spec.fields import Action, Architecture, Output, Setting, parse_architectures
-from composer.versions import ANY, Numbers, dotted, parse_version
+from composer.versions import Numbers, dotted, parse_version
 
 
 def keep_own_libraries(entries: Entries, resolution: Resolution) -> None:
@@ -29,8 +29,7 @@ def keep_own_libraries(entries: Entries, resolution: Resolution) -> None:
     for name, choice in resolution.choices.items() if frameworks.followed else ():
         owns = (own for own in frameworks.own_candidates(name) if own.cuda[:1] == choice.candidate.cuda[:1])
         own, request = next(owns, None), resolution.problem.requests.get(name)
-        is_pinned = request is not None and (request.version != ANY or request.source)
-        if own is None or own is choice.candidate or is_pinned:
+        if own is None or own is choice.candidate or (request and request.is_pinned):
             continue
         for file in own.files(Output.runtime):
             facts = read_elf(file.real) if SHARED_LIBRARY.fullmatch(file.place) else None

@@ -76,8 +76,7 @@ def may_lack_major(channel: Channel, problem: Problem) -> bool:
 
     A distro has one release, and NVIDIA's repository, which names each, may not be configured.
     """
-    is_following = problem.frameworks.majors or problem.profile.is_automatic
-    if not (is_following and channel.source and channel.source.kind in PACKAGE_DATABASES):
+    if not (problem.follows_project and channel.source and channel.source.kind in PACKAGE_DATABASES):
         return False
     matches = (
         match for match in problem.inventory.all_matches[channel.source] if match.repository == channel.name

@@ -118,7 +118,7 @@ def _keep_order(problem: Problem) -> list[str]:
 
     def key(name: str) -> tuple[bool, bool, bool, tuple[int, str]]:
         request = problem.requests.get(name)
-        is_pinned = request is not None and (request.version != ANY or bool(request.source))
+        is_pinned = request is not None and request.is_pinned
         rank = precedence(problem.recipes[name])
         is_own = bool(problem.frameworks.own_candidates(name))
         return not is_pinned, not is_own, request is None or rank[0] == Precedence.ANY_MINOR, rank

@@ -9,6 +9,7 @@ from composer.inventory.inventory import Inventory
 from composer.inventory.matching import match_wheel
 from composer.project.following import Frameworks
 from composer.project.frameworks import Framework, Pin
+from composer.project.libraries import LibraryNeed
 from composer.resolve.constraints import Requirement, require_version
 from composer.sources.model import Source
 from composer.spec.facts import toolkit_facts
@@ -66,22 +67,33 @@ class FrameworkNeeds:
     def distance(self, candidate: Candidate) -> tuple[bool, bool]:
         """Return a sort key that puts a framework's own wheel first, and then its release."""
         release = self.leader[1] if self.leader and candidate.recipe.sets_release else ()
-        return candidate not in self.own_candidates(candidate.name), candidate.version[
-            : len(release)
-        ] != release
+        is_own = candidate in self.own_candidates(candidate.name)
+        return not is_own, candidate.version[: len(release)] != release
 
     def version_requirements(
         self, major: int, recipes: Mapping[str, Recipe], tied: Collection[str]
     ) -> Iterator[Requirement]:
         """Yield what followed frameworks need of the `recipes`, but for those `tied` to the compiler."""
         for framework in self.followed:
-            for need in framework.libraries:
-                recipe = self._inventory.catalogue.provider(need.library)
-                if recipe and recipe.name in recipes and need.is_required and need.cuda in (None, major):
+            for recipe, need in self._required_libraries[framework]:
+                if recipe.name in recipes and need.cuda in (None, major):
                     yield _require_library(recipe, need.library, framework)
             for recipe, versions in self._floors[framework]:
                 if recipe.name in recipes and recipe.name not in tied:
                     yield require_version(recipe.name, str(framework), versions)
+
+    @cached_property
+    def _required_libraries(self) -> dict[Framework, list[tuple[Recipe, LibraryNeed]]]:
+        """Return each library that a followed framework cannot do without, with its recipe."""
+        provider = self._inventory.catalogue.provider
+        return {
+            one: [
+                (recipe, need)
+                for need in one.libraries
+                if need.is_required and (recipe := provider(need.library))
+            ]
+            for one in self.followed
+        }
 
     @cached_property
     def _floors(self) -> dict[Framework, list[tuple[Recipe, Constraint]]]:

@@ -67,7 +67,8 @@ class Problem:
         self.requests = {request.component: request for request in requests}
         self.closure = Closure(context.graph, requests)
         self.recipes = {name: catalogue.recipes[name] for name in self.closure.levels}
-        self._tied = {name for group in release_groups(self.closure) for name in group}
+        self._release_groups = release_groups(self.closure)
+        self._tied = {name for group in self._release_groups for name in group}
         rules = active_rules(self.profile, catalogue.rules, self.recipes)
         # No other version can help a framework that loads its own, so such a rule is only reported.
         rules = [rule for rule in rules if not self._loaded_by_frameworks(rule.component)]
@@ -89,6 +90,11 @@ class Problem:
         for requirement in list(self._own_wheel_requirements()):
             self.requirements[requirement.component].append(requirement)
         self.domains = {name: self._eligible(self.ranked(name)) for name in self.recipes}
+
+    @property
+    def follows_project(self) -> bool:
+        """Return True if the project decides the CUDA, so that other majors are of no interest."""
+        return self.profile.is_automatic or bool(self.frameworks.majors)
 
     def ranked(self, component: str) -> list[Candidate]:
         """Return the component's candidates, best first: the lock's, then those that suit the frameworks."""
@@ -162,7 +168,7 @@ class Problem:
 
     def _release_group_requirements(self) -> Iterator[Requirement]:
         """Extend each pin to its release group: nvcc 12.4 implies nvvm 12.4, even if that nvcc is missing."""
-        for group in release_groups(self.closure):
+        for group in self._release_groups:
             for request in (self.requests[name] for name in group if name in self.requests):
                 if request.version != ANY:
                     origin = f"{request.component} {request.version}"

@@ -41,8 +41,7 @@ def resolution_findings(
     yield from validate_overrides(problem.profile.overrides, files)
     if held_back:
         message = f"the lock leaves out newly available files of {abbreviate_list(held_back, 6)}"
-        fix = shlex.join(["composer", "lock", "--update", str(problem.profile.path)])
-        yield Finding("lock-holds-back", "note", message, fix)
+        yield Finding("lock-holds-back", "note", message, _update_command(problem))
     yield from _unclaimed_file_findings(problem, chosen)
     yield from _newer_cuda_findings(problem, chosen)
     yield from framework_findings(problem.profile, problem.catalogue.rules)
@@ -50,6 +49,10 @@ def resolution_findings(
     if problem.profile.is_automatic:
         yield from _missing_compiler_findings(problem, optional)
     yield from known_bad_findings(problem.profile, problem.catalogue.rules, chosen)
+
+
+def _update_command(problem: Problem) -> str:
+    return shlex.join(["composer", "lock", "--update", str(problem.profile.path)])
 
 
 def _missing_compiler_findings(problem: Problem, optional: Sequence[Request]) -> Iterator[Finding]:
@@ -60,7 +63,7 @@ def _missing_compiler_findings(problem: Problem, optional: Sequence[Request]) ->
     diagnosis = diagnose([Problem(problem.context, [request])])
     if not diagnosis.conflicts:
         if problem.lock:
-            update = shlex.join(["composer", "lock", "--update", str(problem.profile.path)])
+            update = _update_command(problem)
             yield Finding("compiler-missing", "note", f"the lock leaves out {name}; to get it: {update}")
     else:
         tied = [framework for framework in problem.frameworks.followed if framework.majors]
@@ -111,7 +114,7 @@ def _held_back_by_lock(
 def _optional_findings(problem: Problem, choice: Choice | None, request: Request) -> Iterator[Finding]:
     name = request.component
     candidates = problem.inventory.candidates(name)
-    if problem.profile.is_automatic or problem.frameworks.majors:
+    if problem.follows_project:
         candidates = [found for found in candidates if found.cuda[:1] in ((), (problem.major,))]
     if choice:
         if request.level and (missing := choice.candidate.why_missing(request.level)):

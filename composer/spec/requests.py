@@ -30,6 +30,10 @@ class Request:
     cuda: Constraint = ANY
     """The version that the profile gave that group."""
 
+    @property
+    def is_pinned(self) -> bool:
+        return self.version != ANY or bool(self.source)
+
 
 class RawRequest(NamedTuple):
     """A request as written in one file, before its name is resolved."""
