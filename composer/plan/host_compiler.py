@@ -33,6 +33,8 @@ class HostCompiler:
     findings: tuple[Finding, ...] = ()
     chosen: Compiler | None = None
     """The compiler that nvcc will use, even if it is the default."""
+    component: str = ""
+    """The component that provides it, if it is the prefix's own. It cannot be run until the prefix exists."""
 
 
 @dataclass(frozen=True)
