@@ -107,8 +107,6 @@ def _conda_metadata(package: Package) -> PackageMetadata:
 
 
 def _read_relations(package: Package) -> Relations:
-    if isinstance(root := package.root, ArchiveRoot):
-        return Relations(architecture=root.metadata.architecture, licence=root.metadata.licence)
     with suppress(ValueError):  # a damaged header loses only the licence name, so carry on
         return package.read_relations()
     return Relations()

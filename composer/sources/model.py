@@ -48,7 +48,7 @@ class Package:
     on_disk: bool = True
     """False for an archive that is not unpacked yet: its listed files cannot be inspected."""
     read_relations: Callable[[], Relations] = Relations
-    """A lazy reader of dependencies. Only distro databases have them, and only a rootfs needs them."""
+    """A lazy reader of dependencies. Distro databases and archives have them."""
     findings: list[Finding] = field(default_factory=list)
     """Non-fatal damage found while reading `files`."""
     directories: tuple[str, ...] = ()

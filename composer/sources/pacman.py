@@ -4,7 +4,7 @@ import gzip
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def read(path: Path) -> SourceContents:
             continue
         name, version = fields["NAME"][0], fields["VERSION"][0]
         damage: list[Finding] = []
-        files, relations = partial(_read_files, entry, damage), partial(_relations, fields)
+        files, relations = partial(_read_files, entry, damage), partial(pacman_relations, fields)
         package = Package(
             name, version, PackageFormat.PACMAN, root, files, read_relations=relations, findings=damage
         )
@@ -85,7 +85,7 @@ def _parse_paths(text: str) -> list[str]:
     return [path for path in _parse_sections(text).get("FILES", ()) if not path.endswith("/")]
 
 
-def _relations(fields: dict[str, list[str]]) -> Relations:
+def pacman_relations(fields: Mapping[str, Sequence[str]]) -> Relations:
     def names(key: str) -> tuple[str, ...]:
         return tuple(re.split("[<>=]", line)[0] for line in fields.get(key, ()))
 

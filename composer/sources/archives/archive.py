@@ -16,6 +16,7 @@ from composer.errors import is_raised_in
 from composer.fs import cache
 from composer.fs.tracked import stamp
 from composer.sources.archives.formats import FORMATS
+from composer.sources.archives.scripts import Alternative
 from composer.sources.archives.streams import (
     BLOCK_SIZE,
     CORRUPT_ARCHIVE_ERRORS,
@@ -58,7 +59,7 @@ class Archive:
     @cached_property
     def metadata(self) -> ArchiveMetadata | None:
         with self.open() as file:
-            cache_entry = _CacheEntry(self._file, "metadata")
+            cache_entry = _CacheEntry(self._file, "metadata-2")
             if (fields := cache_entry.read()) is None:
                 fields = list(self._format.read_metadata(file, self.path.name) or ())
                 cache_entry.write(fields)
@@ -66,8 +67,14 @@ class Archive:
                 raise ValueError(UNPRINTABLE)
         if not fields:
             return None
-        kind, name, version, arch, depends, provides, licence = fields
-        return ArchiveMetadata(PackageFormat(kind), name, version, arch, (*depends,), (*provides,), licence)
+        meta = ArchiveMetadata._make(fields)  # from JSON, which has only lists and plain strings
+        return meta._replace(
+            format=PackageFormat(meta.format),
+            depends=tuple(meta.depends),
+            provides=tuple(meta.provides),
+            needs=tuple(map(tuple, meta.needs)),
+            alternatives=tuple(map(Alternative._make, meta.alternatives)),
+        )
 
     @cached_property
     def members(self) -> Mapping[str, Member]:

@@ -11,7 +11,8 @@ from contextlib import suppress
 from itertools import chain
 from typing import IO, NamedTuple
 
-from composer.sources import conda, dpkg, rpm
+from composer.sources import conda, dpkg, pacman, rpm
+from composer.sources.archives.scripts import parse_alternatives
 from composer.sources.archives.streams import (
     ArchiveFormat,
     ArchiveMetadata,
@@ -25,6 +26,7 @@ from composer.sources.archives.streams import (
     substream,
     tar_members,
 )
+from composer.sources.model import Relations
 from composer.sources.wheels import normalise_name
 from composer.spec.facts import tarball_facts, toolkit_facts
 from composer.spec.fields import PackageFormat
@@ -32,6 +34,7 @@ from composer.spec.fields import PackageFormat
 _PACMAN_METADATA_FILE = re.compile(r"(?:\./)?\.[A-Z]+")
 _MAX_CPIO_NAME_LENGTH = 1 << 16
 _WHEEL_DATA_PREFIX = re.compile(r"^[^/]+\.data/(?:pure|plat)lib/")
+_WHEEL_METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _LINUX_PLATFORM_TAG = re.compile(r"(?:many)?linux\d*(?:_\d+_\d+)?_(\w+)")
 
 
@@ -45,7 +48,10 @@ def parse_conda_index(text: str | bytes) -> ArchiveMetadata:
     (subdir,) = conda.string_list([index.get("subdir") or ""], "platform details")
     architecture = "x86_64" if subdir == "linux-64" else subdir.removeprefix("linux-")
     package, version, depends = conda.identify(index)
-    return ArchiveMetadata(PackageFormat.CONDA, package, version, architecture, depends)
+    # A name such as __glibc is a property of the machine, not a package.
+    names = (re.split(r"[\s<>=!~\[]", text)[0] for text in depends if not text.startswith("__"))
+    needs = tuple((name,) for name in dict.fromkeys(names))
+    return ArchiveMetadata(PackageFormat.CONDA, package, version, architecture, depends, needs=needs)
 
 
 def _conda_members(file: IO[bytes], name: str) -> Iterator[RawMember]:
@@ -70,13 +76,28 @@ CONDA_FORMAT = ArchiveFormat((".conda", ".tar.bz2"), _conda_metadata, _conda_mem
 
 
 def _deb_metadata(file: IO[bytes], _name: str) -> ArchiveMetadata:
-    control = find_text(_deb_inner_tar(file, b"control.tar"), "control") or ""
-    fields = defaultdict(str, next(dpkg.parse_stanzas(control), {}))
+    texts = _find_texts(_deb_inner_tar(file, b"control.tar"), "control", "postinst")
+    unfolded = re.sub(r"\n[ \t]+", " ", texts["control"])
+    fields = defaultdict(str, next(dpkg.parse_stanzas(unfolded), {}))
     if not (name := fields["Package"]):
         raise ValueError("its control file names no package")
-    depends, provides = (tuple(chain(*dpkg.parse_depends(fields[key]))) for key in ("Depends", "Provides"))
-    version, architecture = fields["Version"], fields["Architecture"]
-    return ArchiveMetadata(PackageFormat.DEB, name, version, architecture, depends, provides)
+    depends = tuple(chain(*dpkg.parse_depends(fields["Depends"])))
+    relations = dpkg.deb_relations(fields)
+    return _distro_metadata(PackageFormat.DEB, name, fields["Version"], depends, relations, texts["postinst"])
+
+
+def _find_texts(items: Iterator[RawMember], *paths: str) -> dict[str, str]:
+    """Return the text of each of `paths`, or "" for one that is missing."""
+    files = ((item.path.removeprefix("./"), item) for item in items if item.content)
+    return dict.fromkeys(paths, "") | {path: read_small_text(item) for path, item in files if path in paths}
+
+
+def _distro_metadata(
+    kind: PackageFormat, name: str, version: str, depends: tuple[str, ...], relations: Relations, script: str
+) -> ArchiveMetadata:
+    needs, provides, architecture, licence = relations
+    alternatives = parse_alternatives(script)
+    return ArchiveMetadata(kind, name, version, architecture, depends, provides, licence, needs, alternatives)
 
 
 def _deb_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
@@ -107,8 +128,9 @@ def _pacman_metadata(file: IO[bytes], _name: str) -> ArchiveMetadata:
     )
     if not (name and version):
         raise ValueError("it has no .PKGINFO with a name and a version")
-    metadata = ArchiveMetadata(PackageFormat.PACMAN, name[0], version[0], "".join(arch), depends, provides)
-    return metadata._replace(licence=" AND ".join(licences))
+    fields = {"DEPENDS": depends, "PROVIDES": provides, "ARCH": arch, "LICENSE": licences}
+    relations = pacman.pacman_relations(fields)
+    return _distro_metadata(PackageFormat.PACMAN, name[0], version[0], depends, relations, "")
 
 
 def _pacman_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
@@ -131,11 +153,13 @@ def _rpm_metadata(file: IO[bytes], name: str) -> ArchiveMetadata | None:
     header = _read_rpm_header(file)
     if name.endswith("src.rpm"):
         return None
-    package, arch, licence = header.text(rpm.NAME), header.text(rpm.ARCHITECTURE), ""
+    package, arch, licence, script = header.text(rpm.NAME), header.text(rpm.ARCHITECTURE), "", ""
     depends, provides = (tuple(header.strings(tag)) for tag in (rpm.REQUIRES, rpm.PROVIDES))
-    with suppress(ValueError):  # the package is usable without it
+    with suppress(ValueError):  # the package is usable without these
         licence = header.text(rpm.LICENCE)
-    return ArchiveMetadata(PackageFormat.RPM, package, header.version, arch, depends, provides, licence)
+        script = "\n".join(map(header.text, (rpm.POST_INSTALL, rpm.POST_TRANSACTION)))
+    relations = Relations(rpm.rpm_needs(depends), provides, arch, licence)
+    return _distro_metadata(PackageFormat.RPM, package, header.version, depends, relations, script)
 
 
 def _rpm_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
@@ -241,6 +265,17 @@ def _wheel_metadata(_file: IO[bytes], name: str) -> ArchiveMetadata:
     linux = _LINUX_PLATFORM_TAG.match(parts[-1])
     architecture = linux[1] if linux else parts[-1]
     return ArchiveMetadata(PackageFormat.WHEEL, normalise_name(parts[0]), parts[1], architecture)
+
+
+def wheel_needs(file: IO[bytes]) -> tuple[tuple[str, ...], ...]:
+    """Return the distributions that a wheel requires here, with no extras."""
+    from packaging.requirements import Requirement
+
+    items = (item for item in _wheel_members(file, "") if _WHEEL_METADATA.fullmatch(item.path))
+    headers = next(map(read_small_text, items), "").replace("\r", "").partition("\n\n")[0]
+    listed = map(Requirement, re.findall(r"^Requires-Dist:(.*)", headers, re.MULTILINE | re.IGNORECASE))
+    names = (need.name for need in listed if not need.marker or need.marker.evaluate({"extra": ""}))
+    return tuple((name,) for name in dict.fromkeys(map(normalise_name, names)))
 
 
 def _wheel_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:

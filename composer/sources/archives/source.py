@@ -21,7 +21,14 @@ from composer.fs import tracked
 from composer.fs.sysroot import Sysroot, follow_listed_links
 from composer.layout import is_prefix
 from composer.sources import distro
-from composer.sources.model import BadArchive, ListedFile, Package, SourceContents, wrong_architecture
+from composer.sources.model import (
+    BadArchive,
+    ListedFile,
+    Package,
+    Relations,
+    SourceContents,
+    wrong_architecture,
+)
 from composer.spec.fields import PackageFormat
 from composer.versions import parse_version
 
@@ -119,7 +126,8 @@ def _version_key(root: ArchiveRoot) -> tuple[tuple[int, ...], list[int], list[in
 
 def _archive_package(root: ArchiveRoot) -> Package:
     meta = root.metadata
-    return Package(meta.name, meta.version, meta.format, root, root.files, meta.depends, on_disk=False)
+    identity = meta.name, meta.version, meta.format
+    return Package(*identity, root, root.files, meta.depends, on_disk=False, read_relations=root.relations)
 
 
 class ArchiveSet:
@@ -147,6 +155,15 @@ class ArchiveRoot(Sysroot):
             for path, member in members.items()
             if member.digest or follow_member_links(path, members.get) not in self._own_directories
         ]
+
+    def relations(self) -> Relations:
+        meta, needs = self.metadata, self.metadata.needs
+        if meta.format == PackageFormat.WHEEL:
+            from composer.sources.archives.formats import wheel_needs
+
+            with self.archive.open() as file:
+                needs = wheel_needs(file)
+        return Relations(needs, meta.provides, meta.architecture, meta.licence)
 
     def unpack(self) -> None:
         if not self.is_unpacked and self.archive_set.unpacker:

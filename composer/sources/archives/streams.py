@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
 from composer.enums import StrEnum
+from composer.sources.archives.scripts import Alternative
 from composer.spec.fields import PackageFormat
 
 if sys.version_info >= (3, 14):
@@ -75,8 +76,12 @@ class ArchiveMetadata(NamedTuple):
     depends: tuple[str, ...] = ()
     """Dependencies in the format's syntax. Each starts with a package name or a provided name."""
     provides: tuple[str, ...] = ()
+    """The provided names, without versions."""
     licence: str = ""
     """The licence that an rpm or a pacman package declares."""
+    needs: tuple[tuple[str, ...], ...] = ()
+    """The names in the dependencies, as in `Relations`. A wheel's are read only on demand."""
+    alternatives: tuple[Alternative, ...] = ()
 
 
 class ArchiveFormat(NamedTuple):
