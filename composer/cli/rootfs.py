@@ -139,7 +139,7 @@ def export(
     time, target = source_date_epoch(), export_path(file)
     loaded = open_profile(profile, sources, architectures)
     reference = image_reference(tag, loaded.name)
-    root = plan_root(fetch_first(loaded) if fetch else loaded)
+    root = plan_root(fetch_first(loaded) if fetch else loaded, is_image=True)
     size, image, findings = export_root(root, file_format, target, reference, time)
     output.findings(findings)
     if as_json:

@@ -95,6 +95,7 @@ def _is_target(word: str) -> bool:
 @click.option("--sandbox", is_flag=True, help="Expose only the profile's root and this directory.")
 @click.option("--gpu", is_flag=True, help="With --sandbox, expose the host's driver and devices.")
 @click.option("--driver", metavar="DIR", help="With --gpu, take the driver's libraries from DIR.")
+@click.option("--bind", "binds", metavar="PATH[:ro]", multiple=True, help="With --sandbox, expose PATH too.")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def run(
     target: str | None,
@@ -105,6 +106,7 @@ def run(
     sandbox: bool,
     gpu: bool,
     driver: str | None,
+    binds: tuple[str, ...],
     command: tuple[str, ...],
 ) -> None:
     """Run COMMAND, or a shell, with the project's CUDA, or with that of a prefix or a profile.
@@ -113,6 +115,8 @@ def run(
     """
     if driver is not None and not gpu:
         raise click.UsageError("--driver needs --gpu")
+    if binds and not sandbox:
+        raise click.UsageError("--bind needs --sandbox")
     if not sandbox and (gpu or (target and is_root(Path(target)))):
         raise click.UsageError(f"{'--gpu' if gpu else f'{target} is a root, which'} needs --sandbox")
     if command and not command[0]:
@@ -121,7 +125,7 @@ def run(
     if sandbox:
         from composer.cli.sandbox import sandbox_argv
 
-        argv, environ = sandbox_argv(target, options, command, gpu, driver), {}
+        argv, environ = sandbox_argv(target, options, command, gpu, driver, binds), {}
     else:
         argv = list(command) or [os.environ.get("SHELL") or "/bin/sh"]
         outer = pure_environment(callers_environment()) if pure else deactivated(callers_environment())

@@ -13,7 +13,7 @@ from composer.layout import is_root
 from composer.prefix import manifest
 from composer.prefix.model import Plan
 from composer.rootfs import sandbox
-from composer.rootfs.model import roots_directory
+from composer.rootfs.binds import parse_bind
 from composer.spec.profile import Profile, RootBase
 
 
@@ -27,9 +27,11 @@ def sandbox_argv(
     command: Sequence[str],
     use_gpu: bool,
     driver: str | None,
+    paths: Sequence[str],
 ) -> list[str]:
     """Return the bubblewrap command line that runs `command`, or a shell, in the target's root."""
-    program, cwd = sandbox.find_bubblewrap(), Path.cwd()
+    requested = list(map(parse_bind, paths))
+    program = sandbox.find_bubblewrap()
     # Load the profile first: its data may say where the driver is.
     profile, prefix = _open_sandbox_target(target, build)
     libraries = None if driver is None else Path(os.path.expanduser(driver))
@@ -37,9 +39,10 @@ def sandbox_argv(
     output.findings(gpu.findings if gpu else ())
     root, lock_options = _acquire_root(profile, prefix) if profile else (Path(target or "").resolve(), [])
     variables = sandbox.sandbox_environment(root, os.environ, gpu)
-    argv = list(command) or ["bash" if sandbox.has_program(root, cwd, "bash", variables, gpu) else "sh"]
-    options = sandbox.bubblewrap_options(root, cwd, variables, gpu, roots_directory())
-    if not sandbox.has_program(root, cwd, argv[0], variables, gpu):
+    binds = sandbox.sandbox_binds(root, Path.cwd(), requested, gpu)
+    argv = list(command) or ["bash" if sandbox.has_program(root, binds, "bash", variables, gpu) else "sh"]
+    options = sandbox.bubblewrap_options(root, binds, variables, gpu)
+    if not sandbox.has_program(root, binds, argv[0], variables, gpu):
         hint = "name its package in [chroot] packages, or the file in [chroot] programs"
         raise NotInSandbox(f"cannot run {argv[0]}: the sandbox has no such program", hint)
     return [program, *lock_options, *options, "--", *argv]

@@ -14,8 +14,10 @@ from composer.errors import InvalidInput
 from composer.export.tar import TAR_END, ExportFile, iso_time, tar_header, tar_padding, tar_size, tar_stream
 from composer.fs.files import with_parents
 from composer.rootfs import model
+from composer.rootfs.compat import template_values
 from composer.rootfs.model import SKELETON, OwnerKind, RootEntry, RootEntryKind, RootPlan
 from composer.spec.facts import image_facts
+from composer.spec.fields import Action
 from composer.spec.profile import RootBase
 from composer.spec.templates import VersionParts
 
@@ -174,9 +176,7 @@ def _write_layer(output: ExportFile, layer: Layer, time: int) -> WrittenLayer:
 
 
 def _image_config(root: RootPlan, layers: Sequence[WrittenLayer], time: int) -> object:
-    cuda = VersionParts.of(root.resolution.cuda)
-    added = {name: value for name, text in image_facts().env.items() if (value := text.render(cuda=cuda))}
-    settings = {"Env": [f"{name}={value}" for name, value in sorted({**added, **root.environment}.items())]}
+    settings = {"Env": [f"{name}={value}" for name, value in sorted(_image_environment(root).items())]}
     if command := _default_command(root):
         settings["Cmd"] = [command]
     titles = [layer.components[0] if layer.kind == LayerKind.COMPONENT else layer.kind for layer in layers]
@@ -187,6 +187,18 @@ def _image_config(root: RootPlan, layers: Sequence[WrittenLayer], time: int) -> 
         "rootfs": {"type": "layers", "diff_ids": [layer.digest for layer in layers]},
         "history": [{"created": iso_time(time), "created_by": f"composer export: {name}"} for name in titles],
     }
+
+
+def _image_environment(root: RootPlan) -> dict[str, str]:
+    facts, values = image_facts(), {"cuda": VersionParts.of(root.resolution.cuda), **template_values(root)}
+    environment = {name: value for name, text in facts.env.items() if (value := text.render(**values))}
+    environment |= root.environment
+    settings = root.resolution.profile.settings
+    fixed = {setting.name for setting in settings if setting.action in (Action.SET, Action.LEAVE)}
+    for name in facts.search_paths.keys() - fixed:
+        entries = (*environment.get(name, "").split(":"), *facts.search_paths[name])
+        environment[name] = ":".join(dict.fromkeys(filter(None, entries)))
+    return environment
 
 
 def _platform() -> dict[str, str]:

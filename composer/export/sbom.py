@@ -16,9 +16,9 @@ from composer import progress
 from composer.export.tar import entry_chunks, iso_time
 from composer.fs.tracked import optional_text
 from composer.prefix.model import Component
+from composer.rootfs.installed import os_release
 from composer.rootfs.licences import LICENCE_DIRECTORY, owning_package
 from composer.rootfs.model import SKELETON, Owner, OwnerKind, RootEntryKind, RootPlan, resolve_entry
-from composer.rootfs.system import os_release
 from composer.sources.archives.source import ArchiveRoot
 from composer.sources.metadata import PackageMetadata, debian_licences, distro_metadata, package_metadata
 from composer.sources.model import Package

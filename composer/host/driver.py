@@ -145,6 +145,16 @@ def _is_wsl(sysroot: Sysroot) -> bool:
     return bool(kernel and re.search(facts.kernel.text, optional_text(Path(kernel))))
 
 
+def wsl_directories(root: Path | str = "/") -> tuple[str, ...]:
+    """Return the real paths of NVIDIA's directories in WSL's driver store.
+
+    WSL's libcuda.so.1 only loads the real driver from there, by the path that Windows reports.
+    """
+    sysroot = Sysroot(Path(root), confined=True)
+    files = _glob_in_root(sysroot, driver_facts().wsl.store)
+    return tuple(filter(None, (sysroot.resolve(posixpath.dirname(path)) for path in files)))
+
+
 def find_driver_for(environ: Mapping[str, str]) -> DriverSearch:
     """Find the driver as a program started here with `environ` would."""
     return find_driver("/", environ.get("LD_LIBRARY_PATH", ""), os.getcwd())
@@ -257,6 +267,15 @@ def _is_compat_driver(real: str) -> bool:
             return elf.get_section_by_name(driver_facts().compat_section) is not None
     except CORRUPT_ELF_ERRORS:
         return False
+
+
+def compat_branches(real: str) -> tuple[int, ...]:
+    """Return the driver branches that a forward-compatibility libcuda runs on, or () if it does not say."""
+    with suppress(*CORRUPT_ELF_ERRORS), open_elf(real) as elf:
+        section = elf.get_section_by_name(driver_facts().compat_section)
+        if section and (match := re.search(rb'"driver" *: *\[([0-9, ]*)\]', section.data(), re.IGNORECASE)):
+            return tuple(map(int, re.findall(rb"[0-9]{1,9}", match[1])))
+    return ()
 
 
 def is_driver_file(path: str) -> bool:

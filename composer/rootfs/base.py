@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 import shlex
-import stat
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,10 +17,14 @@ from composer.layout import ENV_SCRIPT, ROOT_RECORD
 from composer.machine import library_directories
 from composer.plan.entries import render
 from composer.rootfs import model
-from composer.rootfs.model import SKELETON, BasePackage, Owner, OwnerKind, RootEntryKind, RootTree
+from composer.rootfs.copying import ArchiveCopier, InstalledCopier, Problems, package_owner
+from composer.rootfs.lacking import Need, as_advice, needs_for_files, package_fix
+from composer.rootfs.model import SKELETON, BasePackage, OwnerKind, RootEntryKind, RootTree
+from composer.rootfs.package_files import is_archive
 from composer.rootfs.system import BaseSystem
 from composer.sources.model import Package
 from composer.spec.facts import root_facts
+from composer.spec.profile import Profile
 
 # Each message is followed by the names that it concerns.
 _FINDINGS = (
@@ -39,15 +42,16 @@ _CACHE_ENTRY = struct.Struct("=iIIIQ")
 class BaseBuilder:
     """A builder that copies packages and files from the base system into a root's tree."""
 
-    def __init__(self, system: BaseSystem, tree: RootTree) -> None:
-        self.system, self.tree = system, tree
+    def __init__(self, system: BaseSystem, tree: RootTree, profile: Profile) -> None:
+        self.system, self.tree, self.profile = system, tree, profile
+        self.problems: Problems = defaultdict(set)
+        self.missing: list[Need] = []
+        """The dependencies that no package provides."""
         self._added: set[Package] = set()
-        self._skipped_drivers: set[str] = set()
-        self._problems: dict[str, set[str]] = {finding.code: set() for finding in _FINDINGS}
-        self._aliases: list[tuple[str, Package, str]] = []
         for name in root_facts().merged:
             tree.add_link(name, f"usr/{name}")
-            self._add_links(f"usr/{name}")
+        self._installed = InstalledCopier(system.installed, tree, self.problems) if system.installed else None
+        self._archives = ArchiveCopier(tree, self.problems)
 
     def add_packages(self, packages: Iterable[Package]) -> None:
         """Add the packages and all their dependencies."""
@@ -56,118 +60,103 @@ class BaseBuilder:
             if package in self._added or self._skip_if_driver(package):
                 continue
             self._added.add(package)
-            for file in self.system.files(package):
-                self._add_listed(package, file.path)
+            if is_archive(package):
+                self.system.archives.add_listing(package)
+                self._archives.add_package(package)
+            elif self._installed:
+                for file in self.system.files(package):
+                    self._installed.add_listed(package, file.path)
             for names in self.system.relations(package).needs:
                 providers = [provider for name in names for provider in self.system.providers(name)]
                 if not providers:
-                    self._problems["dependency-missing"].add(f"{' | '.join(names)} (for {package.name})")
+                    self.missing.append(names)
+                    self.problems["dependency-missing"].add(f"{' | '.join(names)} (for {package.name})")
                 elif not any(provider in pending or provider in self._added for provider in providers):
                     pending.append(providers[0])
-        self._add_aliases()
+        self._archives.add_alternatives()
+        if self._installed:
+            self._installed.add_aliases()
+        if self._installed and self.system.archives.packages:
+            self._installed.mend_links()
 
     def supply(self, path: str, *, whole: bool) -> bool:
         """Add a system path (with `whole`, its entire package). Return True if it resolves in the root."""
-        real = self.system.root.resolve(path)
-        if not real or not os.path.isfile(real):
-            return False
-        package = self.system.owner(real)
-        if package and whole:
-            self.add_packages([package])
-        elif package:
-            self._add_licences(package)
+        if found := self.system.find_archived(path):
+            self._add_owner(found.package, whole=whole)
+            self._archives.add_file(found, package_owner(found.package))
+        elif self._installed and os.path.isfile(real := self._installed.system.root.resolve(path) or ""):
+            if package := self._installed.system.owner(real):
+                self._add_owner(self.system.packages[package.name], whole=whole)
+            else:
+                self.problems["unowned-file-taken"].add(path)
+            self._installed.add_file(path, package_owner(package) if package else SKELETON)
         else:
-            self._problems["unowned-file-taken"].add(path)
-        self._add_file(path, Owner(OwnerKind.PACKAGE, package.name) if package else SKELETON)
+            return False
         return self.tree.resolve(path) is not None
-
-    def _add_file(self, path: str, owner: Owner) -> None:
-        """Add one file and the links that lead to it."""
-        if real := self.system.root.resolve(path):
-            self._add_links(path, owner)
-            self._add_path(real, self.system.path_in_root(real), owner)
 
     def packages(self) -> tuple[BasePackage, ...]:
         """Return the packages that have files in the tree."""
-        owners = sorted({entry.owner for entry in self.tree.entries.values()})
-        packages = [self.system.packages[name] for kind, name in owners if kind == OwnerKind.PACKAGE]
+        packages = self._packages_in_tree()
         return tuple(
             BasePackage(package.name, package.version, package.format, meta.architecture, meta.licence)
             for package, meta in zip(packages, map(self.system.relations, packages), strict=True)
         )
 
+    def missing_names(self) -> list[str]:
+        """Return each missing dependency, with the package that needs it."""
+        return sorted(self.problems["dependency-missing"])
+
+    def fix(self, needs: Iterable[Need] = ()) -> str:
+        """Return the command that gets `needs` and the missing dependencies."""
+        return package_fix(self.system, self.profile, (*needs, *self.missing))
+
+    def fix_for_files(self, names: Iterable[str]) -> str:
+        """Return the command that downloads the packages of missing libraries, or "" if there is none."""
+        needs = needs_for_files(self.system, names)
+        return self.fix(needs) if self.system.archive_sources and (needs or self.missing) else ""
+
     def findings(self) -> Iterator[Finding]:
-        yield from excluded_driver_findings(list(self._skipped_drivers))
+        yield from excluded_driver_findings(list(self.problems["driver-left-out"]))
         for finding in _FINDINGS:
-            if names := sorted(self._problems[finding.code]):
-                yield replace(finding, message=f"{finding.message}: {abbreviate_list(names)}")
+            if names := sorted(self.problems[finding.code]):
+                is_downloadable = finding.code == "dependency-missing" and self.system.archive_sources
+                hint = as_advice(self.fix()) if is_downloadable else finding.hint
+                yield replace(finding, message=f"{finding.message}: {abbreviate_list(names)}", hint=hint)
+        packages = self._packages_in_tree()
+        installed = [package.name for package in packages if not is_archive(package)]
+        if self.system.is_host_implied and 0 < len(installed) < len(packages):
+            message = f"the package files are not a whole system, so {len(installed)} packages are"
+            hint = "for a root that is the same on any machine, add the files of a C library and a shell"
+            yield Finding("host-packages-taken", "note", f"{message} this machine's", hint)
+
+    def _packages_in_tree(self) -> list[Package]:
+        owners = sorted({entry.owner for entry in self.tree.entries.values()})
+        return [self.system.packages[name] for kind, name in owners if kind == OwnerKind.PACKAGE]
 
     def _skip_if_driver(self, package: Package) -> bool:
         # A development package has only the unversioned .so name: keep the package and skip that file.
         paths = (file.path for file in self.system.files(package) if not file.path.endswith(".so"))
-        if any(map(is_driver_file, paths)):
-            self._skipped_drivers.add(package.name)
-        return package.name in self._skipped_drivers
+        if is_driver := any(map(is_driver_file, paths)):
+            self.problems["driver-left-out"].add(package.name)
+        return is_driver
 
-    def _add_listed(self, package: Package, path: str) -> None:
-        located = package.root.locate(path)
-        if located and (actual := package.root.redirection(path)):
-            self._aliases.append((located, package, actual))
-        elif located and os.path.lexists(located):
-            self._add_links(posixpath.dirname(path))
-            self._add_path(located, self.system.path_in_root(located), Owner(OwnerKind.PACKAGE, package.name))
-        elif path.endswith("/copyright") or path.startswith("usr/share/licenses/"):
-            self._problems["licence-missing"].add(package.name)
-        elif path not in root_facts().documentation and path not in root_facts().never:
-            self._problems["package-files-missing"].add(f"/{path} ({package.name})")
-
-    def _add_path(self, located: str, path: str, owner: Owner) -> None:
-        if path in root_facts().never:
+    def _add_owner(self, package: Package, *, whole: bool) -> None:
+        """Add the package of a supplied file, or else only its licences."""
+        if whole:
+            self.add_packages([package])
             return
-        mode = os.lstat(located).st_mode
-        if is_driver_file(path):
-            self._skipped_drivers.add(f"/{path}")
-        elif stat.S_ISLNK(mode):
-            # Link to the final target, so that it needs no /etc/alternatives and cannot escape the root.
-            if target := self.system.root.resolve(self.system.root.relative(located)):
-                self.tree.add_link(path, self.system.path_in_root(target), owner)
-        elif stat.S_ISDIR(mode):
-            self.tree.add_if_absent(path, model.directory_entry())
-        elif not mode & stat.S_IROTH:
-            # Go by the mode, so that the superuser gets the same result as anyone else, with no secrets.
-            self._problems["private-files-left-out"].add(f"/{path}")
-        elif stat.S_ISREG(mode):
-            self.tree.add_if_absent(path, model.copied_entry(located, owner))
-
-    def _add_aliases(self) -> None:
-        """Add alternatives and diverted files, preferring the system's own choice if it is in the root."""
-
-        def is_inactive(alias: tuple[str, Package, str]) -> bool:
-            return self.system.root.resolve(self.system.root.relative(alias[0])) != alias[2]
-
-        for located, package, actual in sorted(self._aliases, key=is_inactive):
-            path, target = self.system.path_in_root(located), self.system.path_in_root(actual)
-            owner = Owner(OwnerKind.PACKAGE, package.name)
-            if target in self.tree.entries:
-                self.tree.add_link(path, target, owner)
-            elif os.path.lexists(actual):
-                # Without the package that diverted it, a file gets its original name back.
-                self._add_path(actual, target if path in self.tree.entries else path, owner)
-        self._aliases.clear()
-
-    def _add_links(self, path: str, owner: Owner = SKELETON) -> None:
-        """Add the symlinks among `path` and its parents, such as Arch's /usr/lib64."""
-        while path.strip("/"):
-            if located := self.system.root.locate(path):
-                in_root = self.system.path_in_root(located)
-                if in_root not in self.tree.entries and os.path.islink(located):
-                    self._add_path(located, in_root, owner)
-            path, owner = posixpath.dirname(path), SKELETON
-
-    def _add_licences(self, package: Package) -> None:
         listed = [file.path for file in package.files if file.path.startswith("usr/share/licenses/")]
         for path in (f"usr/share/doc/{package.name}/copyright", *listed):
-            self._add_file(path, Owner(OwnerKind.PACKAGE, package.name))
+            # Debian links a package's documentation directory to that of a dependency.
+            if is_archive(package) and (found := self.system.archives.find([path], self._near(package))):
+                self._archives.add_file(found, package_owner(package))
+            elif self._installed:
+                self._installed.add_file(path, package_owner(package))
+
+    def _near(self, package: Package) -> list[Package]:
+        """Return a package's archive and those of its direct dependencies."""
+        names = (name for need in self.system.relations(package).needs for name in need)
+        return [package, *filter(None, map(self.system.archives.packages.get, names))]
 
 
 def add_skeleton(base: BaseBuilder, prefix: str) -> None:

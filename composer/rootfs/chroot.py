@@ -20,9 +20,11 @@ from composer.layout import MANIFEST, ROOT_RECORD, is_root
 from composer.prefix.model import EntryKind, LinkMode, Plan
 from composer.resolve.problem import Resolution
 from composer.rootfs import write
+from composer.rootfs.compiler import choose_packaged_compiler
+from composer.rootfs.installed import InstalledSystem
 from composer.rootfs.model import RootEntry, RootPlan, RootTree, entries_fingerprint, roots_directory
 from composer.rootfs.planner import plan_root, plan_root_prefix, prefix_root_entries, resolve_for_root
-from composer.rootfs.system import BaseSystem, SystemLibraries, choose_packaged_compiler
+from composer.rootfs.system import BaseSystem, SystemLibraries
 from composer.spec.facts import is_driver_library
 from composer.spec.fields import PACKAGE_DATABASES
 from composer.spec.profile import Profile, SourceSpec
@@ -74,7 +76,7 @@ def add_prefix(profile: Profile, directory: Path, mode: LinkMode) -> AddedPrefix
         raise InvalidInput(f"{directory} is a file, not a directory", "give a root or a staging directory")
     if is_root(directory):
         raise ComposerError(f"{directory} is a root that composer made", "make it again with -o")
-    system = BaseSystem.from_path(directory) if directory.exists() else None
+    system = InstalledSystem.from_path(directory) if directory.exists() else None
     target = _prefix_host_path(directory, profile.chroot.prefix)
     if system:
         _check_not_package_owned(system, target, profile.chroot.prefix)
@@ -83,7 +85,7 @@ def add_prefix(profile: Profile, directory: Path, mode: LinkMode) -> AddedPrefix
         profile = replace(profile, sources=(SourceSpec(directory, str(directory)),))
     resolution = resolve_for_root(profile, [])
     # A staging directory has no libraries or compilers, so assume that the target's match this machine's.
-    complete = system if system and system.find_library("libc.so.6") else None
+    complete = BaseSystem(system) if system and system.find_library("libc.so.6") else None
     compiler = choose_packaged_compiler(resolution, complete)[0] if complete else None
     libraries = SystemLibraries(complete, or_host=True) if complete else None
     plan = plan_root_prefix(resolution, mode, libraries, compiler)
@@ -124,7 +126,7 @@ def _prefix_host_path(directory: Path, prefix: str) -> Path:
     return Path(location)
 
 
-def _check_not_package_owned(system: BaseSystem, target: Path, prefix: str) -> None:
+def _check_not_package_owned(system: InstalledSystem, target: Path, prefix: str) -> None:
     for package in system.packages.values():
         for path in system.paths(package):
             # A listed path counts even if it has been deleted: a reinstall would bring it back.
@@ -136,7 +138,7 @@ def _check_not_package_owned(system: BaseSystem, target: Path, prefix: str) -> N
 
 
 def _symlink_targets(
-    plan: Plan, resolution: Resolution, directory: Path, system: BaseSystem | None
+    plan: Plan, resolution: Resolution, directory: Path, system: InstalledSystem | None
 ) -> dict[str, str]:
     """Return each file's symlink target, as seen from inside the root."""
     systems = [source.path for source in resolution.sources if source.kind in PACKAGE_DATABASES]

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from composer.host.driver import is_driver_file
 from composer.plan.libraries import private_library_directory
 from composer.prefix.model import Plan
 from composer.rootfs.base import BaseBuilder, ld_cache_libraries
+from composer.rootfs.lacking import as_advice
 from composer.rootfs.model import Owner, OwnerKind, RootEntryKind, RootTree, copied_entry, entries_fingerprint
 from composer.spec.catalogue import Catalogue
 from composer.spec.facts import is_driver_library
@@ -107,10 +108,13 @@ def _is_private(need: Need, catalogue: Catalogue) -> bool:
     return not (catalogue.provider(need.name) or need.name in catalogue.glibc or is_driver_library(need.name))
 
 
-def add_dependencies(base: BaseBuilder, catalogue: Catalogue, plan: Plan, *, whole: bool) -> list[Finding]:
+def add_dependencies(
+    base: BaseBuilder, catalogue: Catalogue, plan: Plan, vital: Set[str], *, whole: bool
+) -> list[Finding]:
     """Add missing libraries and interpreters, and return warnings for those that cannot be supplied.
 
-    With `whole`, each comes with its entire package. An unmet need of a user's program is an error.
+    With `whole`, each comes with its entire package. An unmet need is an error for a user's program, and
+    for the `vital` files, which a build root compiles with.
     """
     tree = base.tree
     plugins = [f"{plan.prefix}/{path}"[1:] for path, entry in plan.entries.items() if entry.optional]
@@ -133,7 +137,7 @@ def add_dependencies(base: BaseBuilder, catalogue: Catalogue, plan: Plan, *, who
                 marker.parent.mkdir(parents=True, exist_ok=True)
                 marker.touch()
         if not new:
-            return _report_unmet(unmet, tree, catalogue)
+            return _report_unmet(unmet, base, catalogue, vital)
         tried.update(new)
         for name in sorted(new):
             provider = catalogue.provider(name)
@@ -183,16 +187,25 @@ def _unmet_needs(tree: RootTree, loader: Loader, path: str, library_path: str) -
         yield from (UnmetDependency(path, name) for name in needed if name and tree.resolve(name) is None)
 
 
-def _report_unmet(unmet: list[UnmetDependency], tree: RootTree, catalogue: Catalogue) -> list[Finding]:
-    def hint(needs: list[UnmetDependency]) -> str:
+def _report_unmet(
+    unmet: list[UnmetDependency], base: BaseBuilder, catalogue: Catalogue, vital: Set[str]
+) -> list[Finding]:
+    def hint(needs: list[UnmetDependency], *, is_fatal: bool = True) -> str:
         providers = sorted({recipe.name for need in needs if (recipe := catalogue.provider(need.name))})
         if providers:
             return f"put a suitable {' and '.join(providers)} in the profile's [components]"
+        if fix := base.fix_for_files(need.name for need in needs if not need.version):
+            return fix if is_fatal else as_advice(fix)
+        if base.system.archive_sources:
+            return f"add the package that has it to {base.system.archive_sources[0].name}"
         return "install the package that has it, and name that in [chroot] packages"
 
-    unmet = sorted(set(unmet))
+    unmet, tree = sorted(set(unmet)), base.tree
+    if fatal := [need for need in unmet if need.needed_by in vital]:
+        causes = [*map(str, fatal), *(f"no package provides {name}" for name in base.missing_names())]
+        raise ComposerError("\n  ".join(["the root could not compile", *causes]), hint(fatal))
     if fatal := [need for need in unmet if tree.entries[need.needed_by].owner.kind == OwnerKind.PROGRAM]:
         lines = ["[chroot] programs would not start in the root", *(f"  {need}" for need in fatal)]
         raise ComposerError("\n".join(lines), hint(fatal))
     message = f"some files will not load in the root: {abbreviate_list([str(need) for need in unmet])}"
-    return [Finding("unresolved-in-root", "warning", message, hint(unmet))] if unmet else []
+    return [Finding("unresolved-in-root", "warning", message, hint(unmet, is_fatal=False))] if unmet else []

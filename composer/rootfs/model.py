@@ -155,6 +155,14 @@ class RootTree:
         """Follow links as a process in the root would. Return the final path ("" for /), or None."""
         return resolve_entry(self.entries, path)
 
+    def locate(self, path: str) -> str:
+        """Return `path` with the links among its parents followed. Nothing in it need exist."""
+        parent, name = posixpath.split(path)
+        if parent in self.entries and self.entries[parent].kind == RootEntryKind.DIRECTORY:
+            return path
+        real = follow_listed_links(parent, lambda step: self.entries.get(step, directory_entry()).target)
+        return path if real is None else posixpath.join(real, name)
+
     def content(self, path: str) -> bytes:
         if not (entry := self.entries.get(self.resolve(path) or "")):
             return b""

@@ -5,25 +5,24 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from composer import machine
-from composer.elf.default_paths import INTERPRETERS
 from composer.errors import ComposerError
 from composer.fs.cache import file_digest
 from composer.host.driver import excluded_driver_findings, is_driver_file
 from composer.layout import MANIFEST, REQUIRED_DIRECTORIES
 from composer.pipeline.resolving import resolve_profile
 from composer.plan.host_compiler import HostCompiler
+from composer.plan.libraries import Unloadable
 from composer.plan.planner import make_plan
 from composer.prefix import manifest
 from composer.prefix.activation import activated
 from composer.prefix.model import Component, Entry, EntryKind, LinkMode, Plan
 from composer.resolve.locking import file_digests
 from composer.resolve.problem import Resolution, source_label
-from composer.rootfs import closure, model
-from composer.rootfs.base import BaseBuilder, add_skeleton, finalize_tree, ld_cache_libraries
+from composer.rootfs import closure, compat, model, selection
+from composer.rootfs.base import BaseBuilder, add_skeleton, finalize_tree
 from composer.rootfs.licences import bundled_licence_files, licence_files
 from composer.rootfs.model import SKELETON, Owner, OwnerKind, RootEntry, RootEntryKind, RootPlan, RootTree
-from composer.rootfs.system import BaseSystem, SystemLibraries, add_compiler_aliases, choose_packaged_compiler
+from composer.rootfs.system import SystemLibraries, choose_base_system
 from composer.spec.catalogue import load_catalogue
 from composer.spec.facts import root_facts
 from composer.spec.fields import Output, PackageFormat
@@ -32,24 +31,35 @@ from composer.spec.requests import Request
 from composer.store.store import Unpacker, unpack_temporary
 
 
-def plan_root(profile: Profile, unpacker: Unpacker = unpack_temporary) -> RootPlan:
-    """Plan a root, writing only to the cache. Its files are readable as long as `unpacker` keeps them."""
+def plan_root(profile: Profile, unpacker: Unpacker = unpack_temporary, *, is_image: bool = False) -> RootPlan:
+    """Plan a root, writing only to the cache. Its files are readable as long as `unpacker` keeps them.
+
+    Only an image keeps the forward-compatibility driver, since it takes a container runtime to enable it.
+    """
     programs = closure.validate_programs(profile)
     resolution = resolve_for_root(profile, programs, unpacker)
     spec, inventory = resolution.profile.chroot, resolution.inventory
     whole_packages = spec.base == RootBase.BUILD
-    system, tree = BaseSystem.from_sources(inventory.sources), RootTree()
-    base = BaseBuilder(system, tree)
-    compiler = _add_base_packages(base, resolution)
+    system, tree = choose_base_system(inventory.sources, spec.packages), RootTree()
+    base = BaseBuilder(system, tree, profile)
+    compiler, vital, tool_findings = selection.add_base_packages(base, resolution)
     add_skeleton(base, spec.prefix)
-    plan = plan_root_prefix(resolution, LinkMode.COPY, SystemLibraries(system), compiler)
+    try:
+        plan = plan_root_prefix(
+            resolution, LinkMode.COPY, SystemLibraries(system), compiler, is_image=is_image
+        )
+    except Unloadable as error:
+        libraries = [need.soname for need in error.components.values() if not need.missing_versions]
+        error.hint = base.fix_for_files(libraries) or error.hint
+        raise
     prefix, entries = prefix_root_entries(plan, resolution, {})
     _check_prefix_exclusive(tree, spec.prefix[1:], {})
     for path, entry in entries.items():
         tree.add(f"{spec.prefix[1:]}/{path}", entry)
+    compat.add_runtime_link(tree, spec.prefix)
     closure.add_programs(tree, programs, inventory.catalogue, spec.prefix)
-    _add_c_library(base, whole=whole_packages)
-    findings = closure.add_dependencies(base, inventory.catalogue, plan, whole=whole_packages)
+    selection.add_c_library(base, whole=whole_packages)
+    findings = closure.add_dependencies(base, inventory.catalogue, plan, vital, whole=whole_packages)
     _check_prefix_exclusive(tree, spec.prefix[1:], entries)  # again, now that dependencies are added
     variables = sorted(activated({"PATH": root_facts().path}, plan.environment).items())
     environment = {name: value for name, value in variables if not name.startswith("_COMPOSER_")}
@@ -62,7 +72,7 @@ def plan_root(profile: Profile, unpacker: Unpacker = unpack_temporary) -> RootPl
         packages=base.packages(),
         distribution=system.release,
         resolution=resolution,
-        findings=(*plan.findings, *base.findings(), *findings),
+        findings=(*plan.findings, *base.findings(), *tool_findings, *findings),
     )
 
 
@@ -91,38 +101,6 @@ def _runtime_profile(profile: Profile, programs: list[Path]) -> Profile:
     return replace(profile, requests=tuple(requests.values()), level=Output.runtime, cuda=cuda)
 
 
-def _add_base_packages(base: BaseBuilder, resolution: Resolution) -> HostCompiler:
-    profile, system, facts = resolution.profile, base.system, root_facts()
-    if missing := [name for name in profile.chroot.packages if not system.providers(name)]:
-        message = f"{profile.label} names packages that are not installed on {system.label}"
-        raise ComposerError(f"{message}: {', '.join(missing)}", system.install_hint(missing))
-    named = [system.providers(name)[0] for name in profile.chroot.packages]
-    if profile.chroot.base == RootBase.MINIMAL:
-        base.add_packages(named)
-        return HostCompiler()
-    compiler, packaged = choose_packaged_compiler(resolution, system, named)
-    names = (*facts.tools, *(facts.build_tools if packaged else ()))
-    tools = [package for name in names for package in system.providers(name)[:1]]
-    base.add_packages([*named, *tools, *([packaged.package] if packaged else [])])
-    # Without /bin/sh, nvcc silently exits with status 127.
-    if not base.supply("/bin/sh", whole=True):
-        if not (shell := next(filter(None, map(base.tree.resolve, ("bin/sh", "bin/bash"))), None)):
-            raise ComposerError(f"{system.label} has no shell for the root", system.install_hint(["bash"]))
-        base.tree.add_link("usr/bin/sh", shell)
-    if packaged:
-        add_compiler_aliases(base.tree, packaged.compiler)
-    return compiler
-
-
-def _add_c_library(base: BaseBuilder, *, whole: bool) -> None:
-    """Add libc and the loader: even a root of only libraries exists to run a program that is added later."""
-    for name in sorted(set(root_facts().libraries) - set(ld_cache_libraries(base.tree))):
-        closure.supply_library(base, name, whole=whole)
-    interpreter = INTERPRETERS.get(machine.host().elf)
-    if interpreter and base.tree.resolve(interpreter) is None:
-        base.supply(interpreter, whole=whole)
-
-
 def _check_prefix_exclusive(tree: RootTree, prefix: str, prefix_entries: Mapping[str, RootEntry]) -> None:
     for path, entry in tree.entries.items():
         is_within = f"{path}/".startswith(f"{prefix}/") and entry.kind != RootEntryKind.DIRECTORY
@@ -132,7 +110,12 @@ def _check_prefix_exclusive(tree: RootTree, prefix: str, prefix_entries: Mapping
 
 
 def plan_root_prefix(
-    resolution: Resolution, mode: LinkMode, libraries: SystemLibraries | None, compiler: HostCompiler | None
+    resolution: Resolution,
+    mode: LinkMode,
+    libraries: SystemLibraries | None,
+    compiler: HostCompiler | None,
+    *,
+    is_image: bool = False,
 ) -> Plan:
     """Plan the prefix, with licence files and without the driver. Entries still refer to host files."""
     prefix = Path(resolution.profile.chroot.prefix)
@@ -141,13 +124,15 @@ def plan_root_prefix(
         resolution, prefix, mode, digests, is_for_root=True, libraries=libraries, compiler=compiler
     )
     plan = relocatable.relocate(prefix)
+    plan = compat.with_versioned_files(plan) if is_image else plan
     entries = {
         path: Entry(EntryKind.COPY, real, path.split("/")[2], digest=file_digest(real)).with_current_stat()
         for path, real in (licence_files(resolution) | bundled_licence_files(resolution, plan)).items()
     }
     # A package must not ship a .gitignore, and a root is never in a checkout.
     entries |= {path: entry for path, entry in plan.entries.items() if path != ".gitignore"}
-    driver_files = [path for path in entries if is_driver_file(path)]
+    kept = set(filter(compat.is_compat_file, entries)) if is_image else set()
+    driver_files = [path for path in entries if is_driver_file(path) and path not in kept]
     entries = {path: entry for path, entry in sorted(entries.items()) if path not in driver_files}
     return replace(plan, entries=entries, findings=(*plan.findings, *excluded_driver_findings(driver_files)))
 

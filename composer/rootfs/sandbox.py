@@ -9,13 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from composer.elf.loader import Loader
 from composer.elf.reader import read_elf
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding, abbreviate_list
 from composer.fs.sysroot import Sysroot
 from composer.fs.tracked import optional_text
-from composer.host.driver import find_driver_for
-from composer.rootfs.model import load_root_record
+from composer.host.driver import find_driver_for, wsl_directories
+from composer.rootfs.binds import Bind, Binds
+from composer.rootfs.model import load_root_record, roots_directory
 from composer.spec.facts import driver_facts, is_driver_library
 
 _DRIVER_MOUNT_POINT = "/run/driver"
@@ -30,6 +32,8 @@ class GpuFiles(NamedTuple):
     programs: Mapping[str, str]
     devices: tuple[str, ...]
     findings: tuple[Finding, ...]
+    directories: tuple[str, ...] = ()
+    """The directories that must have the same path inside."""
 
 
 def find_bubblewrap() -> str:
@@ -65,10 +69,13 @@ def find_gpu(environ: Mapping[str, str], directory: Path | None = None) -> GpuFi
         if discovery.rejected:
             message += f"; rejected {abbreviate_list(list(map(str, discovery.rejected)))}"
         raise ComposerError(message, "install it, name its directory with --driver DIR, or leave out --gpu")
+    # In a container on WSL, the driver comes from the store, and the library that it opens lies elsewhere.
+    if discovery.is_wsl and (found := Loader.from_environ(environ).find(driver_facts().wsl.opened).found):
+        libraries.setdefault(driver_facts().wsl.opened, found.real)
     message = "there is no NVIDIA device in /dev, so the sandbox has a driver and no GPU"
     hint = "run nvidia-smi once on the host to create the devices"
     findings = () if discovery.devices else (Finding("gpu-devices-missing", "warning", message, hint),)
-    return GpuFiles(libraries, discovery.programs, discovery.devices, findings)
+    return GpuFiles(libraries, discovery.programs, discovery.devices, findings, wsl_directories())
 
 
 def _driver_libraries_in(directory: Path) -> dict[str, str]:
@@ -93,19 +100,22 @@ def sandbox_environment(root: Path, environ: Mapping[str, str], gpu: GpuFiles | 
     return result
 
 
+def sandbox_binds(root: Path, cwd: Path, binds: Sequence[Bind], gpu: GpuFiles | None) -> Binds:
+    """Return the host's paths that the sandbox sees, with the directories that the driver opens by path."""
+    for bind in binds if gpu else ():
+        if bind.path.is_relative_to(_DRIVER_MOUNT_POINT):
+            raise ComposerError(f"--bind {bind.path} is where --gpu puts the driver", "leave out one of them")
+    directories = [Bind(Path(path), False) for path in gpu.directories] if gpu else []
+    return Binds(root, cwd, [*directories, *binds], [roots_directory()])
+
+
 def bubblewrap_options(
-    root: Path, cwd: Path, variables: Mapping[str, str], gpu: GpuFiles | None, read_only: Path
+    root: Path, binds: Binds, variables: Mapping[str, str], gpu: GpuFiles | None
 ) -> list[str]:
-    """Return bwrap's options. `root` and `read_only` stay read-only even inside the working directory."""
-    _check_working_directory(root, cwd, read_only)
-    arguments = [*_ISOLATION_OPTIONS, "--hostname", "localhost", *_root_mounts(root, Path("/"), cwd)]
+    arguments = [*_ISOLATION_OPTIONS, "--hostname", "localhost", *_root_mounts(root, Path("/"), binds)]
     for name, option in _FRESH_MOUNTS.items():
         arguments += [option, f"/{name}"]
-    arguments += ["--tmpfs", "/var/tmp", *_account_mounts(root)]
-    arguments += ["--bind", str(cwd), str(cwd), "--chdir", str(cwd)]
-    for path in (read_only, root):
-        # A cached root's files are hard links to the sources.
-        arguments += ["--ro-bind", str(path), str(path)] if path.is_relative_to(cwd) and path.exists() else []
+    arguments += ["--tmpfs", "/var/tmp", *_account_mounts(root), *binds.options(), "--chdir", str(binds.cwd)]
     arguments += _driver_mounts(gpu) if gpu else ()
     for name, value in variables.items():
         arguments += ["--setenv", name, value]
@@ -113,39 +123,27 @@ def bubblewrap_options(
 
 
 def has_program(
-    root: Path, cwd: Path, program: str, variables: Mapping[str, str], gpu: GpuFiles | None
+    root: Path, binds: Binds, program: str, variables: Mapping[str, str], gpu: GpuFiles | None
 ) -> bool:
     """Return True if the sandbox has `program`. bwrap's failure to run it would look like the program's."""
     directories: Sequence[str] = [""] if "/" in program else variables.get("PATH", "").split(":")
     sysroot = Sysroot(root, confined=True)
-    for path in (os.path.normpath(os.path.join(cwd, directory, program)) for directory in directories):
-        if os.path.lexists(path) if Path(path).is_relative_to(cwd) else sysroot.resolve(path):
+    for path in (os.path.normpath(os.path.join(binds.cwd, directory, program)) for directory in directories):
+        if os.path.lexists(path) if Path(path) in binds else sysroot.resolve(path):
             return True
     return gpu is not None and os.path.basename(program) in gpu.programs
 
 
-def _check_working_directory(root: Path, cwd: Path, read_only: Path) -> None:
-    inside = root / cwd.relative_to("/")
-    parents = (root / parent.relative_to("/") for parent in (cwd, *cwd.parents[:-1]))
-    is_blocked = any(parent.is_symlink() or parent.is_file() for parent in parents)
-    if is_blocked or (inside.is_dir() and any(inside.iterdir())) or str(cwd) in ("/dev", "/proc"):
-        message = f"the working directory {cwd} would hide the sandbox's own {cwd}"
-        raise ComposerError(message, "run it from a project's directory")
-    if cwd.is_relative_to(read_only) or cwd.is_relative_to(root):
-        message = f"the working directory {cwd} is part of a root, which the sandbox must not change"
-        raise ComposerError(message, "run it from a project's directory")
-
-
-def _root_mounts(root: Path, directory: Path, cwd: Path) -> Iterator[str]:
-    """Yield options to mount the root piecewise down to `cwd`: a read-only mount cannot gain mount points."""
+def _root_mounts(root: Path, directory: Path, binds: Binds) -> Iterator[str]:
+    """Yield options to mount the root piecewise down to each bind: a read-only mount gains no mount point."""
     for item in sorted((root / directory.relative_to("/")).iterdir()):
         mount_point = directory / item.name
-        if str(mount_point)[1:] in _FRESH_MOUNTS:
+        if str(mount_point)[1:] in _FRESH_MOUNTS or mount_point in binds.links:
             continue
         if item.is_symlink():
             yield from ("--symlink", os.readlink(item), str(mount_point))
-        elif mount_point in cwd.parents:
-            yield from ("--dir", str(mount_point), *_root_mounts(root, mount_point, cwd))
+        elif mount_point in binds.parents:
+            yield from ("--dir", str(mount_point), *_root_mounts(root, mount_point, binds))
         else:
             yield from ("--ro-bind", str(item), str(mount_point))
 

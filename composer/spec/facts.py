@@ -78,6 +78,8 @@ class WslFacts(NamedTuple):
     directory: PlainPath
     device: PlainPath
     kernel: FileText
+    opened: str
+    store: Glob
 
 
 class DriverFacts(NamedTuple):
@@ -108,6 +110,15 @@ class DriverFacts(NamedTuple):
         return self.library.rpartition(".")[0]
 
 
+class DistroFacts(NamedTuple):
+    download: Template
+    packages: Mapping[str, str]
+    compiler: str
+    versioned_compiler: Template
+    compiler_package: Template = Template("")
+    satisfy: str = ""
+
+
 class RootFacts(NamedTuple):
     path: str
     merged: tuple[PlainPath, ...]
@@ -118,10 +129,16 @@ class RootFacts(NamedTuple):
     documentation: Globs
     libraries: tuple[PlainPath, ...]
     tools: tuple[str, ...]
+    optional_tools: tuple[str, ...]
     build_tools: tuple[str, ...]
+    libc_packages: Globs
+    shell_packages: Globs
+    release_packages: Globs
     compiler_packages: Globs
     default_compiler: str
     compilers: Mapping[str, Globs]
+    compiler_parts: Mapping[str, tuple[Glob, ...]]
+    formats: Mapping[str, DistroFacts]
     cache_flags: Mapping[str, int]
     files: Mapping[PlainPath, str]
 
@@ -178,9 +195,16 @@ class SmokeProgram(NamedTuple):
     main: str = ""
 
 
+class CompatFacts(NamedTuple):
+    place: PlainPath
+    directory: PlainPath
+
+
 class ImageFacts(NamedTuple):
     lower_layers: tuple[str, ...]
     env: Mapping[VariableName, Template]
+    search_paths: Mapping[VariableName, tuple[str, ...]]
+    compat: CompatFacts
 
 
 class BazelComponent(NamedTuple):

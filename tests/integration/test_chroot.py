@@ -120,7 +120,8 @@ def test_a_root_is_the_same_wherever_it_is_made(tmp_path, monkeypatch):
     for name, umask in (("one", 0o022), ("another", 0o077)):
         Path(tmp_path, name).mkdir()
         monkeypatch.chdir(tmp_path / name)
-        path = profile(roots.system("dpkg", {}), 'components = ["nvcc", "cublas"]')
+        system = roots.system("dpkg", {"g++-12": ({"usr/bin/g++-12": models.program()}, (), ())})
+        path = profile(system, 'components = ["nvcc", "cublas"]')
         old = os.umask(umask)
         try:
             composer("chroot", path, "-o", "root")

@@ -14,7 +14,7 @@ import pytest
 
 from composer import progress
 from composer.export import oci, tar
-from tests.support import cuda, exports, models
+from tests.support import cuda, drivers, exports, models
 from tests.support.commands import composer_json, run, write_profile
 from tests.support.exports import MINIMAL, export, random_entries
 
@@ -90,6 +90,35 @@ def test_the_profile_sets_the_images_variables_and_command(profile):
     assert report["image"]["digest"] == exports.inspect("image.tar")["Digest"]
     kinds = [layer["kind"] for layer in report["image"]["layers"]]
     assert kinds == ["base", "small-components", "programs", "generated"]
+
+
+def test_an_image_under_rootless_runc_finds_the_driver_where_gke_mounts_it(profile):
+    models.write_files(".", {"app": drivers.opener()})
+    profile.write_text(profile.read_text() + 'programs = ["app"]\n')
+    export(profile, "oci", "image.tar")
+    bundle = exports.unpack("image.tar")
+    assert exports.runc(bundle, status=1).stdout == "no driver\n"
+    mounts = {"/usr/local/nvidia": models.tree("node", drivers.installed("lib64", "580.65.06"))}
+    assert exports.runc(bundle, mounts=mounts).stdout == "/usr/local/nvidia/lib64/libcuda.so.1\n"
+    variables = dict(text.split("=", 1) for text in exports.inspect("image.tar", "--config")["config"]["Env"])
+    assert variables["PATH"].endswith(":/usr/local/nvidia/bin")
+    assert variables["LD_LIBRARY_PATH"].startswith("/opt/cuda/lib:")
+    profile.write_text(profile.read_text() + '[env]\nLD_LIBRARY_PATH = "/mine"\n')
+    export(profile, "oci", "image.tar")
+    assert "LD_LIBRARY_PATH=/mine" in exports.inspect("image.tar", "--config")["config"]["Env"]
+
+
+def test_a_compat_driver_that_names_no_branches_lifts_the_requirement():
+    source = models.tree(
+        "toolkit", drivers.installed("compat", "575.57.08") | cuda.files("cudart", "12.9", 12)
+    )
+    text = f'components = ["cudart", "compat"]\n{MINIMAL}prefix = "/usr/local/cuda"'
+    export(write_profile(text, source), "oci", "image.tar")
+    variables = exports.inspect("image.tar", "--config")["config"]["Env"]
+    assert not [variable for variable in variables if "REQUIRE" in variable or "compat" in variable]
+    compat = exports.unpack("image.tar") / "rootfs/usr/local/cuda/compat"
+    assert os.readlink(compat / "libcuda.so.1") == "libcuda.so.575.57.08"
+    assert (compat / "libcuda.so.575.57.08").read_bytes() == drivers.driver()
 
 
 def test_a_recipe_directorys_data_adds_to_an_image(monkeypatch):

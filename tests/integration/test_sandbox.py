@@ -70,6 +70,61 @@ def test_the_driver_is_found_on_entering():
     assert "give the root" in roots.sandbox("root/opt/cuda", "sh", status=1).stderr
 
 
+@pytest.mark.slow
+def test_binds_let_in_data_and_scratch_directories(tmp_path):
+    sources = cuda.compiler("site", "13.0.88"), roots.system("dpkg", {})
+    composer("chroot", write_profile('components = ["cudart"]', *sources), "-o", "root")
+    files = {"disk/data/input": "read\n", "disk/data/out/.keep": "", "disk/secret": "", "a:b/file": ""}
+    files |= {"disk/data/tool": "#!/bin/sh\n", "alias": models.Link("disk")}
+    models.write_files(".", files | {"work/data": models.Link(f"{tmp_path}/alias/data")})
+
+    def sandbox(*command, binds, status=0):
+        options = [word for bind in binds for word in ("--bind", bind)]
+        return roots.sandbox("../root", *command, options=options, cwd="work", status=status)
+
+    script = "read -r line <data/input; echo $line ../disk/* ../a:b/* >data/out/result; echo >data/input"
+    done = sandbox("sh", "-c", script, binds=["data/out", "data:ro", "../a:b"], status=2)
+    assert "data/input: Read-only" in done.stderr
+    assert Path("disk/data/out/result").read_text() == "read ../disk/data ../a:b/file\n"
+    sandbox("../alias/data/tool", binds=["../alias/data:ro"])
+    done = sandbox("sh", "-c", "echo >../new; echo >../root/etc/hosts", binds=[".."], status=2)
+    assert (Path("new").exists(), "hosts: Read-only" in done.stderr) == (True, True)
+    for bind, words in {"/usr": "would hide", "/run": "would hide", "root/etc": "add :ro"}.items():
+        assert words in composer("run", "root", "--sandbox", "--bind", bind, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("bind", "words"),
+    [
+        ("absent", "create it"),
+        ("absent:ro", "'absent'"),
+        ("", "cannot bind"),
+        (".:/data", "same path inside"),
+    ],
+)
+def test_a_bind_that_names_nothing_is_refused(bind, words):
+    assert words in composer("run", "toolkit", "--sandbox", "--bind", bind, status=2).stderr
+
+
+@pytest.mark.slow
+def test_on_wsl_the_driver_store_comes_along(tmp_path):
+    """A model of WSL, moved out of /usr/lib by a user's data."""
+    store = f"{tmp_path}/wsl/drivers/nv.inf_amd64_1"
+    files = {
+        f"lib/{name}": models.library(name, calls=("puts",)) for name in ("libcuda.so.1", "libdxcore.so")
+    }
+    files |= {f"{store}/libcuda.so.1.1": "", f"{store}/nvcubins.bin": "", "drivers/printer.inf/x.dll": ""}
+    top = str(models.tree("wsl", files))[1:]
+    data = f'directories = ["{top}/lib"]\n[wsl]\ndirectory = "{top}/lib"\n'
+    models.tree("work/own/data", {"driver.toml": data + f'store = "{top}/drivers/*/libcuda.so.1.1"'})
+    sources = cuda.compiler("site", "13.0.88"), roots.system("dpkg", {})
+    path = write_profile('recipes = ["own"]\ncomponents = ["cudart"]', *sources, path="work/profile.toml")
+    script = f"echo /run/driver/lib/libd* /{top}/drivers/*/*; echo >{store}/nvcubins.bin"
+    done = roots.sandbox(path, "sh", "-c", script, options=["--gpu"], cwd="work", status=2)
+    assert done.stdout == f"/run/driver/lib/libdxcore.so {store}/libcuda.so.1.1 {store}/nvcubins.bin\n"
+    assert "Read-only" in done.stderr
+
+
 def test_a_missing_or_refused_bubblewrap_is_explained(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "install the package bubblewrap" in composer("run", "toolkit", "--sandbox", status=1).stderr
@@ -80,7 +135,8 @@ def test_a_missing_or_refused_bubblewrap_is_explained(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "needed"), [(["--gpu"], "--sandbox"), (["--sandbox", "--driver=x"], "--gpu")]
+    ("options", "needed"),
+    [(["--gpu"], "--sandbox"), (["--bind=."], "--sandbox"), (["--sandbox", "--driver=x"], "--gpu")],
 )
 def test_options_that_need_another(options, needed):
     assert f"needs {needed}" in composer("run", "toolkit", *options, status=2).stderr

@@ -1,10 +1,21 @@
 """Roots made from real packages."""
 
+import json
 import os
+import shutil
 from pathlib import Path
 
-from tests.support import models, packaging, roots
-from tests.support.commands import composer, composer_json, listing, write_profile
+from tests.support import debian, models, packaging, real, roots
+from tests.support.commands import (
+    COMPOSER,
+    PROJECT,
+    composer,
+    composer_json,
+    listing,
+    run,
+    tool,
+    write_profile,
+)
 from tests.support.roots import LIB
 
 
@@ -19,6 +30,36 @@ def test_a_minimal_root_has_no_driver_and_runs_a_program_that_comes_later(conda1
     assert not list(Path("root").rglob("libcuda.so*"))
     models.write_files("root", {"later": models.program('puts("up");')})
     assert roots.enter("root", "/later").stdout == "up\n"
+
+
+def test_an_ordinary_user_makes_a_root_that_compiles_from_debians_files_alone():
+    tools = (
+        "dash",
+        "bash",
+        "coreutils",
+        "sed",
+        "grep",
+        "findutils",
+        "diffutils",
+        "tar",
+        "gzip",
+        "make",
+        "mawk",
+    )
+    system = list(real.debs_with_dependencies("debian-base", "g++-11", *tools).glob("*.deb"))
+    models.write_files("debs", {file.name: models.Link(file) for file in (*system, *debian.nvcc_files())})
+    path = write_profile('components = ["nvcc"]', "debs")
+    no_database = (tool("bwrap"), "--dev-bind", "/", "/", "--tmpfs", "/var/lib/dpkg")
+    command = (*roots.as_user(), *no_database, *COMPOSER, "chroot", path, "-o", "root", "--json")
+    report = json.loads(run(*command, timeout=900).stdout)
+    assert codes(report) == {"host-compiler-chosen"}
+    assert {package["name"] for package in report["packages"]} <= {file.name.split("_")[0] for file in system}
+    shutil.copy(PROJECT / "docs/examples/hello.cu", "root/tmp")
+    script = "cd /tmp && nvcc hello.cu -o hello && ./hello | awk 'NR == 1' && which cc"
+    assert roots.enter("root", "/bin/bash", "-lc", script).stdout == "built with CUDA 11.8\n/usr/bin/cc\n"
+    assert 'ID="debian"' in Path("root/etc/os-release").read_text()
+    assert roots.escaping_links(Path("root")) == []
+    shutil.rmtree("root")
 
 
 def test_links_are_right_once_inside(ibverbs_debs):

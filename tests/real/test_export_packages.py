@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from composer.fs.cache import file_digest
-from tests.support import exports, real
-from tests.support.commands import COMPOSER, PROJECT, composer_json, run, tool, write_profile
+from tests.support import drivers, exports, models, real
+from tests.support.commands import COMPOSER, PROJECT, composer_json, run, tool, unshare, write_profile
 from tests.support.exports import MINIMAL, export
 
 BUILD = '[components]\nnvcc = "*"\ncublas = "*"\n'
@@ -53,7 +53,7 @@ def test_exports_are_the_same_from_another_time_directory_and_umask(wheels13):
     assert len(set(digests)) == 3
 
 
-def test_the_layers_that_skopeo_reads_compile_and_run_a_cublas_program(wheels13):
+def test_an_image_compiles_and_runs_a_cublas_program_under_rootless_runc(wheels13):
     export(write_profile(BUILD, wheels13), "oci", "image.tar")
     settings = exports.inspect("image.tar", "--config")["config"]
     variables = dict(variable.split("=", 1) for variable in settings["Env"])
@@ -62,23 +62,37 @@ def test_the_layers_that_skopeo_reads_compile_and_run_a_cublas_program(wheels13)
         "NVIDIA_REQUIRE_CUDA": "cuda>=13.0",
         "NVIDIA_VISIBLE_DEVICES": "all",
     }
-    Path("root").mkdir()
-    for layer in exports.layer_files("image.tar", "copy"):
-        run("tar", "-xpf", layer, "-C", "root")
-        layer.unlink()
+    bundle = exports.unpack("image.tar")
     licence = next(real.site_packages(wheels13).glob("nvidia_cublas-*/licenses/License.txt"))
-    assert Path("root/opt/cuda/share/licenses/cublas/License.txt").read_bytes() == licence.read_bytes()
-    mounts = ("--ro-bind", "root", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp")
-    example = ("--ro-bind", PROJECT / "docs/examples/saxpy/saxpy.cu", "/tmp/saxpy.cu", "--chdir", "/tmp")
-    enter = (tool("bwrap"), "--unshare-all", "--die-with-parent", "--uid", "1000", *mounts, *example)
-    script = "command -v nvcc; nvcc saxpy.cu -lcublas -o saxpy && LD_DEBUG=libs ./saxpy"
-    done = run(*enter, *settings["Cmd"], "-c", script, env=variables, timeout=600)
+    assert (bundle / "rootfs/opt/cuda/share/licenses/cublas/License.txt").read_bytes() == licence.read_bytes()
+    script = "command -v nvcc; cd /tmp; nvcc /mnt/saxpy.cu -lcublas -o saxpy && LD_DEBUG=libs ./saxpy"
+    done = exports.runc(bundle, "-c", script, mounts={"/mnt": PROJECT / "docs/examples/saxpy"})
     assert done.stdout.splitlines() == [
         "/opt/cuda/bin/nvcc",
         "built with CUDA 13.0, running with cuBLAS 13",
         "no GPU to run on (cudaErrorInsufficientDriver)",
     ]
     assert "calling init: /opt/cuda/lib/libcublas.so.13" in done.stderr
+
+
+def test_an_image_has_nvidias_compat_driver_where_the_container_runtime_looks(conda132):
+    text = f'components = ["cudart", "compat"]\n{MINIMAL}programs = ["app"]'
+    models.write_files(".", {"app": drivers.opener()})
+    report = composer_json("export", write_profile(text, conda132), "--format", "oci", "-o", "image.tar")
+    assert [finding for finding in report["findings"] if finding["code"] != "library-brought"] == []
+    variables = exports.inspect("image.tar", "--config")["config"]["Env"]
+    (required,) = (variable for variable in variables if variable.startswith("NVIDIA_REQUIRE_CUDA="))
+    assert required.startswith("NVIDIA_REQUIRE_CUDA=cuda>=13.0 driver>=535,driver<536 ")
+    bundle = exports.unpack("image.tar")
+    root = bundle / "rootfs"
+    # The runtime wants exactly one regular file, and takes the version from its name.
+    files = [path for path in root.glob("usr/local/cuda/compat/libcuda.so*") if not path.is_symlink()]
+    assert [path.name for path in files] == [(conda132 / "cuda-compat/libcuda.so.1").resolve().name]
+    assert exports.runc(bundle, status=1).stdout == "no driver\n"
+    # A model of what the runtime's hook then does.
+    (root / "etc/ld.so.conf.d/00-compat-1.conf").write_text("/usr/local/cuda/compat\n")
+    run(*unshare("--map-root-user"), "/sbin/ldconfig", "-r", root)
+    assert exports.runc(bundle).stdout == "/usr/local/cuda/compat/libcuda.so.1\n"
 
 
 def test_a_cudnn_upgrade_moves_its_own_layer_and_the_generated_files(wheels13):

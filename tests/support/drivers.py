@@ -47,6 +47,16 @@ def stub():
     return models.library("libcuda.so.1", defines="cuInit")
 
 
+def opener():
+    """A program that opens the driver as cudart does, and prints its path."""
+    body = """void *dlopen(const char *, int); int dlinfo(void *, int, void *);
+    struct { void *address; char *name; } *map;
+    void *driver = dlopen("libcuda.so.1", 1);
+    puts(driver && !dlinfo(driver, 2, &map) ? map->name : "no driver");
+    return !driver;"""
+    return models.program(body)
+
+
 def for_another_machine(library):
     return library[:18] + (243).to_bytes(2, "little") + library[20:]  # RISC-V
 

@@ -10,6 +10,7 @@ from packageurl import PackageURL
 
 from composer.rootfs import model
 from tests.support.commands import composer, run, tool
+from tests.support.roots import as_user
 
 MINIMAL = '[chroot]\nbase = "minimal"\n'
 
@@ -29,6 +30,33 @@ def layer_files(image, directory):
     run(*skopeo, "copy", f"oci-archive:{image}", f"dir:{directory}", timeout=300)
     layers = json.loads(Path(directory, "manifest.json").read_text())["layers"]
     return [Path(directory, layer["digest"].removeprefix("sha256:")) for layer in layers]
+
+
+def unpack(image, bundle="bundle"):
+    """Make a runtime bundle with runc's rootless defaults, and the image's variables and command."""
+    Path(bundle, "rootfs").mkdir(parents=True)
+    for layer in layer_files(image, Path(bundle, "layers")):
+        run("tar", "-xpf", layer, "-C", Path(bundle, "rootfs"))
+        layer.unlink()
+    run(*as_user(), tool("runc"), "spec", "--rootless", "--bundle", bundle)
+    settings, config = inspect(image, "--config")["config"], Path(bundle, "config.json")
+    spec = json.loads(config.read_text())
+    spec["process"] |= {"terminal": False, "env": settings["Env"], "args": settings.get("Cmd", [])}
+    spec["mounts"].append({"destination": "/tmp", "type": "tmpfs", "source": "tmpfs"})
+    Path(bundle, "image.json").write_text(json.dumps(spec))
+    return Path(bundle).absolute()
+
+
+def runc(bundle, *arguments, mounts=None, **keywords):
+    """Run a bundle's command under rootless runc, as an ordinary user. `mounts` maps inside to outside."""
+    spec = json.loads((bundle / "image.json").read_text())
+    spec["process"]["args"] += arguments
+    for inside, outside in (mounts or {}).items():
+        source = str(Path(outside).absolute())
+        spec["mounts"].append({"destination": inside, "source": source, "options": ["bind", "ro"]})
+    (bundle / "config.json").write_text(json.dumps(spec))
+    options = ("--root", bundle / "state", "--rootless=true", "run", "--bundle", bundle)
+    return run(*as_user(), tool("runc"), *options, f"test-{os.getpid()}", timeout=600, input="", **keywords)
 
 
 def members(file):

@@ -30,6 +30,7 @@ AutoReqProv: no
 %description
 %install
 cp -al "{staging}/." "%{{buildroot}}"
+{script}
 %files
 {files}
 """
@@ -45,13 +46,25 @@ def dpkg_install(root, *files):
     return root
 
 
-def rpm(directory, name, version, files, *, target=HOST.name, payload="w1.gzdio", preamble="", marks=None):
+def rpm(
+    directory,
+    name,
+    version,
+    files,
+    *,
+    target=HOST.name,
+    payload="w1.gzdio",
+    preamble="",
+    marks=None,
+    script="",
+):
     """`marks` gives a path its directive, such as %ghost."""
     top = Path(directory, f".{name}.{target}.rpmbuild").absolute()
     staging = models.stage(top / "staging", files)
     version, _, release = version.partition("-")
     lines = "\n".join(f'{(marks or {}).get(path, "")} "/{path}"' for path in files)
     values = {"name": name, "version": version, "release": release, "payload": payload, "preamble": preamble}
+    values["script"] = script and f"%post\n{script}"
     (top / "x.spec").write_text(_SPEC.format(staging=staging, files=lines, **values))
     places = [f"--define={key} {top}" for key in ("_topdir", "_tmppath", "_dbpath")]
     run(tool("rpmbuild"), "-bb", "--nodeps", "--target", target, *places, top / "x.spec")

@@ -106,6 +106,21 @@ def debs(name, *packages):
     return cached(name, packages, make)
 
 
+def debs_with_dependencies(name, *packages):
+    """Like `debs`, with all that the packages would need on an empty system."""
+
+    def make(directory):
+        options = (*_private_apt(directory / ".apt"), "-oDir::State::status=/dev/null")
+        fetch(tool("apt-get"), *options, "update")
+        simulate = ("install", "--simulate", "--no-install-recommends")
+        lines = fetch("apt-get", *options, *simulate, *packages).stdout.splitlines()
+        names = [line.split()[1] for line in lines if line.startswith("Inst ")]
+        fetch("apt-get", *options, "download", *names, cwd=directory)
+        shutil.rmtree(directory / ".apt")
+
+    return cached(name, packages, make)
+
+
 def _private_apt(state):
     """Options for an apt that needs no root, and reads non-free from the machine's own mirror."""
     release = dict(line.partition("=")[::2] for line in Path("/etc/os-release").read_text().splitlines())

@@ -49,7 +49,7 @@ def core_packages():
 
 
 def system(kind, packages, root="system"):
-    made = [_PACKERS[kind](name, *parts) for name, parts in (core_packages() | packages).items()]
+    made = package_files(kind, core_packages() | packages)
     install = {
         "dpkg": packaging.dpkg_install,
         "rpm": packaging.rpm_install,
@@ -58,33 +58,39 @@ def system(kind, packages, root="system"):
     return install[kind](root, *made)
 
 
+def package_files(kind, packages, directory="packages"):
+    """Pack each of `packages`: (files, depends, provides), and perhaps an install script."""
+    return [_PACKERS[kind](Path(directory).absolute(), name, *parts) for name, parts in packages.items()]
+
+
 def _version(name):
     return f"{name.partition('g++-')[2] or 1}.0-1"
 
 
-def _deb(name, files, needs, provides):
+def _deb(directory, name, files, needs, provides, script=""):
     control = (
         f"Package: {name}\nVersion: {_version(name)}\nArchitecture: all\nMaintainer: x\nDescription: x\n"
     )
     fields = {"Depends": needs, "Provides": provides}
     control += "".join(f"{key}: {', '.join(names)}\n" for key, names in fields.items() if names)
-    staging = models.tree(Path(f"packages/{name}"), {**files, "DEBIAN/control": control})
+    scripts = {"DEBIAN/postinst": f"#!/bin/sh\n{script}\n"} if script else {}
+    staging = models.tree(directory / f".{name}", {**files, **scripts, "DEBIAN/control": control})
     (staging / "DEBIAN").chmod(0o755)
-    run(tool("dpkg-deb"), "--root-owner-group", "-Znone", "--build", staging, f"packages/{name}.deb")
-    return Path(f"packages/{name}.deb").absolute()
+    run(tool("dpkg-deb"), "--root-owner-group", "-Znone", "--build", staging, directory / f"{name}.deb")
+    return directory / f"{name}.deb"
 
 
-def _rpm(name, files, needs, provides):
+def _rpm(directory, name, files, needs, provides, script=""):
     lines = [f"Requires: {need}" for need in needs] + [f"Provides: {provided}" for provided in provides]
-    return packaging.rpm("packages", name, _version(name), files, preamble="\n".join(lines))
+    return packaging.rpm(directory, name, _version(name), files, preamble="\n".join(lines), script=script)
 
 
-def _pacman(name, files, needs, provides):
+def _pacman(directory, name, files, needs, provides, _script=""):
     lines = [f"pkgname = {name}", f"pkgver = {_version(name)}", "arch = any"]
     lines += [f"depend = {need}" for need in needs] + [f"provides = {provided}" for provided in provides]
-    staging = models.tree(Path(f"packages/{name}"), {**files, ".PKGINFO": "\n".join(lines) + "\n"})
-    package = Path(f"packages/{name}.pkg.tar").absolute()
-    run(tool("bsdtar"), "-cf", package, *sorted(os.listdir(staging)), cwd=staging)
+    staging = models.tree(directory / f".{name}", {**files, ".PKGINFO": "\n".join(lines) + "\n"})
+    package = directory / f"{name}-{_version(name)}-any.pkg.tar.zst"
+    run(tool("bsdtar"), "--zstd", "-cf", package, *sorted(os.listdir(staging)), cwd=staging)
     return package
 
 

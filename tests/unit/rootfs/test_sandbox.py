@@ -14,6 +14,7 @@ def test_the_driver_is_mounted_file_by_file(tmp_path):
         ("libcuda.so.580.1.2", "libcuda.so.1"), f"{tmp_path}/host/libcuda.so.580.1.2"
     )
     Path("empty").mkdir()
-    words = " ".join(sandbox.bubblewrap_options(tmp_path / "empty", tmp_path, {}, found, tmp_path / "cache"))
+    binds = sandbox.sandbox_binds(tmp_path / "empty", tmp_path, (), found)
+    words = " ".join(sandbox.bubblewrap_options(tmp_path / "empty", binds, {}, found))
     assert "--dev-bind /dev/nvidia0 /dev/nvidia0" in words
     assert f"--ro-bind {tmp_path}/host/libcuda.so.580.1.2 /run/driver/lib/libcuda.so.1" in words
