@@ -18,8 +18,13 @@ SCRIPTS = {
 }
 MODULEFILE = "share/composer/modulefile"
 SEARCH_LINKS = "share/composer/search"
+APPLICATIONS = "opt/"
 REQUIRED_DIRECTORIES = ("bin", "lib", "share/composer")
 ROOT_RECORD = "etc/composer-root.json"
+
+
+def application_directory(component: str) -> str:
+    return APPLICATIONS + component
 
 
 def is_plain_path(path: str) -> bool:

@@ -86,7 +86,7 @@ def _profile_and_catalogue(loaded: Plan | Profile) -> tuple[Profile | None, Cata
 
     try:
         profile = profile_of(loaded, default_sources()) if isinstance(loaded, Plan) else loaded
-        return profile, load_catalogue(profile.recipe_directories)
+        return profile, load_catalogue(profile.recipe_directories, profile.tools)
     except ComposerError as error:
         log.debug("skipped the prefix's profile: %s", error)
         return None, load_catalogue()

@@ -66,7 +66,7 @@ def _is_changed(subject: CheckedPrefix, path: str, is_suspect: bool) -> bool:
     # so decide by content here.
     if not (is_suspect or subject.deep or _is_hard_linked(subject, path)):
         return False
-    if not entry.digest and os.path.isfile(file) and not file_problem(entry):
+    if not (entry.digest or entry.rewrite_to) and os.path.isfile(file) and not file_problem(entry):
         return not filecmp.cmp(file, entry.value, shallow=False)  # a bundled library, which has no digest
     return bool(subject.file_fault(entry, file, deep=subject.deep))
 

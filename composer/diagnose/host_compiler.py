@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from composer.findings import Finding, Severity
+from composer.host.compiler_limits import CompilerLimits, nvcc_limits
 from composer.host.compilers import Compiler, installed_compilers
 from composer.host.toolkit import DryRun, dry_run
-from composer.plan.host_compiler import CompilerLimits, c_driver_path, nvcc_limits
+from composer.plan.host_compiler import c_driver_path
 from composer.spec.catalogue import Catalogue
 from composer.versions import Numbers
 

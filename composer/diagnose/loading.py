@@ -14,6 +14,7 @@ from composer.elf.loader import LoadedFile, Loader, Process, SearchRule
 from composer.elf.reader import read_elf
 from composer.findings import FileFinding, Finding, Severity, abbreviate_list
 from composer.inventory.matching import SHARED_LIBRARY
+from composer.layout import APPLICATIONS
 from composer.plan.libraries import is_executable_path, is_program_path
 from composer.spec.catalogue import Catalogue, load_catalogue
 from composer.spec.facts import is_driver_library
@@ -110,6 +111,8 @@ def _outside_library_faults(subject: CheckedPrefix, binary: _LoadedBinary) -> It
         if not subject.package(lib_path) or not is_linked(need.user) or need.rule == SearchRule.LOADED:
             continue
         own_copies = os.path.realpath(subject.prefix / lib_path), subject.plan.real_path(lib_path)
+        if need.found and need.found.path.startswith(f"{subject.prefix}/{APPLICATIONS}"):
+            continue  # an application's own copy
         if need.found and need.found.real not in own_copies:
             verb = "opens" if need.is_dlopen else "needs"
             problem = f"{verb} {need.name}, and gets {need.found.path} (by {need.rule}), not the prefix's"

@@ -49,6 +49,16 @@ class MissingOutput(NamedTuple):
     """Whether a required file is listed but unusable."""
 
 
+class Layout(NamedTuple):
+    """What an application has besides its files. All paths are in the prefix."""
+
+    links: Mapping[str, str]
+    origins: Mapping[str, str]
+    """For each place outside the application's directory, the path inside that it stands for."""
+    libc: Numbers
+    """For a compiler, the version of its sysroot's glibc."""
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
     recipe: Recipe
@@ -65,6 +75,8 @@ class Candidate:
     """The version read from an override file. Empty if there is none, or it is unknown."""
     read_unnamed: Callable[[], Iterable[ComponentFile]] = tuple
     """A lazy reader of the unnamed files. They never affect a choice, and finding them tries every recipe."""
+    layout: Layout | None = None
+    """None unless it is an application."""
 
     @cached_property
     def unnamed_files(self) -> tuple[ComponentFile, ...]:

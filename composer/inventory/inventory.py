@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ from composer.sources.model import Package, Source, damaged_metadata
 from composer.spec.catalogue import Catalogue
 from composer.spec.facts import toolkit_facts
 from composer.spec.fields import PackageFormat, SourceKind
+from composer.spec.lock import Lock, LockedComponent
 from composer.spec.recipe import Recipe
 from composer.versions import Numbers, parse_version
 
@@ -55,6 +57,7 @@ class Inventory:
         self._candidates: dict[str, list[Candidate]] = {}
         self._unnamed: dict[PackageMatch, list[UnnamedFile]] = {}
         self._overrides: Mapping[str, Path] = {}
+        self._locked: Mapping[str, LockedComponent] = {}
 
     def readable_matches(self, source: Source) -> list[PackageMatch]:
         """Return the source's matched packages whose files can be listed. This reads every archive."""
@@ -66,6 +69,15 @@ class Inventory:
         check_overrides_readable(overrides)
         other = copy(self)
         other._candidates, other._overrides = {}, overrides
+        return other
+
+    def with_lock(self, lock: Lock | None) -> "Inventory":
+        """Return an inventory whose applications prefer the locked builds of their dependencies."""
+        recipes = self.catalogue.recipes
+        if not lock or not any(name in recipes and recipes[name].application for name in lock.components):
+            return self
+        other = copy(self)
+        other._candidates, other._locked = {}, lock.components
         return other
 
     def candidates(self, component: str) -> list[Candidate]:
@@ -118,6 +130,13 @@ class Inventory:
         return deduplicate_places(list(remove_dev_links(files, recipe)))
 
     def _candidates_in(self, source: Source, recipe: Recipe) -> list[Candidate]:
+        if recipe.application:
+            from composer.inventory.applications import application_candidates
+
+            context = self.sources, self.catalogue, self._locked.get(recipe.name), self.findings
+            return sorted(
+                application_candidates(recipe, source, *context), key=attrgetter("version"), reverse=True
+            )
         named = (match for match in self.all_matches[source] if recipe in match.recipes)
         matches = [match for match in named if self.is_readable(match, source)]
         packages = {match.package for match in matches}

@@ -22,7 +22,7 @@ from composer.versions import parse_version
 
 
 def load_inventory(profile: Profile) -> Inventory:
-    catalogue = load_catalogue(profile.recipe_directories)
+    catalogue = load_catalogue(profile.recipe_directories, profile.tools)
     has_packages = profile.packages is not None and tracked.is_dir(profile.packages)
     if profile.sources is None:
         sources = list(open_default_sources())

@@ -25,6 +25,7 @@ from composer.spec.toml import is_shipped
 
 _TRIPLET = re.compile(r"[a-z0-9_]+-linux-gnu\w*")
 _NOT_PAYLOAD = {"doc", "docs", "man", "samples", "examples", "src", "__pycache__"}
+_DATA_DIRECTORIES = ("share/", "usr/share/")
 _ANCHOR_DIRECTORIES = {"bin": "bin", "lib": "lib", "lib64": "lib"}
 
 SHARED_LIBRARY = re.compile(r"lib/(?P<stem>[^/]+\.so)(?P<suffix>(?:\.[0-9]+)*)")
@@ -95,7 +96,8 @@ class PackageMatch:
             place = apply_moves(default_place, recipe)
             level = declared_output(place, recipe)
             if level is None and recipe is self.owner and not self._is_shared(default_place):
-                level = default_output(place)
+                # An `include` among a package's data, as in CMake's help, holds no headers.
+                level = None if file.path.startswith(_DATA_DIRECTORIES) else default_output(place)
             if level and not self.reason_to_ignore(place, recipe):
                 file_matches.append(FileMatch(place, level, file))
         return file_matches
@@ -126,7 +128,7 @@ class PackageMatch:
 
 def find_matches(packages: Sequence[Package], catalogue: Catalogue) -> Iterator[PackageMatch]:
     """Yield a match for each package that a recipe names, and for each plain tree."""
-    components = tuple(recipe for recipe in catalogue.recipes.values() if not recipe.is_group)
+    components = catalogue.merged
     packagings: dict[PackageFormat, list[tuple[str, Recipe, Packaging]]] = defaultdict(list)
     name_prefixes: dict[PackageFormat, tuple[str, ...]] = {}
     for recipe in components:

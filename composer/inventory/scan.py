@@ -40,9 +40,10 @@ class ScanResult(NamedTuple):
 
 
 def scan_inventory(inventory: Inventory, names: Iterable[str] | None = None) -> ScanResult:
-    """Scan the components in `names`, or all. Each one's candidates are listed in order of preference."""
+    """Scan the components in `names`, or all but applications. Candidates are listed best first."""
     recipes = inventory.catalogue.recipes
-    selected = [name for name in (recipes if names is None else names) if not recipes[name].is_group]
+    names = (recipe.name for recipe in inventory.catalogue.merged) if names is None else names
+    selected = [name for name in names if not recipes[name].is_group]
     candidates = [candidate for name in selected for candidate in inventory.candidates(name)]
     candidates = [candidate for candidate in candidates if not _is_misidentified(candidate, candidates)]
     passed_over = [part for candidate in candidates for part in _unusable_parts(candidate)]

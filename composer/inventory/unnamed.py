@@ -100,8 +100,7 @@ def _named_share(files: PlacedFiles, claims: Mapping[str, Recipe]) -> float:
 
 def _find_claims(match: PackageMatch, files: PlacedFiles) -> dict[str, Recipe]:
     """Map each listed path that a recipe names to one such recipe."""
-    recipes = [recipe for recipe in match.catalogue.recipes.values() if not recipe.is_group]
-    recipes.sort(key=lambda recipe: recipe not in match.recipes)
+    recipes = sorted(match.catalogue.merged, key=lambda recipe: recipe not in match.recipes)
     claims, last = {}, list[Recipe]()
     for place, file in files:
         # A file usually has the recipe of the file before it.

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from composer.elf.reader import read_elf
 from composer.findings import Finding
+from composer.layout import APPLICATIONS
 from composer.plan.entries import Entries, is_header, render
+from composer.plan.host_compiler import Drivers
 from composer.prefix.model import Entry, EntryKind, EnvChange
 from composer.quoting import quote_cmake
 from composer.resolve.problem import Choice, Resolution
@@ -21,12 +23,13 @@ _MESON_QUOTES = re.compile(r"('{1,2}[^'\\])")
 _LINKABLE = re.compile(r"lib/(?P<stub>stubs/)?lib(?P<name>[\w.+-]+)\.so", re.ASCII)
 
 
-def add_toolchain_files(entries: Entries, resolution: Resolution, prefix: Path) -> None:
+def add_toolchain_files(entries: Entries, resolution: Resolution, prefix: Path, drivers: Drivers) -> None:
     program = toolkit_facts().compiler.program
     values = {
         "quote": quote_cmake,
         "prefix": prefix,
         "compiler": program,
+        "drivers": drivers,
         "has_compiler": program in entries,
         "is_cuda_root": is_cuda_root(resolution),
         "architectures": [str(gpu).removeprefix("sm_") for gpu in resolution.profile.architectures],
@@ -58,13 +61,15 @@ def _lacks_only_compiler(resolution: Resolution) -> bool:
     return is_cuda_root(resolution) and resolution.compiler is None
 
 
-def add_meson_native_file(entries: Entries, prefix: Path) -> list[Finding]:
+def add_meson_native_file(entries: Entries, prefix: Path, drivers: Drivers) -> list[Finding]:
     if re.search(r"'''|'\\", str(prefix)) or not str(prefix).isprintable():
         message = f"there is no {_MESON_NATIVE_FILE}: Meson's machine files cannot express {str(prefix)!r}"
         return [Finding("meson-file-not-made", "note", message, "source env.sh before running Meson")]
     program = toolkit_facts().compiler.program
-    compiler = prefix / program if program in entries else None
-    text = render("meson.ini", quote=_quote_meson, prefix=prefix, compiler=compiler)
+    nvcc = prefix / program if program in entries else None
+    binaries = {"c": drivers.c, "cpp": drivers.cxx, "cuda": nvcc, "nvcc": nvcc}
+    named = {name: path for name, path in binaries.items() if path}
+    text = render("meson.ini", quote=_quote_meson, prefix=prefix, binaries=named)
     entries.add_text(_MESON_NATIVE_FILE, text)
     return []
 
@@ -113,7 +118,8 @@ def _linkable_libraries(
         return
     # Plugins are not for linking, and a bundled library, such as libstdc++, is not the component's.
     plugins = [output.plugins for output in choice.outputs]
-    libraries = (file for file in choice.files if not (file.is_unnamed or is_header(file.place)))
+    named = (file for file in choice.files if not (file.is_unnamed or file.place.startswith(APPLICATIONS)))
+    libraries = (file for file in named if not is_header(file.place))
     own = {file.real for file in libraries if not any(file.place in globs for globs in plugins)}
     for found in linkable:
         entry, name, is_stub = entries.by_path[found[0]], found["name"], bool(found["stub"])

@@ -2,10 +2,12 @@
 
 import base64
 import json
+import os
 import posixpath
 import re
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from composer import machine
@@ -15,8 +17,9 @@ from composer.findings import Finding
 from composer.fs import tracked
 from composer.plan.entries import Entries
 from composer.plan.host_compiler import HostCompiler
+from composer.plan.toolchain import program_in_source
 from composer.prefix.model import Entry, EntryKind
-from composer.resolve.problem import Resolution
+from composer.resolve.problem import Choice, Resolution
 from composer.spec.facts import Stub, stub_facts
 from composer.spec.fields import Output
 from composer.versions import Numbers, dotted
@@ -66,7 +69,10 @@ def add_stubs(entries: Entries, resolution: Resolution, host: HostCompiler) -> l
             continue
         try:
             source = stub_assembly(names, stub.returns, machine.host().name)
-            library = _link_stub(source, (*_STUB_FLAGS, f"-Wl,-soname,{stub.soname}"), host)
+            if own := resolution.host_compiler:
+                library = _link_stub_with_binutils(source, stub.soname, entries, own)
+            else:
+                library = _link_stub(source, (*_STUB_FLAGS, f"-Wl,-soname,{stub.soname}"), host)
         except ComposerError as error:
             flag = "-l" + posixpath.basename(path).removeprefix("lib").removesuffix(".so")
             message = f"{flag} will not link: no package has {path}, and {error}"
@@ -98,23 +104,47 @@ def _link_stub(source: str, flags: tuple[str, ...], host: HostCompiler) -> bytes
     for compiler in filter(None, map(tracked.which, (host.path, "cc", "gcc", "clang"))):
         tracked.stat(compiler)
         try:
-            with tempfile.TemporaryDirectory(prefix="composer-") as directory:
-                output = Path(directory, "stub.so")
-                command = [compiler, *flags, "-o", str(output), "-"]
-                subprocess.run(
-                    command,
-                    input=source.encode(),
-                    env=outside_prefix(),
-                    capture_output=True,
-                    timeout=120,
-                    check=True,
-                )
-                return output.read_bytes()
-        except subprocess.CalledProcessError as error:
-            summary = error.stderr.decode(errors="replace").strip().partition("\n")[0]
-            reasons.append(f"{compiler} could not make one: {summary or f'exit status {error.returncode}'}")
-        except (OSError, subprocess.SubprocessError) as error:
-            reasons.append(f"{compiler} could not make one: {error}")
+            return _run_step([os.path.abspath(compiler), *flags, "-"], source.encode(), {})
+        except ComposerError as error:
+            reasons.append(error.message)
     if reasons:
         tracked.mark_uncacheable(reasons[0])
     raise ComposerError(reasons[0] if reasons else "there is no C compiler to make one")
+
+
+def _link_stub_with_binutils(source: str, soname: str, entries: Entries, compiler: Choice) -> bytes:
+    """Link a stub with the `as` and `ld` of the prefix's compiler, which cannot itself run yet."""
+    assembler, libraries = program_in_source(entries, compiler, "as")
+    code = _run_step([assembler], source.encode(), libraries)
+    linker, libraries = program_in_source(entries, compiler, "ld")
+    return _run_step(
+        [linker, "-shared", "-s", "--build-id=none", f"-soname={soname}"], code, libraries, "stub.o"
+    )
+
+
+def _run_step(command: list[str], data: bytes, libraries: Mapping[str, str], file: str = "") -> bytes:
+    """Run a command on `data`, given as its standard input or as a `file`, and return its output file."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="composer-") as directory:
+            for soname, real in libraries.items():
+                Path(directory, soname).symlink_to(real)
+            if file:
+                Path(directory, file).write_bytes(data)
+            subprocess.run(
+                [*command, *filter(None, [file]), "-o", "stub.out"],
+                input=data,
+                cwd=directory,
+                env={**outside_prefix(), **({"LD_LIBRARY_PATH": directory} if libraries else {})},
+                capture_output=True,
+                timeout=120,
+                check=True,
+            )
+            return Path(directory, "stub.out").read_bytes()
+    except subprocess.CalledProcessError as error:
+        reason = (
+            error.stderr.decode(errors="replace").strip().partition("\n")[0]
+            or f"exit status {error.returncode}"
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        reason = str(error)
+    raise ComposerError(f"{command[0]} could not make one: {reason}")

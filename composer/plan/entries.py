@@ -10,6 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from composer.errors import ComposerError
+from composer.layout import APPLICATIONS
 from composer.prefix.model import Entry, EntryKind
 from composer.quoting import FILTERS
 
@@ -81,13 +82,15 @@ class Entries:
         """Keep one entry per library and turn its other names into links, so it is copied only once."""
         names = defaultdict(list)
         for path, entry in self.sourced():
-            if not is_header(path):
-                names[entry.value].append(path)
+            if not (is_header(path) or path.startswith(APPLICATIONS)):
+                names[entry.value, entry.rewrite_to].append(path)
         for paths in names.values():
             main = min(paths, key=lambda path: (path.count("/"), path.endswith(".so"), len(path), path))
             for path in set(paths) - {main}:
                 target = relative_link(main, path)
-                self.by_path[path] = self.by_path[path]._replace(kind=EntryKind.LINK, value=target)
+                self.by_path[path] = self.by_path[path]._replace(
+                    kind=EntryKind.LINK, value=target, rewrite_from="", rewrite_to=""
+                )
 
 
 def _has_same_content(first: Entry, second: Entry) -> bool:

@@ -1,22 +1,20 @@
 """Selection of the host compiler that nvcc uses when its caller names none."""
 
 import os
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from composer import machine
 from composer.errors import ComposerError
 from composer.findings import Finding
 from composer.fs import tracked
+from composer.host.compiler_limits import CompilerLimits, nvcc_limits
 from composer.host.compilers import Compiler, identify_compiler, installed_compilers
-from composer.spec.catalogue import Catalogue
+from composer.prefix.relocate import needs_no_quoting
 from composer.spec.facts import toolkit_facts
+from composer.spec.fields import Action, Setting
 from composer.spec.profile import Profile
-from composer.spec.rules import Rules
-from composer.versions import Constraint, Numbers, dotted, parse_version
 
 if TYPE_CHECKING:  # `doctor` uses the limits, and the resolver is slow to import
     from composer.resolve.problem import Resolution
@@ -35,40 +33,6 @@ class HostCompiler:
     """The compiler that nvcc will use, even if it is the default."""
     component: str = ""
     """The component that provides it, if it is the prefix's own. It cannot be run until the prefix exists."""
-
-
-@dataclass(frozen=True)
-class CompilerLimits:
-    """The host compilers that one nvcc supports."""
-
-    nvcc: Numbers
-    newest: dict[str, int]
-    rules: Rules
-
-    @property
-    def reads_ccbin_variable(self) -> bool:
-        return not Constraint(high=self.rules.reads_ccbin_since).admits(self.nvcc)
-
-    def best(self, compilers: Iterable[Compiler]) -> Compiler | None:
-        """Return the newest supported gcc, or else clang."""
-        supported = filter(self.supports, compilers)
-        return max(supported, key=lambda compiler: (compiler.family == "gcc", compiler.version), default=None)
-
-    def supports(self, compiler: Compiler) -> bool:
-        major, oldest = compiler.version[0], self.rules.oldest_compilers.get(compiler.family, 0)
-        in_range = oldest <= major <= self.newest.get(compiler.family, major)
-        return in_range and not any(
-            rule.family == compiler.family
-            and rule.versions.admits(compiler.version)
-            and rule.nvcc.admits(self.nvcc)
-            and rule.machine in ("", machine.host().name)
-            for rule in self.rules.rejected_compilers
-        )
-
-    def __str__(self) -> str:
-        oldest = self.rules.oldest_compilers
-        ranges = [f"{family} {oldest.get(family, 0)} to {newest}" for family, newest in self.newest.items()]
-        return f"nvcc {dotted(self.nvcc)} takes {' or '.join(ranges) or 'gcc or clang'}"
 
 
 class CompilerSet(Protocol):
@@ -112,26 +76,67 @@ def choose_host_compiler(
 ) -> HostCompiler:
     """Return the profile's compiler, else the best that nvcc supports: a preferred one, the default, any."""
     requested = compilers.requested(resolution.profile) if resolution.profile.host_compiler else ""
-    if resolution.compiler is None:
-        return HostCompiler(requested)
-    files = (file for choice in resolution.choices.values() for file in choice.files)
-    header = next((file.real for file in files if file.place == toolkit_facts().compiler.host_config), None)
-    limits = nvcc_limits(resolution.compiler.candidate.version, header, resolution.catalogue)
+    if (limits := limits_of(resolution)) is None:
+        return HostCompiler(requested, chosen=compilers.identify(requested) if requested else None)
     as_option = not limits.reads_ccbin_variable
     if requested:
         compiler = compilers.identify(requested)
         if compiler is None or limits.supports(compiler):
             return HostCompiler(requested, as_option, (), compiler)
-        finding = _unsupported_finding(limits, [compiler], "the profile's host-compiler is")
+        finding = unsupported_finding(limits, [compiler], "the profile's host-compiler is")
         return HostCompiler(requested, as_option, (finding,), compiler)
     default, supported = compilers.default(), list(filter(limits.supports, preferred))
     if default and limits.supports(default) and (default in supported or not supported):
         return HostCompiler("", as_option, (), default)
     installed = list(compilers.installed())
     if not (best := limits.best(supported or installed)):
-        return HostCompiler("", as_option, (_unsupported_finding(limits, installed, compilers.description),))
+        return HostCompiler("", as_option, (unsupported_finding(limits, installed, compilers.description),))
     message = f"nvcc will use {best}" + (f", not {default}" if default else "") + f": {limits}"
     return HostCompiler(best.path, as_option, (Finding("host-compiler-chosen", "note", message),), best)
+
+
+def limits_of(resolution: "Resolution") -> CompilerLimits | None:
+    """Return the limits of the chosen nvcc, if there is one."""
+    if resolution.compiler is None:
+        return None
+    files = (file for choice in resolution.choices.values() for file in choice.files)
+    header = next((file.real for file in files if file.place == toolkit_facts().compiler.host_config), None)
+    return nvcc_limits(resolution.compiler.candidate.version, header, resolution.catalogue)
+
+
+class Drivers(NamedTuple):
+    """The paths of the compilers that every build system is told to use. Empty to leave one the choice."""
+
+    c: str = ""
+    cxx: str = ""
+    cuda_host: str = ""
+
+    @property
+    def commands(self) -> "Drivers":
+        """Return them for a variable, which make splits. A name is enough where PATH leads to the path."""
+        return Drivers(*(path if needs_no_quoting(Path(path)) else os.path.basename(path) for path in self))
+
+
+def named_drivers(compiler: HostCompiler, profile: Profile, *, is_for_root: bool) -> Drivers:
+    """Return the C and C++ drivers of the compiler that the profile names. Its choice may be either one."""
+    if not (compiler.component or profile.host_compiler):
+        return Drivers()
+    directory, name = os.path.split(compiler.path)
+    if "++" in name:
+        c, cxx = "cc" if name == "c++" else c_driver_path(name), name
+    else:
+        c, cxx = name, "c++" if name == "cc" else name.replace("clang", "clang++").replace("gcc", "g++")
+    if c == cxx:  # an unknown program, which may compile only what nvcc gives it
+        return Drivers(cxx=compiler.path if "++" in name else "", cuda_host=compiler.path)
+    paths = (os.path.join(directory, one) for one in (c, cxx))
+    c, cxx = (path if compiler.component or is_for_root or tracked.is_file(path) else "" for path in paths)
+    return Drivers(c, cxx, cxx or compiler.path)
+
+
+def driver_settings(compiler: HostCompiler, drivers: Drivers) -> list[Setting]:
+    values = drivers.commands._replace(cuda_host=drivers.cuda_host) if compiler.component else drivers
+    named = zip(("CC", "CXX", "CUDAHOSTCXX"), values, strict=True)
+    return [Setting(name, Action.SET, (value,)) for name, value in named if value]
 
 
 def c_driver_path(path: str) -> str:
@@ -145,20 +150,7 @@ def _short_name(path: str) -> str:
     return name if tracked.which(name) == path else path
 
 
-def nvcc_limits(version: Numbers, host_config: str | None, catalogue: Catalogue) -> CompilerLimits:
-    """Return the compiler versions that an nvcc supports. Its host_config.h overrides the table."""
-    table = catalogue.rules.newest_compilers
-    is_known = version[:2] <= max(catalogue.newest_releases.values())
-    releases = [release for release in table if is_known and release <= version[:2]]
-    newest = dict(table[max(releases)]) if releases else {}
-    text = Path(host_config).read_text(encoding="latin-1") if host_config else ""
-    for family, check in toolkit_facts().compiler.version_checks.items():
-        if bounds := [parse_version(match[1] or "") for match in re.finditer(check.pattern, text)]:
-            newest[family] = (*bounds[-1], 0)[0] - check.excess
-    return CompilerLimits(version, newest, catalogue.rules)
-
-
-def _unsupported_finding(limits: CompilerLimits, compilers: list[Compiler], subject: str) -> Finding:
+def unsupported_finding(limits: CompilerLimits, compilers: list[Compiler], subject: str) -> Finding:
     """Return a warning that none of `compilers` is supported.
 
     It is not an error: the caller may pass a supported one with -ccbin, or use the prefix elsewhere.

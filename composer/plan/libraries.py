@@ -89,33 +89,33 @@ class _Lookup:
 def add_bundled_libraries(entries: Entries, resolution: Resolution, host: HostLibraries) -> list[Finding]:
     """Bundle the libraries that the host lacks. Fail if a library or a required program still cannot load."""
     catalogue = resolution.catalogue
-    resolver = _LibraryResolver(catalogue, host)
+    resolver = LibraryResolver(catalogue, host)
     binaries = _binaries_by_role(resolution)
     linkable = any(choice.level >= Output.dev for choice in resolution.choices.values())
 
     result = resolver.resolve(binaries[_Role.LIBRARY], _prefix_libraries(entries))
-    findings = _bundle_libraries(entries, result, "lib", linkable)
+    findings = bundle_libraries(entries, result, "lib", linkable)
     fatal = list(result.unmet)
 
     unloadable = []
     for plugin in binaries[_Role.PLUGIN]:
         # UCX and MPI load modules of their own, so their libraries alone would be of no use.
         result = resolver.resolve([plugin], _prefix_libraries(entries), bundle_missing=False)
-        findings += [] if result.unmet else _bundle_libraries(entries, result, "lib", linkable)
+        findings += [] if result.unmet else bundle_libraries(entries, result, "lib", linkable)
         unloadable += [need._replace(binary=plugin) for need in result.unmet[:1]]
 
     # A library that is private to one wrapper affects nothing else, so it may come from any source.
-    resolver = _LibraryResolver(catalogue, host, resolution.sources)
+    resolver = LibraryResolver(catalogue, host, resolution.sources)
     libraries = _prefix_libraries(entries)
     for program in binaries[_Role.PROGRAM] + binaries[_Role.REQUIRED_PROGRAM]:
         result = resolver.resolve([program], libraries)
         directory = private_library_directory(program.name)
-        findings += _bundle_libraries(entries, result, directory, linkable=False)
+        findings += bundle_libraries(entries, result, directory, linkable=False)
         if program in binaries[_Role.REQUIRED_PROGRAM]:
             fatal += result.unmet
         elif result.unmet:
             need, files = result.unmet[0], (f"bin/{program.name}",)
-            hint = _unmet_need_hint(need, catalogue)
+            hint = unmet_need_hint(need, catalogue)
             findings.append(FileFinding("program-cannot-start", "warning", str(need), hint, files))
 
     if fatal:
@@ -128,7 +128,9 @@ def _binaries_by_role(resolution: Resolution) -> dict[_Role, list[Binary]]:
     for choice in resolution.choices.values():
         for file in sorted(choice.files, key=lambda file: len(file.place)):
             is_library = SHARED_LIBRARY.fullmatch(file.place)
-            if not (is_library or is_executable_path(file.place)) or not (facts := read_elf(file.real)):
+            # An application's programs run from its own directory, with its own libraries.
+            is_program = is_executable_path(file.place) and not choice.candidate.layout
+            if not (is_library or is_program) or not (facts := read_elf(file.real)):
                 continue
             # No recipe says what an unnamed file needs, so it must not fail a build.
             is_optional = file.is_unnamed and not is_program_path(file.place)
@@ -145,7 +147,7 @@ def _binaries_by_role(resolution: Resolution) -> dict[_Role, list[Binary]]:
     return {role: list(binaries.values()) for role, binaries in by_role.items()}
 
 
-class _LibraryResolver:
+class LibraryResolver:
     def __init__(self, catalogue: Catalogue, host: HostLibraries, fallbacks: Sequence[Source] = ()) -> None:
         """Make a resolver, which searches `fallbacks` when a binary's own package lacks a library."""
         self.catalogue, self.host, self.fallbacks = catalogue, host, fallbacks
@@ -232,7 +234,7 @@ def _prefix_libraries(entries: Entries) -> dict[str, str]:
     return {path[4:]: entry.value for path, entry in entries.sourced("lib/")}
 
 
-def _bundle_libraries(entries: Entries, result: _Lookup, directory: str, linkable: bool) -> list[Finding]:
+def bundle_libraries(entries: Entries, result: _Lookup, directory: str, linkable: bool) -> list[Finding]:
     findings = []
     for soname, (library, need) in result.bundled.items():
         candidate = library.choice.candidate
@@ -248,7 +250,7 @@ def _bundle_libraries(entries: Entries, result: _Lookup, directory: str, linkabl
     return findings
 
 
-def _unmet_need_hint(need: UnmetNeed, catalogue: Catalogue) -> str:
+def unmet_need_hint(need: UnmetNeed, catalogue: Catalogue) -> str:
     candidate = need.binary.choice.candidate
     if need.soname in catalogue.glibc:
         return f"use a build of {candidate.name} made for an older glibc, or a newer system"
@@ -264,7 +266,7 @@ class Unloadable(ComposerError):
         self.components = {need.binary.choice.candidate.name: need for need in ordered}
         """One unmet need of each component that has any."""
         lead = "some files would fail to load from the prefix, and their sources lack the libraries they need"
-        hints = dict.fromkeys(_unmet_need_hint(need, catalogue) for need in ordered)
+        hints = dict.fromkeys(unmet_need_hint(need, catalogue) for need in ordered)
         super().__init__("\n  ".join([lead, *map(str, ordered)]), "; ".join(hints))
 
 
@@ -276,7 +278,8 @@ def _unloadable_plugin_findings(needs: Sequence[UnmetNeed], catalogue: Catalogue
         sonames = sorted({need.soname for need in group})
         plugins = abbreviate_list(sorted(need.binary.name for need in group), 2)
         message = f"optional plugins of {component} ({plugins}) will not load without {', '.join(sonames)}"
-        addable = sorted({provider.name for provider in map(catalogue.provider, sonames) if provider})
+        providers = (catalogue.provider(soname) or catalogue.application_with(soname) for soname in sonames)
+        addable = sorted({provider.name for provider in providers if provider})
         hint = f"add {', '.join(addable)} if you need those" if addable else ""
         yield Finding("plugin-unavailable", "note", message, hint)
 

@@ -18,8 +18,16 @@ from composer.plan.entries import Entries
 from composer.plan.environment import add_activation_scripts, environment_changes
 from composer.plan.files import add_component_files, add_generated_files, copy_leaking_headers
 from composer.plan.frameworks import framework_settings, keep_own_libraries
-from composer.plan.host_compiler import HostCompiler, MachineCompilers, choose_host_compiler
+from composer.plan.host_compiler import (
+    Drivers,
+    HostCompiler,
+    MachineCompilers,
+    choose_host_compiler,
+    driver_settings,
+    named_drivers,
+)
 from composer.plan.libraries import HostLibraries, add_bundled_libraries
+from composer.plan.toolchain import add_toolchain, own_compiler
 from composer.plan.wrappers import add_wrappers
 from composer.prefix.model import ChosenSet, LinkMode, Plan
 from composer.prefix.relocate import RelocatablePlan
@@ -43,14 +51,21 @@ def make_plan(
 ) -> RelocatablePlan:
     """Plan the prefix for a resolution. A root passes its own `libraries` and `compiler`, not the host's."""
     profile, entries = resolution.profile, Entries()
+    compiler = own_compiler(resolution, prefix, is_for_root=is_for_root) or compiler
     compiler = compiler or choose_host_compiler(resolution, MachineCompilers())
+    drivers = named_drivers(compiler, profile, is_for_root=is_for_root) if compiler.path else Drivers()
     libraries = libraries or HostLibraries()
 
     # The components' own files, and what they need to run.
     add_component_files(entries, resolution)
     findings = [*libraries.findings, *add_bundled_libraries(entries, resolution, libraries)]
     keep_own_libraries(entries, resolution)
-    findings += add_wrappers(entries, resolution, prefix, compiler)
+    add_toolchain(entries, resolution, libraries)
+    if any(choice.candidate.layout for choice in resolution.choices.values()):
+        from composer.plan.applications import add_applications
+
+        findings += add_applications(entries, resolution, prefix, mode, libraries)
+    findings += add_wrappers(entries, resolution, prefix, compiler, drivers)
     add_generated_files(entries, resolution, prefix)
 
     # What compilers, build systems and shells expect to find.
@@ -58,15 +73,16 @@ def make_plan(
     if any(choice.level >= Output.dev for choice in resolution.choices.values()):
         findings += add_stubs(entries, resolution, compiler)
         add_pc_files(entries, resolution, prefix)
-        add_toolchain_files(entries, resolution, prefix)
+        add_toolchain_files(entries, resolution, prefix, drivers)
         add_clangd_config(entries, resolution, prefix)
-        findings += add_meson_native_file(entries, prefix)
+        findings += add_meson_native_file(entries, prefix, drivers)
     search, search_findings = add_compiler_paths(entries, profile, prefix)
     guards, guard_findings = framework_settings(resolution, is_for_root=is_for_root)
     findings += search_findings + guard_findings
-    changes = environment_changes(resolution, prefix, search + guards) + cmake_changes(resolution, prefix)
+    settings = [*driver_settings(compiler, drivers), *search, *guards]
+    changes = environment_changes(resolution, prefix, settings) + cmake_changes(resolution, prefix)
     add_activation_scripts(entries, changes)
-    lock = make_lock(resolution, digests)
+    lock = make_lock(resolution, digests, compiler.chosen)
     entries.add_text(LOCK, dump_lock(lock))
     entries.add_text(".gitignore", "*\n")
     max_prefix_lengths = copy_leaking_headers(entries) if mode == LinkMode.SYMLINK else {}

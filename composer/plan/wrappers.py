@@ -14,10 +14,13 @@ from composer.errors import ComposerError
 from composer.findings import Finding, abbreviate_list
 from composer.fs import tracked
 from composer.inventory.matching import SHARED_LIBRARY
+from composer.layout import APPLICATIONS
+from composer.plan.application_tree import ApplicationTree
 from composer.plan.compiler_paths import rpath_option
 from composer.plan.entries import Entries, render
-from composer.plan.host_compiler import HostCompiler
+from composer.plan.host_compiler import Drivers, HostCompiler
 from composer.plan.libraries import is_executable_path, is_program_path, private_library_directory
+from composer.plan.toolchain import driver_lines
 from composer.prefix.model import Entry, EntryKind, Plan
 from composer.quoting import quote_sh
 from composer.resolve.problem import Resolution
@@ -33,12 +36,14 @@ class Interpreter(NamedTuple):
 
 
 def add_wrappers(
-    entries: Entries, resolution: Resolution, prefix: Path, compiler: HostCompiler
+    entries: Entries, resolution: Resolution, prefix: Path, compiler: HostCompiler, drivers: Drivers
 ) -> list[Finding]:
     """Move each program in bin/ aside and put a wrapper script in its place."""
     owners = {path: entry.component for path, entry in entries.sourced() if is_executable_path(path)}
     replaced = []
     programs = list(_runnable_programs(entries))
+    choices = resolution.choices.items()
+    trees = {name: ApplicationTree(choice) for name, choice in choices if choice.candidate.layout}
     for path, program in programs:
         entries.by_path[path] = program
         interpreter = substitute_interpreter(program.value)
@@ -52,23 +57,59 @@ def add_wrappers(
         used = {posixpath.dirname(other) for other, component in owners.items() if component in closure}
         aliases = [alias for alias, other in programs if other.value == program.value]
         libraries = _library_path(entries.by_path, [path, *aliases], program.value, closure)
-        is_compiler = path == toolkit_facts().compiler.program
+        lines, is_compiler = "", path == toolkit_facts().compiler.program
+        if tree := trees.get(program.component):
+            real, lines = tree.layout.origins[path], _application_lines(tree, name, prefix, drivers)
+            libraries = _application_library_path(entries.by_path, tree.name)
         entries.wrappers[path] = partial(
             _render_wrapper,
             programs=[prefix / directory for directory in ("bin", *sorted(used - {"bin"}))],
             libraries=[prefix / directory for directory in libraries],
             interpreter=interpreter,
+            lines=lines,
             compiler=compiler if is_compiler else None,
             rpath=rpath_option(prefix) if is_compiler and resolution.profile.rpath else None,
         )
-        script = entries.wrappers[path](quote_sh(prefix / real))
+        command = [*(_own_interpreter(entries, tree, real, prefix) if tree else ()), prefix / real]
+        script = entries.wrappers[path](" ".join(map(quote_sh, command)))
         wrapper = Entry(EntryKind.TEXT, script, program.component, program.package, executable=True)
         entries.by_path[path] = wrapper._replace(wraps=real, loader=interpreter.path if interpreter else "")
-        entries.add(real, program)
+        if not tree:
+            entries.add(real, program)
         replaced += [name] if interpreter else []
     names = abbreviate_list(replaced)
     message = f"the dynamic loader of {names} is missing, so the wrapper uses this machine's"
     return [Finding("interpreter-replaced", "note", message)] if replaced else []
+
+
+def _application_lines(tree: ApplicationTree, name: str, prefix: Path, drivers: Drivers) -> str:
+    application, commands = tree.choice.candidate.recipe.application, drivers.commands
+    values = {"prefix": str(prefix), "cc": commands.c or "cc", "cxx": commands.cxx or "c++"}
+    templates = (
+        template for names, template in (application.wrappers if application else ()) if name in names
+    )
+    lines = [template.render(**values) for template in templates]
+    if f"{tree.top}/bin/python3" in tree.layout.links:
+        lines.append("export PYTHONDONTWRITEBYTECODE=1")  # or it would write into the prefix
+    return "".join(f"{text.rstrip()}\n" for text in (*lines, driver_lines(tree, name, prefix)) if text)
+
+
+def _own_interpreter(entries: Entries, tree: ApplicationTree, script: str, prefix: Path) -> list[str]:
+    """Return the words of a #! line that names the application's own interpreter.
+
+    The kernel would split its path at a space, and cut a long one short.
+    """
+    entry, top = entries.by_path.get(tree.resolve(script)), f"{prefix / tree.top}/"
+    if not (entry and entry.kind == EntryKind.TEXT and entry.value.startswith(f"#!{top}")):
+        return []
+    interpreter, *options = entry.value.removeprefix(f"#!{top}").partition("\n")[0].split(maxsplit=1) or [""]
+    return [top + interpreter, *options]
+
+
+def _application_library_path(entries: Mapping[str, Entry], component: str) -> list[str]:
+    """Return only its private libraries: what a build tool or a compiler runs inherits this path."""
+    private = private_library_directory(component)
+    return [private] if any(path.startswith(f"{private}/") for path in entries) else []
 
 
 def _render_wrapper(real: str, **values: object) -> str:
@@ -86,6 +127,8 @@ def _runnable_programs(entries: Entries) -> Iterator[tuple[str, Entry]]:
 def wrapper_library_path(plan: Plan, prefix: Path, path: str) -> list[str]:
     """Return the directories that a wrapper of the built `prefix` puts on LD_LIBRARY_PATH."""
     wrapper, source = plan.entries[path], plan.real_path(path)
+    if wrapper.wraps.startswith(APPLICATIONS):
+        return _application_library_path(plan.entries, wrapper.component)
     wrappers = (other for other, entry in plan.entries.items() if entry.wraps)
     aliases = [other for other in wrappers if plan.real_path(other) == source]
     closure = _recorded_closure(plan, wrapper.component)

@@ -12,6 +12,7 @@ from composer.fs.cache import file_digest
 from composer.fs.files import scan_tree, with_parents
 from composer.layout import RECORDS, REQUIRED_DIRECTORIES
 from composer.prefix.model import Entry, EntryKind, LinkMode, Plan
+from composer.prefix.placeholders import original
 
 
 class FileProblem(StrEnum):
@@ -74,12 +75,21 @@ def file_problem(entry: Entry, path: str = "", *, deep: bool = False) -> FilePro
             return FileProblem.UNREADABLE
         is_same = (status.st_size, status.st_mtime_ns) == (entry.size, entry.modified)
         if entry.digest and status.st_size == entry.size and (deep or not is_same):
-            is_same = file_digest(path, entry.digest.partition(":")[0]) == entry.digest
+            is_same = _source_digest(entry, path) == entry.digest
     except PermissionError:
         return FileProblem.UNREADABLE
     except OSError:
         return FileProblem.GONE
     return "" if is_same else FileProblem.CHANGED
+
+
+def _source_digest(entry: Entry, path: str) -> str:
+    algorithm = entry.digest.partition(":")[0]
+    if not entry.rewrite_to or path == entry.value:
+        return file_digest(path, algorithm)
+    import hashlib
+
+    return f"{algorithm}:{hashlib.new(algorithm, original(entry, path)).hexdigest()}"
 
 
 def directories_of(paths: Iterable[str]) -> set[str]:

@@ -59,6 +59,9 @@ class Entry(NamedTuple):
     """For a library, the space-separated names of the libraries that it opens with dlopen."""
     loader: str = ""
     """For a wrapper, the dynamic loader that it runs because the program's own is missing."""
+    rewrite_from: str = ""
+    """For a copy of one of conda's binaries, the installation path in it, which `rewrite_to` replaces."""
+    rewrite_to: str = ""
 
     @property
     def is_sourced(self) -> bool:

@@ -35,12 +35,22 @@ class RelocatablePlan(NamedTuple):
         for name, entry in self.plan.entries.items():
             if entry.kind == EntryKind.TEXT:
                 entries[name] = entry._replace(value=entry.value.replace(placeholder, path))
+            elif entry.rewrite_to:
+                entries[name] = entry._replace(rewrite_to=entry.rewrite_to.replace(placeholder, path))
         for name, longest in self.max_prefix_lengths.items():
             if len(path) > longest:
                 entries[name] = entries[name]._replace(kind=EntryKind.COPY)
         environment = tuple(_relocate_change(change, placeholder, path) for change in self.plan.environment)
         findings = self.relocate_findings(prefix, self.plan.findings)
-        return replace(self.plan, prefix=prefix, entries=entries, environment=environment, findings=findings)
+        compiler = self.plan.host_compiler and self.plan.host_compiler.replace(placeholder, path)
+        return replace(
+            self.plan,
+            prefix=prefix,
+            entries=entries,
+            environment=environment,
+            findings=findings,
+            host_compiler=compiler,
+        )
 
     def relocate_findings(self, prefix: Path, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
         paths = str(self.plan.prefix), str(prefix)

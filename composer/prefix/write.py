@@ -9,6 +9,7 @@ from composer.findings import Finding
 from composer.fs.files import copy_file, write_file
 from composer.prefix.compare import directories_of, is_symlink
 from composer.prefix.model import Entry, EntryKind, LinkMode, Plan
+from composer.prefix.placeholders import rewritten
 
 # Causes: another file system, one without hard links, or another user's file under fs.protected_hardlinks.
 _NO_HARD_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSYS, errno.EACCES)
@@ -41,7 +42,11 @@ def write_entries(plan: Plan, directory: Path) -> list[Finding]:
 
 def _copy_entry(entry: Entry, path: str) -> None:
     status = os.stat(entry.value)
-    with open(entry.value, "rb", buffering=0) as source:
-        copy_file(source, path, executable=entry.executable or bool(status.st_mode & stat.S_IXUSR))
+    executable = entry.executable or bool(status.st_mode & stat.S_IXUSR)
+    if entry.rewrite_to:
+        write_file(path, rewritten(entry), executable=executable)
+    else:
+        with open(entry.value, "rb", buffering=0) as source:
+            copy_file(source, path, executable=executable)
     # Keep the source's mtime, so that make and ninja do not rebuild everything after the prefix is rebuilt.
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

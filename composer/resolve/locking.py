@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from composer import log
 from composer.elf.scripts import is_script
-from composer.fs import cache
+from composer.fs import cache, tracked
 from composer.fs.cache import file_digest
 from composer.fs.tracked import stamp
+from composer.host.compilers import Compiler, identify_compiler
 from composer.inventory.candidate import ComponentFile
 from composer.resolve.problem import Choice, Problem, Resolution
 from composer.sources.model import ListedFile, Package
@@ -18,11 +19,22 @@ from composer.spec.lock import Lock, LockedComponent
 from composer.versions import dotted
 
 
-def make_lock(resolution: Resolution, digests: Mapping[str, str]) -> Lock:
+def make_lock(resolution: Resolution, digests: Mapping[str, str], compiler: Compiler | None = None) -> Lock:
+    """Return the lock. `compiler` is what the profile's host-compiler names, if the caller knows that."""
     profile, problem = resolution.profile, resolution.problem
     requested = {request.component: (request.level or profile.level).name for request in profile.requests}
     components = {name: _as_locked(choice, problem, digests) for name, choice in resolution.choices.items()}
-    return Lock(requested=requested, components=components)
+    return Lock(requested, components, _locked_host_compiler(problem, compiler))
+
+
+def _locked_host_compiler(problem: Problem, compiler: Compiler | None) -> str:
+    """Return the family and version. The path would differ between machines."""
+    if not (name := problem.profile.host_compiler):
+        return ""
+    if not (compiler or (path := tracked.which(name))):
+        return problem.lock.host_compiler if problem.lock else ""  # only a build needs it to be here
+    compiler = compiler or identify_compiler(path or "")
+    return f"{compiler.family} {dotted(compiler.version)}" if compiler else os.path.basename(name)
 
 
 def _as_locked(choice: Choice, problem: Problem, digests: Mapping[str, str]) -> LockedComponent:
@@ -35,6 +47,11 @@ def _as_locked(choice: Choice, problem: Problem, digests: Mapping[str, str]) -> 
         digest = locked.digest
     # A tree's only name is its directory's, which differs between machines.
     packages = (package for package in choice.packages if package.format != PackageFormat.TREE)
+    builds = {}
+    if candidate.layout and candidate.packages[0].format == PackageFormat.CONDA:
+        from composer.sources.metadata import conda_build
+
+        builds = {package.name: conda_build(package) for package in candidate.packages}
     return LockedComponent(
         version=dotted(candidate.version),
         cuda=dotted(candidate.cuda[:1]),
@@ -42,6 +59,7 @@ def _as_locked(choice: Choice, problem: Problem, digests: Mapping[str, str]) -> 
         source=problem.source_to_lock(candidate),
         digest=digest,
         packages={package.name: package.version for package in packages},
+        builds=dict(sorted(builds.items())),
     )
 
 
@@ -57,7 +75,9 @@ def _usual_files(choice: Choice) -> list[ComponentFile]:
 
 
 def _is_launcher(file: ComponentFile) -> bool:
-    """Return True for a wheel's command script, which pip and uv each write with the environment's path."""
+    """Return True for a Python package's command script, which is written with the environment's path."""
+    if file.package.format == PackageFormat.CONDA:
+        return file.listed.is_generated
     is_outside = file.package.format == PackageFormat.WHEEL and file.listed.path.startswith("../")
     return is_outside and is_script(file.real)
 

@@ -12,6 +12,7 @@ from composer.findings import Finding
 from composer.inventory.candidate import Candidate, ComponentFile
 from composer.inventory.inventory import Inventory
 from composer.project.frameworks import Framework
+from composer.resolve.compilers import compiler_component, compiler_pair_rules
 from composer.resolve.constraints import (
     Requirement,
     architecture_requirements,
@@ -26,6 +27,7 @@ from composer.resolve.rules import (
     framework_requirements,
     known_bad_pair_rules,
     known_bad_requirements,
+    sysroot_pair_rules,
 )
 from composer.resolve.search import search
 from composer.sources.model import Package, Source
@@ -69,10 +71,18 @@ class Problem:
         self.recipes = {name: catalogue.recipes[name] for name in self.closure.levels}
         self._release_groups = release_groups(self.closure)
         self._tied = {name for group in self._release_groups for name in group}
-        rules = active_rules(self.profile, catalogue.rules, self.recipes)
+        self.host_compiler = compiler_component(self.profile, self.recipes)
+        rules = active_rules(
+            self.profile, catalogue.rules, self.recipes, has_sysroot=bool(self.host_compiler)
+        )
         # No other version can help a framework that loads its own, so such a rule is only reported.
         rules = [rule for rule in rules if not self._loaded_by_frameworks(rule.component)]
         self.pair_rules = [*dependency_pair_rules(self.closure), *known_bad_pair_rules(rules)]
+        if self.host_compiler:
+            self.pair_rules += compiler_pair_rules(self.recipes[self.host_compiler], catalogue)
+            self.pair_rules += sysroot_pair_rules(
+                self.profile, catalogue.rules, self.recipes, self.host_compiler
+            )
         self.requirements: dict[str, list[Requirement]] = defaultdict(list)
         """The requirements on each component. The first to reject a candidate is reported as the reason."""
         for requirement in (
@@ -228,8 +238,8 @@ class Choice:
 
     @property
     def packages(self) -> list[Package]:
-        """Return the packages that the chosen files come from."""
-        used = {file.package for file in self.files}
+        """Return the packages that the chosen files come from. For an application, all of them."""
+        used = () if self.candidate.layout else {file.package for file in self.files}
         return [package for package in self.candidate.packages if package in used or not used]
 
     @property
@@ -268,6 +278,12 @@ class Resolution:
     def compiler(self) -> Choice | None:
         """Return the CUDA compiler, if it adds any file."""
         choice = self.choices.get(toolkit_facts().compiler.component)
+        return choice if choice and choice.files else None
+
+    @property
+    def host_compiler(self) -> Choice | None:
+        """Return the component that is the host compiler, if it adds any file."""
+        choice = self.choices.get(self.problem.host_compiler)
         return choice if choice and choice.files else None
 
     @property

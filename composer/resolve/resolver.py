@@ -44,7 +44,7 @@ def resolve(
     profile: Profile, inventory: Inventory, lock: Lock | None = None, frameworks: Frameworks | None = None
 ) -> Resolution:
     """Return the best consistent set of components for `profile`, or raise `Unsatisfiable`."""
-    inventory = inventory.with_overrides(profile.overrides)
+    inventory = inventory.with_overrides(profile.overrides).with_lock(lock)
     requests = expand_requests(profile, inventory)
     check_allowed(profile, inventory.catalogue.rules)
     required = [request for request in requests if not request.optional]

@@ -1,7 +1,7 @@
 """Constraints from the framework and known-bad tables."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise, product
@@ -110,9 +110,46 @@ def check_allowed(profile: Profile, rules: Rules) -> None:
             raise InvalidInput(f"{profile.label} allows '{name}', which is not a rule", hint)
 
 
-def active_rules(profile: Profile, rules: Rules, components: Collection[str]) -> list[KnownBad]:
+def active_rules(
+    profile: Profile, rules: Rules, components: Collection[str], *, has_sysroot: bool = False
+) -> list[KnownBad]:
+    """Return the rules that hold whichever compiler is chosen. `sysroot_pair_rules` has the others."""
+    sysroot = () if has_sysroot else None
+    return [rule for rule in _enforced(profile, rules, components) if _rule_in_scope(rule, profile, sysroot)]
+
+
+def _enforced(profile: Profile, rules: Rules, components: Collection[str]) -> Iterator[KnownBad]:
     enforced = (rule for rule in rules.known_bad.values() if rule.name not in profile.allow)
-    return [rule for rule in enforced if _rule_concerns(rule, components) and _rule_in_scope(rule, profile)]
+    return (rule for rule in enforced if _rule_concerns(rule, components))
+
+
+def sysroot_pair_rules(
+    profile: Profile, rules: Rules, components: Collection[str], compiler: str
+) -> Iterator[PairRule]:
+    """Yield the rules about glibc, for the glibc that each candidate of the host compiler builds against."""
+    for rule in (rule for rule in _enforced(profile, rules, components) if rule.glibc):
+        yield PairRule(compiler, rule.component, partial(_given_sysroot, rule, profile))
+        yield PairRule(rule.component, compiler, partial(_restrict_sysroot, rule, profile, compiler))
+
+
+def _sysroot_of(chosen: Iterable[Candidate]) -> Numbers | None:
+    return next((one.layout.libc for one in chosen if one.layout and one.recipe.is_host_compiler), None)
+
+
+def _given_sysroot(rule: KnownBad, profile: Profile, compiler: Candidate) -> Requirement | None:
+    return _avoid_bad_versions(rule) if _rule_in_scope(rule, profile, _sysroot_of([compiler])) else None
+
+
+def _restrict_sysroot(
+    rule: KnownBad, profile: Profile, compiler: str, chosen: Candidate
+) -> Requirement | None:
+    def rejection(candidate: Candidate) -> str | None:
+        sysroot = _sysroot_of([candidate]) or ()
+        reason = f"its glibc {dotted(sysroot)} cannot go with {chosen} ({rule.effect})"
+        return reason if _rule_in_scope(rule, profile, sysroot) else None
+
+    requirement = Requirement(compiler, f"the rule {rule.name}", "", rejection, rule=rule.name)
+    return requirement if _is_known_bad(rule, chosen) else None
 
 
 def known_bad_requirements(rules: list[KnownBad]) -> Iterator[Requirement]:
@@ -128,7 +165,7 @@ def known_bad_pair_rules(rules: list[KnownBad]) -> Iterator[PairRule]:
 
 def known_bad_findings(profile: Profile, rules: Rules, chosen: Mapping[str, Candidate]) -> Iterator[Finding]:
     for rule in _matching_rules(rules, chosen):
-        scope = _rule_in_scope(rule, profile)
+        scope = _rule_in_scope(rule, profile, _sysroot_of(chosen.values()))
         message = f"{chosen[rule.component]}: {rule.effect}"
         good = _describe_good_versions(rule, chosen[rule.component])
         if scope and rule.name not in profile.allow:
@@ -170,11 +207,15 @@ def _rule_concerns(rule: KnownBad, components: Collection[str]) -> bool:
     return rule.component in components and (not rule.partner or rule.partner[0] in components)
 
 
-def _rule_in_scope(rule: KnownBad, profile: Profile) -> bool | None:
-    """Return True if the rule applies to the profile, or None if the profile says too little to decide."""
+def _rule_in_scope(rule: KnownBad, profile: Profile, sysroot: Numbers | None = None) -> bool | None:
+    """Return True if the rule applies to the profile, or None if the profile says too little to decide.
+
+    `sysroot` is the glibc of the prefix's own compiler. A clash of headers concerns only that one.
+    """
     verdicts: list[bool | None] = []
     if rule.glibc:
-        verdicts.append(rule.glibc.admits(machine.glibc()))
+        in_use = [sysroot] if sysroot is not None and rule.unpatched else [machine.glibc(), sysroot or ()]
+        verdicts.append(any(map(rule.glibc.admits, in_use)))
     if rule.architectures:
         hits = [rule.architectures.admits((architecture.number,)) for architecture in profile.architectures]
         verdicts.append(any(hits) if hits else None)

@@ -96,7 +96,7 @@ def _providing_recipe(library: str, inventory: Inventory, *, is_found: bool) -> 
 
     If no source has it, ignore a non-CUDA library, such as TBB, that the program already finds.
     """
-    recipes = inventory.catalogue.recipes.values()
+    recipes = inventory.catalogue.merged
     providers = [recipe for recipe in recipes if f"lib/{library}" in recipe.outputs[Output.runtime].files]
     for recipe in providers:
         if any(candidate.has_library(library) for candidate in inventory.candidates(recipe.name)):

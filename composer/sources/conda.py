@@ -103,7 +103,8 @@ def _listed_file(path: str, entry: dict[str, Any]) -> ListedFile:
     if not isinstance(digest, str):
         raise ValueError(f"the digest of {path} is malformed")
     is_rewritten = bool(packaged and installed and packaged != installed)
-    return ListedFile(path, model.recorded_digest("sha256", digest), is_rewritten=is_rewritten)
+    is_generated = entry.get("path_type") == "unix_python_entry_point"
+    return ListedFile(path, model.recorded_digest("sha256", digest), None, is_rewritten, is_generated)
 
 
 def client_command(action: str, path: Path) -> tuple[str, ...]:

@@ -19,6 +19,8 @@ from composer.spec.fields import PackageFormat
 
 # Some wheels put the whole licence text in the License field.
 _MAX_LICENCE_NAME = 200
+_INDEX_AND_LICENCES = ("info/index.json", "info/licenses/")
+_CONDA_PATHS = "info/paths.json"
 
 
 class PackageMetadata(NamedTuple):
@@ -71,16 +73,32 @@ def conda_record(package: Package) -> dict[str, Any]:
     return {}
 
 
-def read_conda_info(archive: Path) -> dict[str, bytes]:
-    """Return the index and the licences in a conda archive by path, or {} if it is unreadable."""
+def conda_build(package: Package) -> str:
+    return str(conda_record(package).get("build", ""))
+
+
+def conda_placeholders(package: Package) -> dict[str, str]:
+    """Map each file of a conda package that holds its installation path to the path that it has now."""
+    root = package.root
+    if not isinstance(root, ArchiveRoot):
+        return {file.path: root.path for file in package.files if file.is_rewritten or file.is_generated}
+    try:
+        text = read_conda_info(root.archive.path, (_CONDA_PATHS,)).get(_CONDA_PATHS, b'{"paths": []}')
+        entries = (entry for entry in conda.parse_record(text)["paths"] if entry.get("prefix_placeholder"))
+        return {entry["_path"]: str(entry["prefix_placeholder"]) for entry in entries}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise BadArchive(root.archive.path, f"its {_CONDA_PATHS} is malformed") from error
+
+
+def read_conda_info(archive: Path, starts: tuple[str, ...] = _INDEX_AND_LICENCES) -> dict[str, bytes]:
+    """Return the files in a conda archive's info/ whose paths start so, or {} if it is unreadable."""
     if archive.is_dir():
-        return unpacked.read_info(archive)
+        return unpacked.read_info(archive, starts)
     with suppress(BadArchive), Archive(archive, CONDA_FORMAT).open() as file:
         return {
             path: os.fsencode(read_small_text(item))
             for item in conda_tar(file, archive.name, "info-")
-            if item.content
-            and (path := item.path.removeprefix("./")).startswith(("info/licenses/", "info/index.json"))
+            if item.content and (path := item.path.removeprefix("./")).startswith(starts)
         }
     return {}
 

@@ -25,6 +25,8 @@ class ListedFile(NamedTuple):
     size: int | None = None
     is_rewritten: bool = False
     """Whether the installer changed it, so that `digest` is not that of the file on disk."""
+    is_generated: bool = False
+    """Whether the installer made it, as conda does a Python package's commands."""
 
 
 class Relations(NamedTuple):

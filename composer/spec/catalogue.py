@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ from composer.spec.globs import Globs
 from composer.spec.recipe import Recipe, read_recipe
 from composer.spec.rules import Rules, load_rules
 from composer.spec.toml import match_name, normalize_name
+from composer.spec.tools import tool_recipes
 from composer.spec.unread import unread_findings
 from composer.versions import Numbers, parse_version
 
@@ -38,6 +39,11 @@ class Catalogue:
     ignored: tuple[tuple[Globs, str], ...]
     rules: Rules
     findings: tuple[Finding, ...] = ()
+
+    @cached_property
+    def merged(self) -> tuple[Recipe, ...]:
+        """Return the recipes that place every file. Groups have none, and applications keep their layout."""
+        return tuple(one for one in self.recipes.values() if not (one.is_group or one.application))
 
     def recipe(self, name: str, origin: str) -> Recipe:
         """Return the recipe for a name as a user typed it, which may be a package name."""
@@ -73,7 +79,7 @@ class Catalogue:
         """Return True if a recipe names this wheel."""
         return any(
             package in packaging.match or package in packaging.shared
-            for recipe in self.recipes.values()
+            for recipe in self.merged
             for name, packaging in recipe.packages.items()
             if self.repositories[name].format == PackageFormat.WHEEL
         )
@@ -99,20 +105,26 @@ class Catalogue:
         """Return the recipe whose runtime has this library, preferring a non-CUDA one (as for libOpenCL)."""
         if (path := f"lib/{library}") not in self._runtime_files:
             return None
-        recipes = self.recipes.values()
-        providers = (recipe for recipe in recipes if path in recipe.outputs[Output.runtime].files)
+        providers = (recipe for recipe in self.merged if path in recipe.outputs[Output.runtime].files)
         return min(providers, key=lambda recipe: recipe.cuda is not None)
+
+    def application_with(self, library: str) -> Recipe | None:
+        """Return the application that exports a library. Others may have one of that name too."""
+        applications = (recipe for recipe in self.recipes.values() if recipe.application)
+        return next(
+            (one for one in applications if f"lib/{library}" in one.outputs[Output.runtime].files), None
+        )
 
     @cached_property
     def _runtime_files(self) -> Globs:
         """Return the globs of all recipes at once: nearly every name that is looked up has no provider."""
-        outputs = (recipe.outputs[Output.runtime] for recipe in self.recipes.values())
+        outputs = (recipe.outputs[Output.runtime] for recipe in self.merged)
         return Globs(tuple(glob for output in outputs for glob in output.files.globs))
 
 
-def load_catalogue(directories: Iterable[Path] = ()) -> Catalogue:
-    """Load the recipes in `directories`, then the shipped ones. The first recipe of each name wins."""
-    directories = tuple(directories)
+def load_catalogue(directories: Iterable[Path] = (), tools: Sequence[str] = ()) -> Catalogue:
+    """Load the recipes in `directories`, the shipped ones, then those of `tools`. A name's first wins."""
+    own = directories = tuple(directories)
     with using_data(directories):
         repositories, facts, findings = repository_facts(), toolkit_facts(), check_user_data()
     findings += unread_findings(directories)
@@ -120,6 +132,9 @@ def load_catalogue(directories: Iterable[Path] = ()) -> Catalogue:
     directories = (*directories, dirs.RECIPES)
     for directory in directories:
         recipes = _read_recipe_directory(directory, repositories) | recipes
+    if tools:
+        with using_data(own):
+            recipes |= tool_recipes(tools, recipes, repositories)
     catalogue = Catalogue(
         recipes=dict(sorted(recipes.items())),
         repositories=repositories,

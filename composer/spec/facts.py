@@ -69,6 +69,19 @@ class ToolkitFacts(NamedTuple):
     """Unused, since driver.toml has the list. A copy of an older toolkit.toml still has the key."""
 
 
+class ToolFacts(NamedTuple):
+    repositories: tuple[str, ...]
+    open_repositories: tuple[str, ...]
+    trusted: tuple[str, ...]
+    names: Mapping[str, Mapping[str, str]]
+    ignore: Mapping[Glob, str]
+
+
+class ApplicationFacts(NamedTuple):
+    omit: Globs
+    tools: ToolFacts
+
+
 class FileText(NamedTuple):
     file: PlainPath
     text: Regex
@@ -283,6 +296,10 @@ def driver_facts() -> DriverFacts:
     return load_data("driver", DriverFacts)
 
 
+def application_facts() -> ApplicationFacts:
+    return load_data("applications", ApplicationFacts)
+
+
 def root_facts() -> RootFacts:
     return load_data("root", RootFacts)
 
@@ -322,6 +339,7 @@ def bazel_rules() -> BazelRules:
 
 
 _FILES = {
+    "applications": application_facts,
     "bazel": bazel_rules,
     "driver": driver_facts,
     "frameworks": framework_facts,

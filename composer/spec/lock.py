@@ -1,7 +1,7 @@
 """The lock file format, and the differences between two locks."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from composer.spec.table import FORMAT, Table, read_document, to_fs_encoding
 from composer.spec.toml import read_text
 
 HEADER = "# Written by composer. Commit it; `composer lock --update` chooses afresh.\n"
+_HOST_COMPILER = "host-compiler"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class LockedComponent:
     source: str
     digest: str
     packages: Mapping[str, str]
+    builds: Mapping[str, str] = field(default_factory=dict)
+    """For an application from conda, each package's build. Among so many, no search could find them."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Lock:
     requested: Mapping[str, str]
     """Each name in the profile with its highest output, to tell a new request from an unmet one."""
     components: Mapping[str, LockedComponent]
+    host_compiler: str = ""
+    """The family and version of the profile's `host-compiler`. An older lock has none."""
 
 
 def dump_lock(lock: Lock) -> str:
@@ -42,6 +47,7 @@ def dump_lock(lock: Lock) -> str:
         for name, component in sorted(lock.components.items())
     }
     document = {"format": FORMAT, "components": components, "requested": dict(sorted(lock.requested.items()))}
+    document |= {_HOST_COMPILER: lock.host_compiler} if lock.host_compiler else {}
     # TOML cannot hold surrogates for undecoded bytes, and a plan cannot hold what the locale cannot encode.
     text = tomli_w.dumps(document).encode(errors="surrogateescape").decode(errors="replace")
     if to_fs_encoding(text) != text:
@@ -51,12 +57,13 @@ def dump_lock(lock: Lock) -> str:
 
 def read_lock(path: Path) -> Lock:
     try:
-        document = read_document(path).only("format", "components", "requested")
+        document = read_document(path).only("format", "components", "requested", _HOST_COMPILER)
         document.get("format", int)
         requested, components = document.table("requested"), document.table("components")
         return Lock(
             {name: requested.choice(name, OUTPUTS) for name in requested},
             {name: _read_locked_component(components.table(name)) for name in components},
+            document.get(_HOST_COMPILER, str, ""),
         )
     except InvalidInput as error:
         if isinstance(error, NewerFormat) or isinstance(error.__cause__, OSError):
@@ -76,7 +83,8 @@ def is_composer_lock(path: Path) -> bool:
 
 
 def _read_locked_component(table: Table) -> LockedComponent:
-    packages = table.only("version", "cuda", "output", "source", "digest", "packages").table("packages")
+    table.only("version", "cuda", "output", "source", "digest", "packages", "builds")
+    packages, builds = table.table("packages"), table.table("builds")
     return LockedComponent(
         version=table.get("version", str, ""),
         cuda=table.get("cuda", str, ""),
@@ -84,6 +92,7 @@ def _read_locked_component(table: Table) -> LockedComponent:
         source=to_fs_encoding(table.get("source", str)),
         digest=table.get("digest", str),
         packages={name: packages.get(name, str) for name in packages},
+        builds={name: builds.get(name, str) for name in builds},
     )
 
 
@@ -118,6 +127,10 @@ def compare_locks(old: Lock, new: Lock) -> list[Difference]:
             found.append(
                 Difference(name, Change.REMOVED, f"removed {_describe_locked(before)}", before, None)
             )
+    # A lock that records no compiler accepts any.
+    if old.host_compiler not in ("", new.host_compiler):
+        description = f"{old.host_compiler} -> {new.host_compiler or '(none)'}"
+        found.append(Difference(_HOST_COMPILER, Change.CHANGED, description, None, None))
     return found
 
 
@@ -146,6 +159,8 @@ def _field_changes(old: LockedComponent, new: LockedComponent) -> Iterator[str]:
         before, after = old.packages.get(name), new.packages.get(name)
         if before != after:
             yield f"{name} {before or '(none)'} -> {after or '(none)'}"
+        elif (builds := (old.builds.get(name), new.builds.get(name)))[0] != builds[1]:
+            yield f"{name} {before}: build {builds[0] or '(none)'} -> {builds[1] or '(none)'}"
     fields = {
         "CUDA": (old.cuda, new.cuda),
         "source": (old.source, new.source),

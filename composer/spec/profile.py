@@ -31,7 +31,7 @@ from composer.versions import ANY, Constraint
 _KEYS = (
     *("format", "name", "extends", "sources", "outputs", "cuda", "architectures", "host-compiler"),
     *("frameworks", "allow", "library-path", "views", "bazel", "recipes", "components", "overrides"),
-    *("compiler-paths", "rpath", "env", "chroot"),
+    *("compiler-paths", "rpath", "env", "chroot", "tools"),
 )
 VIEWS = ("bazel",)
 AUTO = "auto"
@@ -72,6 +72,8 @@ class Profile:
     cuda: Constraint = ANY
     architectures: tuple[Architecture, ...] = ()
     host_compiler: str = ""
+    tools: tuple[str, ...] = ()
+    """The packages in `tools`. Each also has a request."""
     frameworks: tuple[FrameworkSpec, ...] = ()
     allow: tuple[str, ...] = ()
     library_path: bool = True
@@ -149,7 +151,8 @@ def load_profile(reference: str | Path) -> Profile:
     profile, raw_requests = _read_with_ancestors(_locate_profile(str(reference), Path()), ())
     # Merge last, since a child's recipes may define a name that its parent uses.
     requests, cuda = merge_requests(raw_requests, profile.recipe_directories, profile.cuda, profile.level)
-    return replace(profile, requests=requests, cuda=cuda)
+    tools = tuple(dict.fromkeys(raw.request.component for raw in raw_requests if raw.is_tool))
+    return replace(profile, requests=requests, cuda=cuda, tools=tools)
 
 
 def _locate_profile(reference: str, base: Path, child: Path | None = None) -> Path:

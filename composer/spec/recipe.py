@@ -16,8 +16,12 @@ from composer.versions import ANY, Constraint, Numbers, parse_version
 
 _KEYS = (
     *("format", "name", "summary", "redist", "version", "cuda", "packages", *OUTPUTS),
-    *("keep", "move", "alias", "ignore", "real-programs", "members", "optional-members"),
+    *("keep", "move", "alias", "ignore", "real-programs", "members", "optional-members", "application"),
 )
+_PACKAGING_KEYS = (
+    *("match", "shared", "parts", "install", "version", "installs-needs", "available", "machines", "suffix"),
+)
+COMPILER_FAMILIES = ("gcc", "clang")
 _FILE_KEY_DIRECTORIES = {
     "programs": "bin/",
     "libraries": "lib/",
@@ -79,6 +83,22 @@ class Packaging:
     """The machine types that the repository has it for. Empty for all."""
     suffix: Template | None = None
     """What follows the version of a build for one CUDA major, where all builds have the same name."""
+    parts: Globs = field(default_factory=Globs)
+    """For an application, the dependencies that count as its own packages."""
+
+
+@dataclass(frozen=True)
+class Application:
+    """What a recipe adds for a component that keeps its packages' own layout, in opt/NAME."""
+
+    compiler: str
+    """Its family, if it is a host compiler."""
+    libc: Globs
+    """The packages whose version is that of the compiler's glibc."""
+    runtime_libraries: Globs
+    """The libraries that the compiler's programs load."""
+    wrappers: tuple[tuple[Globs, Template], ...]
+    """Program names, each with the lines that its wrapper runs first."""
 
 
 @dataclass(frozen=True)
@@ -134,6 +154,11 @@ class Recipe:
     real_programs: Mapping[str, str]
     members: tuple[str, ...]
     optional_members: tuple[str, ...]
+    application: Application | None = None
+
+    @property
+    def is_host_compiler(self) -> bool:
+        return bool(self.application and self.application.compiler)
 
     @property
     def is_group(self) -> bool:
@@ -170,11 +195,15 @@ def read_recipe(path: Path, repositories: Collection[str]) -> Recipe:
     name = table.get("name", str, path.stem)
     if not re.fullmatch(r"[a-z0-9][a-z0-9+-]*", name):
         raise table.invalid("name", f"is '{name}'", "use lower-case letters, digits and hyphens")
+    return parse_recipe(table, name, repositories)
+
+
+def parse_recipe(table: Table, name: str, repositories: Collection[str]) -> Recipe:
     packages, aliases = table.table("packages"), table.table("alias")
     ignored, programs = table.table("ignore"), table.table("real-programs")
     recipe = Recipe(
         name=name,
-        path=path,
+        path=table.file,
         summary=table.get("summary", str, ""),
         outputs={level: _read_output(table.table(level.name), level) for level in Output},
         packages={key: _read_packaging(packages.table(key)) for key in packages.only(*repositories)},
@@ -192,6 +221,7 @@ def read_recipe(path: Path, repositories: Collection[str]) -> Recipe:
         real_programs={key: programs.plain_path(key, programs.get(key, str)) for key in programs},
         members=tuple(map(normalize_name, table.strings("members"))),
         optional_members=tuple(map(normalize_name, table.strings("optional-members"))),
+        application=_read_application(table.table("application")) if "application" in table else None,
     )
     if recipe.is_group:
         table.only("format", "name", "summary", "members", "optional-members")
@@ -199,6 +229,19 @@ def read_recipe(path: Path, repositories: Collection[str]) -> Recipe:
         hint = 'list its files, as in [runtime] libraries = ["libfoo.so.*"], or give members for a group'
         raise table.invalid("[runtime]", "names no file, nor does any other output", hint)
     return recipe
+
+
+def _read_application(table: Table) -> Application:
+    wrappers = table.only("compiler", "libc", "runtime-libraries", "wrappers").table("wrappers")
+    return Application(
+        compiler=table.choice("compiler", COMPILER_FAMILIES) if "compiler" in table else "",
+        libc=table.globs("libc"),
+        runtime_libraries=table.globs("runtime-libraries"),
+        wrappers=tuple(
+            (Globs((wrappers.glob(key, key),)), wrappers.template(key, wrappers.get(key, str)))
+            for key in wrappers
+        ),
+    )
 
 
 def _read_output(table: Table, level: Output) -> OutputSpec:
@@ -245,7 +288,7 @@ def _read_need(table: Table, dependent: Output) -> Need:
 
 
 def _read_packaging(table: Table) -> Packaging:
-    table.only("match", "shared", "install", "version", "installs-needs", "available", "machines", "suffix")
+    table.only(*_PACKAGING_KEYS)
     if isinstance(table.values.get("install"), dict):
         templates = table.table("install").only(*OUTPUTS)
         install = {Output[key]: templates.template(key, templates.get(key, str)) for key in templates}
@@ -265,6 +308,7 @@ def _read_packaging(table: Table) -> Packaging:
         available=table.constraint("available"),
         machines=tuple(table.strings("machines")),
         suffix=optional.get("suffix"),
+        parts=table.globs("parts"),
     )
 
 

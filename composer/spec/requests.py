@@ -16,6 +16,11 @@ from composer.spec.table import Table, to_fs_encoding
 from composer.spec.toml import match_name
 from composer.versions import ANY, Constraint, dotted
 
+_EXAMPLES = {
+    "components": '["nvcc", "cudnn>=9"], or use a [components] table',
+    "tools": '["cmake>=3.28", "ninja"]',
+}
+
 
 @dataclass(frozen=True)
 class Request:
@@ -40,17 +45,35 @@ class RawRequest(NamedTuple):
 
     request: Request
     file: Path
+    is_tool: bool = False
 
     def invalid(self, problem: str, hint: str) -> InvalidInput:
-        name = self.request.component
-        return InvalidInput(f"{self.file}: components names '{name}', which {problem}", hint)
+        name, key = self.request.component, "tools" if self.is_tool else "components"
+        return InvalidInput(f"{self.file}: {key} names '{name}', which {problem}", hint)
 
 
 def read_raw_requests(profile: Table, settings: Collection[str]) -> list[RawRequest]:
-    """Read [components]. `settings` are the top-level keys, which are an error inside that table."""
+    """Read [components] and `tools`. `settings` are the top-level keys, which are an error in that table."""
+    return [
+        *_read_components(profile, settings),
+        *(_read_tool(profile, text) for text in profile.strings("tools")),
+    ]
+
+
+def _read_tool(profile: Table, text: str) -> RawRequest:
+    from composer.spec.tools import is_package_name
+
+    request = _list_request(profile, "tools", text.lower())
+    if not is_package_name(profile.check_length("tools", request.component)):
+        hint = 'name the package and not a path, as in ["cmake>=3.28", "ninja"]'
+        raise profile.invalid("tools", f"has '{text}', which is not a package's name", hint)
+    return RawRequest(request, profile.file, is_tool=True)
+
+
+def _read_components(profile: Table, settings: Collection[str]) -> list[RawRequest]:
     if type(profile.values.get("components")) in (list, str):
         texts = profile.strings("components")
-        return [RawRequest(_list_request(profile, text), profile.file) for text in texts]
+        return [RawRequest(_list_request(profile, "components", text), profile.file) for text in texts]
     table = profile.table("components")
     for name in table:
         if match_name(name, settings):
@@ -67,13 +90,13 @@ def read_highest_output(table: Table) -> Output | None:
     return max(Output[name] for name in table.choices("outputs", OUTPUTS, "an output"))
 
 
-def _list_request(profile: Table, text: str) -> Request:
+def _list_request(profile: Table, key: str, text: str) -> Request:
     name, rest = re.split(r"(?=[\s<>=!~,:]|\Z)", text.strip(), maxsplit=1)
     if not name or re.search(r"[a-zA-Z]", rest):
-        hint = 'quote each name separately, as in ["nvcc", "cudnn>=9"], or use a [components] table'
-        raise profile.invalid("components", f"has '{text}', which is not a name and a version", hint)
+        hint = f"quote each name separately, as in {_EXAMPLES[key]}"
+        raise profile.invalid(key, f"has '{text}', which is not a name and a version", hint)
     version = re.sub(r"^=(?!=)", "", rest.strip()) if rest else "*"
-    return Request(name, Table({name: version}, profile.file, "components.").constraint(name))
+    return Request(name, Table({name: version}, profile.file, f"{key}.").constraint(name))
 
 
 def _table_request(components: Table, name: str) -> Request:
@@ -108,14 +131,20 @@ def _parse_names(raw_requests: Sequence[RawRequest], directories: Sequence[Path]
     names = {name for directory in (*directories, dirs.RECIPES) for name in _recipe_file_stems(directory)}
     catalogue = None
     for raw in raw_requests:
-        if raw.request.component in names:
-            yield ParsedName(raw.request.component)
+        name = raw.request.component
+        if (name in names) != raw.is_tool:
+            yield ParsedName(name)
             continue
         from composer.spec.catalogue import load_catalogue
+        from composer.spec.tools import tool_component
 
         catalogue = catalogue or load_catalogue(directories)
         try:
-            yield catalogue.parse_name(raw.request.component)
+            yield (
+                ParsedName(tool_component(name, catalogue.recipes))
+                if raw.is_tool
+                else catalogue.parse_name(name)
+            )
         except InvalidInput as error:
             raise raw.invalid(error.message, error.hint) from None
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from composer.fs import tracked
 from composer.spec.fields import FrameworkSpec, read_architectures, read_frameworks
 from composer.spec.globs import Globs
+from composer.spec.recipe import COMPILER_FAMILIES
 from composer.spec.table import Table, read_document
 from composer.spec.toml import normalize_name
 from composer.versions import ANY, Constraint, Numbers, parse_version
 
-COMPILER_FAMILIES = ("gcc", "clang")
 _LARGEST_PART = 999
 """In a rule with backports. A fix lists each bad version below one."""
 

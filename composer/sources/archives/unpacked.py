@@ -50,8 +50,10 @@ class UnpackedArchive(Archive):
         return conda.string_list([entry.get("_path") for entry in entries], "paths")
 
 
-def read_info(path: Path) -> dict[str, bytes]:
-    """Return the index and the licences of an unpacked package, by path."""
-    files = (path / INDEX, *sorted(path.glob("info/licenses/**/*")))
+def read_info(path: Path, starts: tuple[str, ...]) -> dict[str, bytes]:
+    """Return the files in an unpacked package's info/ whose paths have one of the `starts`."""
+    files = (
+        file for file in sorted(path.glob("info/**/*")) if str(file.relative_to(path)).startswith(starts)
+    )
     readable = (file for file in files if os.access(file, os.R_OK) and not file.is_symlink())
     return {str(file.relative_to(path)): file.read_bytes() for file in readable if file.is_file()}

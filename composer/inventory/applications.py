@@ -1,0 +1,175 @@
+"""Candidates of applications: the components that keep their packages' own layout, in opt/NAME.
+
+A compiler, CMake or MPI finds its other files relative to itself, so it cannot be merged file by file.
+Its outputs only say which of its programs, libraries and headers the rest of the prefix gets too.
+"""
+
+import os
+import posixpath
+import re
+import stat
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from composer.findings import Finding, abbreviate_list
+from composer.fs import tracked
+from composer.fs.files import with_parents
+from composer.fs.sysroot import follow_listed_links
+from composer.inventory.candidate import Candidate, ComponentFile, Layout, MissingOutput, Variant
+from composer.inventory.closure import PackageClosure, PackagePool, pool_for
+from composer.inventory.files import find_missing_outputs, remove_dev_links
+from composer.inventory.matching import apply_moves, declared_output, standard_place
+from composer.layout import application_directory, is_plain_path
+from composer.sources.archives.source import ArchiveRoot
+from composer.sources.model import ListedFile, Package, Source, damaged_metadata
+from composer.spec.catalogue import Catalogue
+from composer.spec.facts import application_facts
+from composer.spec.fields import Output, PackageFormat
+from composer.spec.lock import LockedComponent
+from composer.spec.recipe import Recipe
+from composer.versions import parse_version
+
+# A wheel's programs: where pip installs them, and where the wheel has them.
+_WHEEL_SCRIPTS = re.compile(r"^(?:(?:\.\./)+bin|[^/]+\.data/scripts)/")
+
+
+def application_candidates(
+    recipe: Recipe,
+    source: Source,
+    sources: Sequence[Source],
+    catalogue: Catalogue,
+    locked: LockedComponent | None,
+    findings: list[Finding],
+) -> Iterator[Candidate]:
+    """Yield a candidate for each version of the recipe's packages. Damaged ones go to `findings`."""
+    for repository, packaging in recipe.packages.items():
+        package_format = catalogue.repositories[repository].format
+        by_version: dict[str, dict[str, list[Package]]] = defaultdict(lambda: defaultdict(list))
+        for package in source.contents.packages:
+            if package.format == package_format and package.name in packaging.match:
+                by_version[package.version][package.name].append(package)
+        for builds in by_version.values():
+            pool = PackagePool(pool_for(source, sources, package_format), catalogue, locked)
+            named = [pool.best_build(builds[name]) for name in sorted(builds)]
+            try:
+                yield _candidate(recipe, source, repository, pool.closure(named, packaging))
+            except (OSError, ValueError) as error:
+                findings.append(damaged_metadata(f"{named[0]} in {source.name}", error))
+
+
+def _candidate(recipe: Recipe, source: Source, repository: str, closure: PackageClosure) -> Candidate:
+    assert recipe.application
+    packages = (*closure.own, *closure.others)
+    tree = _Tree(recipe, packages)
+    exported, origins = tree.exports(closure.own)
+    missing = find_missing_outputs(Variant(exported), recipe)
+    if not exported:
+        missing[tree.level] = MissingOutput("it has no program")
+    if closure.missing:
+        missing[tree.level] = MissingOutput(
+            f"it lacks its dependencies {abbreviate_list(closure.missing, 8)}"
+        )
+    libc = (package for package in packages if package.name in recipe.application.libc)
+    return Candidate(
+        recipe=recipe,
+        source=source,
+        version=parse_version(packages[0].version),
+        cuda=(),
+        repository=repository,
+        packages=packages,
+        all_files=(*exported, *tree.files.values()),
+        missing_outputs=missing,
+        layout=Layout(tree.links, origins, next((parse_version(one.version) for one in libc), ())),
+    )
+
+
+class _Tree:
+    """The files and links of some packages, by their paths in the prefix."""
+
+    def __init__(self, recipe: Recipe, packages: Sequence[Package]) -> None:
+        self._recipe, self._top = recipe, application_directory(recipe.name)
+        self.level = min(level for level, output in recipe.outputs.items() if output.files)
+        self.files: dict[str, ComponentFile] = {}
+        self.links: dict[str, str] = {}
+        """Each link, with the path that it points to."""
+        self._paths: dict[Package, list[str]] = defaultdict(list)
+        self._omitted = [application_facts().omit, *(globs for globs, _ in recipe.ignored)]
+        for package in packages:
+            self._add(package)
+        # A system lists directories too, and one of those may be a link, as /lib is.
+        for directory in with_parents(posixpath.dirname(path) for path in (*self.files, *self.links)):
+            self.links.pop(directory, None)
+            self.files.pop(directory, None)
+        if packages[0].format not in (PackageFormat.CONDA, PackageFormat.WHEEL):
+            self.links[f"{self._top}/usr"] = self._top
+        present = with_parents(self.files)
+        self.links = {path: to for path, to in self.links.items() if self._resolve(path) in present}
+
+    def exports(self, packages: Sequence[Package]) -> tuple[list[ComponentFile], dict[str, str]]:
+        """Return the files that the recipe's outputs name, and the path that each place stands for."""
+        origins: dict[str, str] = {}
+        exported = []
+        for path in sorted((path for one in packages for path in self._paths[one]), key=self._preference):
+            place = self._place(path)
+            level = declared_output(place, self._recipe) if place and place not in origins else None
+            if level and (file := self.files.get(self._resolve(path))):
+                origins[place] = path
+                exported.append(file._replace(place=place, level=level))
+        return list(remove_dev_links(exported, self._recipe)), origins
+
+    def _preference(self, path: str) -> tuple[bool, int, str]:
+        """Rank the paths for one place. A wheel's own program beats the launcher that pip wrote for it."""
+        is_launcher = path in self.files and self.files[path].listed.path.startswith("../")
+        return is_launcher, path.count("/"), path
+
+    def _place(self, path: str) -> str:
+        place = standard_place(path.removeprefix(f"{self._top}/"))
+        return apply_moves(place, self._recipe) if place else ""
+
+    def _resolve(self, path: str) -> str:
+        return (
+            follow_listed_links(path, lambda step: f"/{self.links[step]}" if step in self.links else "") or ""
+        )
+
+    def _path_of(self, listed: str) -> str:
+        """Return where a listed path goes. /usr is left out, so that bin/ is always at the top."""
+        inside = _WHEEL_SCRIPTS.sub("bin/", listed.lstrip("/")).removeprefix("usr/")
+        is_wanted = is_plain_path(inside) and not any(inside in globs for globs in self._omitted)
+        return f"{self._top}/{inside}" if is_wanted else ""
+
+    def _add(self, package: Package) -> None:
+        for listed, target in _listing(package):
+            path = self._path_of(listed.path)
+            if not path or path in self.files or path in self.links:
+                continue
+            if target:
+                beside = posixpath.join("/", posixpath.dirname(listed.path), target)
+                self.links[path] = self._path_of(posixpath.normpath(beside))
+            elif file := self._file(path, package, listed):
+                self.files[path] = file
+            self._paths[package].append(path)
+
+    def _file(self, path: str, package: Package, listed: ListedFile) -> ComponentFile | None:
+        real = package.root.resolve(listed.path) if package.on_disk else package.root.host_path(listed.path)
+        if real and os.path.isdir(real):
+            return None
+        level = self.level
+        if level < Output.dev and path.endswith((".h", ".a")) and self._recipe.outputs[Output.dev].files:
+            level = Output.dev
+        if not real or (package.on_disk and not os.access(real, os.R_OK)):
+            return ComponentFile(path, level, package, listed, "", "cannot be read" if real else "is gone")
+        return ComponentFile(path, level, package, listed, real)
+
+
+def _listing(package: Package) -> Iterator[tuple[ListedFile, str]]:
+    """Yield each listed file, with its target if it is a link."""
+    root, files = package.root, package.files
+    if isinstance(root, ArchiveRoot):
+        members = root.archive.members
+        yield from ((file, "") for file in files if file.digest)
+        yield from ((ListedFile(path), member.target) for path, member in members.items() if member.target)
+        return
+    for file in files:
+        location = root.redirection(file.path) or root.locate(file.path)
+        status = tracked.lstat(location) if location else None
+        yield file, os.readlink(location) if location and status and stat.S_ISLNK(status.st_mode) else ""
