@@ -14,7 +14,7 @@ from composer.elf.loader import LoadedFile, Loader, Process, SearchRule
 from composer.elf.reader import read_elf
 from composer.findings import FileFinding, Finding, Severity, abbreviate_list
 from composer.inventory.matching import SHARED_LIBRARY
-from composer.layout import APPLICATIONS
+from composer.layout import APPLICATIONS, application_directory
 from composer.plan.libraries import is_executable_path, is_program_path
 from composer.spec.catalogue import Catalogue, load_catalogue
 from composer.spec.facts import is_driver_library
@@ -35,8 +35,13 @@ def loading_findings(subject: CheckedPrefix) -> Iterator[Finding]:
         yield from _wrong_machine_findings(subject, foreign)
     similar: dict[tuple[object, ...], list[FileFinding]] = defaultdict(list)
     unloadable: dict[str, str] = {}
+    dependencies = {need.found.real for binary in loaded for need in binary.process.needs if need.found}
     for binary in (binary for binary in loaded if binary not in foreign):
         for fault in (*_binary_faults(binary), *_outside_library_faults(subject, binary)):
+            # UCX's libucm uses the symbols of libucs, which loads it. That one's process tells.
+            is_dependency = binary.process.main.real in dependencies and fault.file is binary.process.main
+            if fault.code == "symbol-undefined" and is_dependency and _is_in_application(subject, binary):
+                continue
             if subject.plan.entries[binary.path].optional:
                 unloadable.setdefault(binary.path, fault.need.name if fault.need else "a newer library")
                 continue
@@ -53,6 +58,11 @@ def loading_findings(subject: CheckedPrefix) -> Iterator[Finding]:
         message = f"optional plugins will not load without {missing}: {abbreviate_list(paths, 2)} ({owner})"
         hint = "install those libraries if you use these plugins"
         yield FileFinding("plugin-unavailable", "note", message, hint, paths, subject.package(paths[0]))
+
+
+def _is_in_application(subject: CheckedPrefix, binary: _LoadedBinary) -> bool:
+    top = f"{application_directory(subject.plan.entries[binary.path].component)}/"
+    return any(path.startswith(top) for path in subject.plan.entries)
 
 
 def _load_binaries(subject: CheckedPrefix) -> Iterator[_LoadedBinary]:

@@ -58,8 +58,12 @@ def select_files(
 
 
 def _requirements(route: Route) -> list[str]:
-    locked = route.locked.packages if route.locked else {}
-    return [*route.requirements, *(f"{name}=={version}" for name, version in locked.items())]
+    locked = route.locked
+    return (
+        [*route.requirements, *(f"{name}=={locked.pinned(name)}" for name in locked.packages)]
+        if locked
+        else [*route.requirements]
+    )
 
 
 def _find_wheels(route: Route, downloads: Downloads) -> list[Offer]:
@@ -82,6 +86,12 @@ def _wheel_requirement(text: str) -> Requirement:
     if (requirement := parse_requirement(text)) is None:
         raise InvalidInput(f"'{text}' is not a wheel's name and version", "correct the lock or the recipe")
     return requirement
+
+
+def _depends(name: str, solved: Mapping[str, Offer]) -> list[str]:
+    """Return a package's dependencies among the `solved`: all of them, if the client does not tell."""
+    depends = solved[name].depends if name in solved else ()
+    return [other for other in (solved if depends is None else depends) if other in solved]
 
 
 class _CondaSolver(NamedTuple):
@@ -113,9 +123,14 @@ class _CondaSolver(NamedTuple):
         kept = [name for name in known if name in locked or any(one.name in unlocked for one in known[name])]
         # Other components are there already. What no recipe knows may be a library that the host lacks.
         for name in kept:
-            depends = solved if solved[name].depends is None else solved[name].depends or ()
-            kept += (other for other in depends if other in solved and other not in (*known, *kept))
-        return [solved[name] for name in kept]
+            kept += (other for other in _depends(name, solved) if other not in (*known, *kept))
+        # An application needs all that it depends on but for CUDA, whichever recipes know those.
+        own = (route for name, route in routes.items() if self.catalogue.recipes[name].application)
+        whole = list(dict.fromkeys(requirement_name(spec) for route in own for spec in _requirements(route)))
+        of_cuda = {name for name, recipes in known.items() if recipes[0].cuda}
+        for name in whole:
+            whole += (other for other in _depends(name, solved) if other not in (*of_cuda, *whole))
+        return [solved[name] for name in dict.fromkeys((*kept, *whole)) if name in solved]
 
     def _specs(self, route: Route) -> list[str]:
         locked = route.locked.packages if route.locked else {}

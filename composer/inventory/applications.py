@@ -21,16 +21,17 @@ from composer.inventory.files import find_missing_outputs, remove_dev_links
 from composer.inventory.matching import apply_moves, declared_output, standard_place
 from composer.layout import application_directory, is_plain_path
 from composer.sources.archives.source import ArchiveRoot
+from composer.sources.metadata import conda_entry_points
 from composer.sources.model import ListedFile, Package, Source, damaged_metadata
 from composer.spec.catalogue import Catalogue
 from composer.spec.facts import application_facts
 from composer.spec.fields import Output, PackageFormat
 from composer.spec.lock import LockedComponent
 from composer.spec.recipe import Recipe
-from composer.versions import parse_version
+from composer.versions import dotted, parse_version
 
-# A wheel's programs: where pip installs them, and where the wheel has them.
-_WHEEL_SCRIPTS = re.compile(r"^(?:(?:\.\./)+bin|[^/]+\.data/scripts)/")
+# A Python package's programs: where pip installs them, and where a wheel and a conda package have them.
+_SCRIPTS = re.compile(r"^(?:(?:\.\./)+bin|[^/]+\.data/scripts|python-scripts)/")
 
 
 def application_candidates(
@@ -60,8 +61,18 @@ def application_candidates(
 def _candidate(recipe: Recipe, source: Source, repository: str, closure: PackageClosure) -> Candidate:
     assert recipe.application
     packages = (*closure.own, *closure.others)
-    tree = _Tree(recipe, packages)
+    tree = _Tree(recipe, closure)
     exported, origins = tree.exports(closure.own)
+    entry_points = {}
+    if python := tree.python():
+        for name, target in (item for one in closure.own for item in conda_entry_points(one).items()):
+            if level := declared_output(place := f"bin/{name}", recipe):
+                origins[place], entry_points[place] = python.place, target
+                exported.append(
+                    python._replace(
+                        place=place, level=level, listed=python.listed._replace(is_generated=True)
+                    )
+                )
     missing = find_missing_outputs(Variant(exported), recipe)
     if not exported:
         missing[tree.level] = MissingOutput("it has no program")
@@ -79,14 +90,16 @@ def _candidate(recipe: Recipe, source: Source, repository: str, closure: Package
         packages=packages,
         all_files=(*exported, *tree.files.values()),
         missing_outputs=missing,
-        layout=Layout(tree.links, origins, next((parse_version(one.version) for one in libc), ())),
+        layout=Layout(
+            tree.links, origins, entry_points, next((parse_version(one.version) for one in libc), ())
+        ),
     )
 
 
 class _Tree:
     """The files and links of some packages, by their paths in the prefix."""
 
-    def __init__(self, recipe: Recipe, packages: Sequence[Package]) -> None:
+    def __init__(self, recipe: Recipe, closure: PackageClosure) -> None:
         self._recipe, self._top = recipe, application_directory(recipe.name)
         self.level = min(level for level, output in recipe.outputs.items() if output.files)
         self.files: dict[str, ComponentFile] = {}
@@ -94,13 +107,18 @@ class _Tree:
         """Each link, with the path that it points to."""
         self._paths: dict[Package, list[str]] = defaultdict(list)
         self._omitted = [application_facts().omit, *(globs for globs, _ in recipe.ignored)]
-        for package in packages:
+        pythons = (one.version for one in (*closure.own, *closure.others) if one.name == "python")
+        self._python = dotted(parse_version(next(pythons, ""))[:2])
+        for package in closure.own:
+            self._add(package)
+        self._omitted.append(application_facts().omit_from_dependencies)
+        for package in closure.others:
             self._add(package)
         # A system lists directories too, and one of those may be a link, as /lib is.
         for directory in with_parents(posixpath.dirname(path) for path in (*self.files, *self.links)):
             self.links.pop(directory, None)
             self.files.pop(directory, None)
-        if packages[0].format not in (PackageFormat.CONDA, PackageFormat.WHEEL):
+        if closure.own[0].format not in (PackageFormat.CONDA, PackageFormat.WHEEL):
             self.links[f"{self._top}/usr"] = self._top
         present = with_parents(self.files)
         self.links = {path: to for path, to in self.links.items() if self._resolve(path) in present}
@@ -116,6 +134,9 @@ class _Tree:
                 origins[place] = path
                 exported.append(file._replace(place=place, level=level))
         return list(remove_dev_links(exported, self._recipe)), origins
+
+    def python(self) -> ComponentFile | None:
+        return self.files.get(self._resolve(f"{self._top}/bin/python3"))
 
     def _preference(self, path: str) -> tuple[bool, int, str]:
         """Rank the paths for one place. A wheel's own program beats the launcher that pip wrote for it."""
@@ -133,7 +154,9 @@ class _Tree:
 
     def _path_of(self, listed: str) -> str:
         """Return where a listed path goes. /usr is left out, so that bin/ is always at the top."""
-        inside = _WHEEL_SCRIPTS.sub("bin/", listed.lstrip("/")).removeprefix("usr/")
+        inside = _SCRIPTS.sub("bin/", listed.lstrip("/")).removeprefix("usr/")
+        if inside.startswith("site-packages/"):  # in the file of a noarch conda package
+            inside = f"lib/python{self._python}/{inside}"
         is_wanted = is_plain_path(inside) and not any(inside in globs for globs in self._omitted)
         return f"{self._top}/{inside}" if is_wanted else ""
 

@@ -55,6 +55,8 @@ class Layout(NamedTuple):
     links: Mapping[str, str]
     origins: Mapping[str, str]
     """For each place outside the application's directory, the path inside that it stands for."""
+    entry_points: Mapping[str, tuple[str, str]]
+    """For each place whose origin is Python, the module and the function that it is to call."""
     libc: Numbers
     """For a compiler, the version of its sysroot's glibc."""
 

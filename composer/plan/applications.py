@@ -8,7 +8,6 @@ from pathlib import Path
 from composer.elf.scripts import parse_shebang, read_head
 from composer.findings import FileFinding, Finding, abbreviate_list
 from composer.fs.files import with_parents
-from composer.inventory.matching import SHARED_LIBRARY
 from composer.plan.application_tree import ApplicationTree
 from composer.plan.entries import Entries
 from composer.plan.libraries import (
@@ -148,7 +147,7 @@ def _share_libraries(entries: Entries, tree: ApplicationTree) -> None:
     in_lib = {
         entry.value: path
         for path, entry in entries.sourced("lib/")
-        if entry.component == tree.name and SHARED_LIBRARY.fullmatch(path)
+        if entry.component == tree.name and ".so" in path
     }
     for path, file in tree.files.items():
         if file.real in in_lib:

@@ -42,7 +42,11 @@ def add_component_files(entries: Entries, resolution: Resolution) -> None:
     for name, choice in resolution.choices.items():
         for file in choice.files:
             entry = Entry(EntryKind.FILE, file.real, name, str(file.package))
-            (entries.add_replaceable if file.is_unnamed else entries.add)(file.place, entry)
+            # An application's copy of another component's library, such as libibverbs, gives way to that.
+            is_spare = choice.candidate.layout and resolution.catalogue.provider(
+                file.place.removeprefix("lib/")
+            )
+            (entries.add_replaceable if file.is_unnamed or is_spare else entries.add)(file.place, entry)
             files_by_component[name].append((file.place, entry))
     for name, choice in resolution.choices.items():
         names = dict(files_by_component[name])

@@ -111,10 +111,10 @@ class Drivers(NamedTuple):
     cxx: str = ""
     cuda_host: str = ""
 
-    @property
-    def commands(self) -> "Drivers":
-        """Return them for a variable, which make splits. A name is enough where PATH leads to the path."""
-        return Drivers(*(path if needs_no_quoting(Path(path)) else os.path.basename(path) for path in self))
+    def commands(self, prefix: Path) -> "Drivers":
+        """Return them for CC and CXX, which make splits. PATH leads to the prefix's own by name."""
+        start = "" if needs_no_quoting(prefix) else f"{prefix}/bin/"
+        return self._replace(c=self.c.removeprefix(start), cxx=self.cxx.removeprefix(start))
 
 
 def named_drivers(compiler: HostCompiler, profile: Profile, *, is_for_root: bool) -> Drivers:
@@ -133,9 +133,8 @@ def named_drivers(compiler: HostCompiler, profile: Profile, *, is_for_root: bool
     return Drivers(c, cxx, cxx or compiler.path)
 
 
-def driver_settings(compiler: HostCompiler, drivers: Drivers) -> list[Setting]:
-    values = drivers.commands._replace(cuda_host=drivers.cuda_host) if compiler.component else drivers
-    named = zip(("CC", "CXX", "CUDAHOSTCXX"), values, strict=True)
+def driver_settings(drivers: Drivers, prefix: Path) -> list[Setting]:
+    named = zip(("CC", "CXX", "CUDAHOSTCXX"), drivers.commands(prefix), strict=True)
     return [Setting(name, Action.SET, (value,)) for name, value in named if value]
 
 

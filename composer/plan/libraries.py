@@ -241,7 +241,9 @@ def bundle_libraries(entries: Entries, result: _Lookup, directory: str, linkable
         entry = Entry(EntryKind.FILE, library.real, candidate.name)
         entries.add(f"{directory}/{soname}", entry)
         # Without the dev link the linker takes the host's older library, and finds symbols undefined.
-        if linkable and (found := SHARED_LIBRARY.fullmatch(f"lib/{soname}")):
+        # For an application that is the only reason: CMake would pair a libxml2.so with the host's headers.
+        is_linked = linkable and bool(need.missing_versions or not candidate.layout)
+        if is_linked and (found := SHARED_LIBRARY.fullmatch(f"lib/{soname}")):
             entries.add_if_absent(f"{directory}/{found['stem']}", entry)
         is_same_root = library.root is need.binary.root
         origin = candidate.source.name if is_same_root else os.path.dirname(library.real)

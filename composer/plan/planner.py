@@ -79,7 +79,7 @@ def make_plan(
     search, search_findings = add_compiler_paths(entries, profile, prefix)
     guards, guard_findings = framework_settings(resolution, is_for_root=is_for_root)
     findings += search_findings + guard_findings
-    settings = [*driver_settings(compiler, drivers), *search, *guards]
+    settings = [*driver_settings(drivers, prefix), *search, *guards]
     changes = environment_changes(resolution, prefix, settings) + cmake_changes(resolution, prefix)
     add_activation_scripts(entries, changes)
     lock = make_lock(resolution, digests, compiler.chosen)

@@ -70,7 +70,7 @@ def add_wrappers(
             compiler=compiler if is_compiler else None,
             rpath=rpath_option(prefix) if is_compiler and resolution.profile.rpath else None,
         )
-        command = [*(_own_interpreter(entries, tree, real, prefix) if tree else ()), prefix / real]
+        command = _application_command(entries, tree, path, prefix) if tree else [str(prefix / real)]
         script = entries.wrappers[path](" ".join(map(quote_sh, command)))
         wrapper = Entry(EntryKind.TEXT, script, program.component, program.package, executable=True)
         entries.by_path[path] = wrapper._replace(wraps=real, loader=interpreter.path if interpreter else "")
@@ -83,7 +83,7 @@ def add_wrappers(
 
 
 def _application_lines(tree: ApplicationTree, name: str, prefix: Path, drivers: Drivers) -> str:
-    application, commands = tree.choice.candidate.recipe.application, drivers.commands
+    application, commands = tree.choice.candidate.recipe.application, drivers.commands(prefix)
     values = {"prefix": str(prefix), "cc": commands.c or "cc", "cxx": commands.cxx or "c++"}
     templates = (
         template for names, template in (application.wrappers if application else ()) if name in names
@@ -94,16 +94,19 @@ def _application_lines(tree: ApplicationTree, name: str, prefix: Path, drivers: 
     return "".join(f"{text.rstrip()}\n" for text in (*lines, driver_lines(tree, name, prefix)) if text)
 
 
-def _own_interpreter(entries: Entries, tree: ApplicationTree, script: str, prefix: Path) -> list[str]:
-    """Return the words of a #! line that names the application's own interpreter.
-
-    The kernel would split its path at a space, and cut a long one short.
-    """
-    entry, top = entries.by_path.get(tree.resolve(script)), f"{prefix / tree.top}/"
-    if not (entry and entry.kind == EntryKind.TEXT and entry.value.startswith(f"#!{top}")):
-        return []
+def _application_command(entries: Entries, tree: ApplicationTree, path: str, prefix: Path) -> list[str]:
+    """Return the words that run the application's program for `path`."""
+    origin, top = tree.layout.origins[path], f"{prefix / tree.top}/"
+    if path in tree.layout.entry_points:
+        module, function = tree.layout.entry_points[path]
+        code = f"import sys; from {module} import {function.partition('.')[0]}; del sys.argv[0]; sys.exit({function}())"
+        return [str(prefix / origin), "-IBc", code, str(prefix / path)]
+    entry = entries.by_path[tree.resolve(origin)]
+    if entry.kind != EntryKind.TEXT or not entry.value.startswith(f"#!{top}"):
+        return [str(prefix / origin)]
+    # The kernel would split the path of its interpreter at a space, and cut a long one short.
     interpreter, *options = entry.value.removeprefix(f"#!{top}").partition("\n")[0].split(maxsplit=1) or [""]
-    return [top + interpreter, *options]
+    return [top + interpreter, *options, str(prefix / origin)]
 
 
 def _application_library_path(entries: Mapping[str, Entry], component: str) -> list[str]:

@@ -1,17 +1,19 @@
 """The packages and versions that supply one component from one repository."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from composer import machine
 from composer.inventory.versions import declared_cuda
 from composer.project.frameworks import Pin
 from composer.resolve.channels import Channel
+from composer.resolve.compilers import require_accepted_by
 from composer.resolve.conflicts import Conflict, Diagnosis
 from composer.resolve.install_versions import Target, find_target, prefix_to_pin, ranges_to_pin, within_major
 from composer.resolve.problem import Problem
 from composer.sources.model import Package, Source
-from composer.spec.fields import PackageFormat
+from composer.spec.facts import toolkit_facts
+from composer.spec.fields import PACKAGE_DATABASES, PackageFormat
 from composer.spec.recipe import Packaging
 from composer.versions import Constraint, Numbers, dotted, parse_version
 
@@ -23,11 +25,24 @@ def install_arguments(conflict: Conflict, channel: Channel, diagnosis: Diagnosis
         return []
     if not (target := find_target(conflict, diagnosis)):
         return []
+    conflict = _within_nvcc_limits(conflict, target, diagnosis)
     arguments = _Installation(conflict, channel, packaging, target, diagnosis.problem).arguments()
     if arguments and conflict.recipe.cuda:
         values = target.template_values(conflict.versions.prefix)
         arguments += channel.repository.beside.render(**values).split()
     return arguments
+
+
+def _within_nvcc_limits(conflict: Conflict, target: Target, diagnosis: Diagnosis) -> Conflict:
+    """Hold a host compiler to what the nvcc that is installed with it accepts."""
+    nvcc = toolkit_facts().compiler.component
+    if not conflict.recipe.is_host_compiler or all(
+        other.recipe.name != nvcc for other in diagnosis.conflicts
+    ):
+        return conflict
+    limit = require_accepted_by(conflict.recipe, diagnosis.problem.catalogue, target.release, nvcc)
+    narrowed = replace(conflict, requirements=(*conflict.requirements, limit))
+    return conflict if narrowed.versions.is_empty else narrowed
 
 
 def _may_supply(conflict: Conflict, channel: Channel, packaging: Packaging, diagnosis: Diagnosis) -> bool:
@@ -57,7 +72,7 @@ class _Installation:
             prefix = prefix_to_pin(self.conflict, self.packaging, self.target)
             names = self._names(required.prefix or prefix)
         else:
-            prefix, names = versions.prefix, self._names(required.prefix)
+            prefix, names = versions.prefix, self._names(required.prefix or self._older_compiler())
         arguments = {name: self._pin(name, versions, prefix) for name in names}
         for name in names if repository.format == PackageFormat.WHEEL else ():
             if self.problem.frameworks.would_overwrite(name, self.channel.source):
@@ -67,9 +82,28 @@ class _Installation:
                 if (ours := next(meeting, None)) is None:
                     return []  # that would replace a framework's wheel
                 arguments[name], versions = name + _specifier_within(pin, ours), ours & pin.versions
+        if self._has_distro_application(names):
+            return []
         if self.channel.source and not self.channel.creator:
             return self._without_installed(arguments, self.channel.source, versions)
         return [] if self._lacked_files_before(names, versions) else list(arguments.values())
+
+    def _older_compiler(self) -> Numbers:
+        """Return the newest acceptable major, if a compiler was too new. A distro names packages so."""
+        high = self.conflict.versions.high
+        is_too_new = any(found.version >= high for found, _ in self.conflict.rejected)
+        return (
+            (high[0] - (not any(high[1:])),)
+            if high and is_too_new and self.conflict.recipe.is_host_compiler
+            else ()
+        )
+
+    def _has_distro_application(self, names: list[str]) -> bool:
+        """Return True if these packages are installed and were rejected: a distro has no other version."""
+        source = self.channel.source
+        found = (one for one, _ in self.conflict.rejected if one.layout and one.source is source)
+        is_installed = any(set(names) <= {package.name for package in one.packages} for one in found)
+        return is_installed and source is not None and source.kind in PACKAGE_DATABASES
 
     def _ranges(self) -> list[Constraint]:
         """Return the ranges that could be asked for, best first."""

@@ -140,7 +140,7 @@ def _locked_arguments(conflict: Conflict, channel: Channel, diagnosis: Diagnosis
         ):
             return []  # that would replace a framework's wheel
         if f"{name} {version}" not in installed:
-            arguments.append(repository.same_build.render(package=name, version=version))
+            arguments.append(repository.same_build.render(package=name, version=locked.pinned(name)))
     if arguments and locked.cuda:
         arguments += repository.beside.render(cuda=VersionParts.of(parse_version(locked.cuda))).split()
     # Its name is installed, so what is missing is another output or another build.

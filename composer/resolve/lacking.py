@@ -100,6 +100,20 @@ def locked_repositories(recipe: Recipe, locked: LockedComponent | None, catalogu
         return []  # a tarball's variant
     # Several repositories have an `nccl`, but only a distro's version has a revision.
     has_revision = any("-" in version for version in locked.packages.values())
+    if recipe.application:
+        formats = (
+            _DISTRO_FORMATS
+            if has_revision
+            else (PackageFormat.CONDA if locked.builds else PackageFormat.WHEEL,)
+        )
+        packagings = (
+            item for item in recipe.packages.items() if catalogue.repositories[item[0]].format in formats
+        )
+        return [
+            name
+            for name, packaging in packagings
+            if any(package in packaging.match for package in locked.packages)
+        ]
     return [
         name
         for name, packaging in recipe.packages.items()

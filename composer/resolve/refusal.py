@@ -122,8 +122,7 @@ def _footnotes(diagnosis: Diagnosis, hint: InstallHint) -> Iterator[str]:
 def _lock_lines(problem: Problem) -> Iterator[str]:
     for name, locked in problem.lock.components.items() if problem.lock else ():
         if name in problem.recipes and not any(matches_lock(found, locked) for found in problem.ranked(name)):
-            packages = ", ".join(locked.packages) or locked.source
-            yield f"the lock has {name} {locked.version} ({packages}), which is no longer there"
+            yield f"the lock has {name} {locked.version} ({locked.origin}), which is no longer there"
 
 
 def advice_for(conflict: Conflict) -> str:

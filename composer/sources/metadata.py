@@ -1,6 +1,7 @@
 """Package metadata beyond the file list: licences, and the qualifiers that identify a build."""
 
 import os
+import re
 from contextlib import suppress
 from email.parser import HeaderParser
 from pathlib import Path
@@ -20,7 +21,8 @@ from composer.spec.fields import PackageFormat
 # Some wheels put the whole licence text in the License field.
 _MAX_LICENCE_NAME = 200
 _INDEX_AND_LICENCES = ("info/index.json", "info/licenses/")
-_CONDA_PATHS = "info/paths.json"
+_CONDA_PATHS, _CONDA_LINK = "info/paths.json", "info/link.json"
+_ENTRY_POINT = re.compile(r'"(\w[\w.+-]*) *= *([\w.]+) *: *([\w.]+)"', re.ASCII)
 
 
 class PackageMetadata(NamedTuple):
@@ -88,6 +90,14 @@ def conda_placeholders(package: Package) -> dict[str, str]:
         return {entry["_path"]: str(entry["prefix_placeholder"]) for entry in entries}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise BadArchive(root.archive.path, f"its {_CONDA_PATHS} is malformed") from error
+
+
+def conda_entry_points(package: Package) -> dict[str, tuple[str, str]]:
+    """Map each command that a client would write for a noarch package file to its module and function."""
+    if package.format != PackageFormat.CONDA or not isinstance(package.root, ArchiveRoot):
+        return {}
+    text = read_conda_info(package.root.archive.path, (_CONDA_LINK,)).get(_CONDA_LINK, b"")
+    return {name: (module, function) for name, module, function in _ENTRY_POINT.findall(os.fsdecode(text))}
 
 
 def read_conda_info(archive: Path, starts: tuple[str, ...] = _INDEX_AND_LICENCES) -> dict[str, bytes]:

@@ -79,6 +79,7 @@ class ToolFacts(NamedTuple):
 
 class ApplicationFacts(NamedTuple):
     omit: Globs
+    omit_from_dependencies: Globs
     tools: ToolFacts
 
 

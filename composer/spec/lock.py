@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from composer.enums import StrEnum
 from composer.errors import InvalidInput, NewerFormat
+from composer.findings import abbreviate_list
 from composer.spec.fields import OUTPUTS
 from composer.spec.table import FORMAT, Table, read_document, to_fs_encoding
 from composer.spec.toml import read_text
@@ -27,6 +28,14 @@ class LockedComponent:
     packages: Mapping[str, str]
     builds: Mapping[str, str] = field(default_factory=dict)
     """For an application from conda, each package's build. Among so many, no search could find them."""
+
+    @property
+    def origin(self) -> str:
+        return abbreviate_list(list(self.packages), 8) or self.source
+
+    def pinned(self, package: str) -> str:
+        """Return a package's version, with its build as conda writes that."""
+        return "=".join(filter(None, (self.packages[package], self.builds.get(package))))
 
 
 @dataclass(frozen=True)
@@ -151,7 +160,7 @@ def has_same_files(old: LockedComponent, new: LockedComponent) -> bool:
 
 
 def _describe_locked(locked: LockedComponent) -> str:
-    return f"{locked.version or '(unknown version)'} ({', '.join(locked.packages) or locked.source})"
+    return f"{locked.version or '(unknown version)'} ({locked.origin})"
 
 
 def _field_changes(old: LockedComponent, new: LockedComponent) -> Iterator[str]:
