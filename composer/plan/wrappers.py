@@ -99,7 +99,8 @@ def _application_command(entries: Entries, tree: ApplicationTree, path: str, pre
     origin, top = tree.layout.origins[path], f"{prefix / tree.top}/"
     if path in tree.layout.entry_points:
         module, function = tree.layout.entry_points[path]
-        code = f"import sys; from {module} import {function.partition('.')[0]}; del sys.argv[0]; sys.exit({function}())"
+        imports = f"import sys; from {module} import {function.partition('.')[0]}"
+        code = f"{imports}; del sys.argv[0]; sys.exit({function}())"
         return [str(prefix / origin), "-IBc", code, str(prefix / path)]
     entry = entries.by_path[tree.resolve(origin)]
     if entry.kind != EntryKind.TEXT or not entry.value.startswith(f"#!{top}"):
