@@ -144,11 +144,12 @@ def _interpreter_findings(tree: ApplicationTree) -> list[Finding]:
 
 def _share_libraries(entries: Entries, tree: ApplicationTree) -> None:
     """Keep each library that lib/ has too only there. Its $ORIGIN is the directory that it is found in."""
-    in_lib = {
-        entry.value: path
-        for path, entry in entries.sourced("lib/")
-        if entry.component == tree.name and ".so" in path
-    }
+    in_lib = {}
+    for path, entry in entries.sourced("lib/"):
+        if entry.component == tree.name and ".so" in path:
+            in_lib[entry.value] = path
+            is_module = path.count("/") > 1  # as in lib/ucx
+            entries.by_path[path] = entry._replace(optional=entry.optional or is_module)
     for path, file in tree.files.items():
         if file.real in in_lib:
             del entries.by_path[path]

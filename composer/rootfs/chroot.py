@@ -86,7 +86,11 @@ def add_prefix(profile: Profile, directory: Path, mode: LinkMode) -> AddedPrefix
     resolution = resolve_for_root(profile, [])
     # A staging directory has no libraries or compilers, so assume that the target's match this machine's.
     complete = BaseSystem(system) if system and system.find_library("libc.so.6") else None
-    compiler = choose_packaged_compiler(resolution, complete)[0] if complete else None
+    compiler = (
+        choose_packaged_compiler(resolution, complete)[0]
+        if complete and not resolution.host_compiler
+        else None
+    )
     libraries = SystemLibraries(complete, or_host=True) if complete else None
     plan = plan_root_prefix(resolution, mode, libraries, compiler)
     links = _symlink_targets(plan, resolution, directory, system) if mode == LinkMode.SYMLINK else {}

@@ -16,6 +16,7 @@ from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding, abbreviate_list
 from composer.fs.sysroot import Sysroot
 from composer.host.driver import is_driver_file
+from composer.layout import APPLICATIONS
 from composer.plan.libraries import private_library_directory
 from composer.prefix.model import Plan
 from composer.rootfs.base import BaseBuilder, ld_cache_libraries
@@ -163,6 +164,8 @@ def _private_library_directories(plan: Plan) -> dict[str, str]:
         if entry.wraps and (directory := private_library_directory(posixpath.basename(path))) in directories:
             by_file[plan.entries[entry.wraps].value] = directory  # one file may have several names
     by_path = {path: by_file[entry.value] for path, entry in plan.entries.items() if entry.value in by_file}
+    for path in (path for path in plan.entries if path.startswith(APPLICATIONS)):
+        by_path[path] = private_library_directory(path.split("/")[1])
     # A tool loads the libraries in its own directory together, as compute-sanitizer does.
     by_path |= {path: posixpath.dirname(path) for path in plan.entries if ".so" in posixpath.basename(path)}
     return {f"{plan.prefix}/{path}"[1:]: f"{plan.prefix}/{extra}" for path, extra in by_path.items()}

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from composer.errors import ComposerError
 from composer.host.compilers import Compiler
-from composer.plan.host_compiler import HostCompiler, c_driver_path, choose_host_compiler, nvcc_limits
+from composer.plan.host_compiler import HostCompiler, c_driver_path, choose_host_compiler, limits_of
 from composer.resolve.problem import Resolution
 from composer.rootfs.lacking import Need, as_advice, distro_facts, package_fix
 from composer.rootfs.model import RootTree, usr_merged
 from composer.rootfs.system import BaseSystem
 from composer.sources.model import Package
-from composer.spec.facts import root_facts, toolkit_facts
+from composer.spec.facts import root_facts
 from composer.spec.globs import glob_filter
 from composer.spec.profile import Profile
 from composer.versions import parse_version
@@ -41,10 +41,8 @@ def choose_packaged_compiler(
 
 def compiler_need(resolution: Resolution, system: BaseSystem) -> Need:
     """Return the packages of the compilers that nvcc supports, best first."""
-    assert resolution.compiler is not None
-    files = (file for choice in resolution.choices.values() for file in choice.files)
-    header = next((file.real for file in files if file.place == toolkit_facts().compiler.host_config), None)
-    limits = nvcc_limits(resolution.compiler.candidate.version, header, resolution.catalogue)
+    limits = limits_of(resolution)
+    assert limits is not None
     facts = distro_facts(system)
     majors = range(limits.newest.get("gcc", 0), 0, -1)
     supported = [major for major in majors if limits.supports(Compiler("", "gcc", (major,)))]

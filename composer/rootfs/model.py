@@ -58,7 +58,10 @@ class RootEntry(NamedTuple):
     owner: Owner = SKELETON
     """The owner, which is SKELETON for every directory."""
     source: str = ""
-    """A file's real path on the host. It does not affect the root's identity."""
+    """A file's real path on the host. It does not affect the root's identity.
+
+    Data has one if it is that file with another path in it, so that its ELF headers can be read there.
+    """
     target: str = ""
     """A link's target, which is relative and resolves inside the root."""
     content: bytes = b""

@@ -1,5 +1,7 @@
 """Plan a root, and the prefix inside it, from a profile."""
 
+import hashlib
+import os
 import posixpath
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,6 +18,7 @@ from composer.plan.planner import make_plan
 from composer.prefix import manifest
 from composer.prefix.activation import activated
 from composer.prefix.model import Component, Entry, EntryKind, LinkMode, Plan
+from composer.prefix.placeholders import rewritten
 from composer.resolve.locking import file_digests
 from composer.resolve.problem import Resolution, source_label
 from composer.rootfs import closure, compat, model, selection
@@ -85,7 +88,7 @@ def resolve_for_root(
 
 def _runtime_profile(profile: Profile, programs: list[Path]) -> Profile:
     """Return the profile without compilers and headers, plus the components that its programs load."""
-    catalogue = load_catalogue(profile.recipe_directories)
+    catalogue = load_catalogue(profile.recipe_directories, profile.tools)
     needed = [need.name for path in programs for need in closure.program_needs(path, catalogue)]
     requests = {recipe.name: Request(recipe.name) for recipe in map(catalogue.provider, needed) if recipe}
     cuda = profile.cuda
@@ -141,22 +144,28 @@ def prefix_root_entries(
     plan: Plan, resolution: Resolution, links: Mapping[str, str]
 ) -> tuple[Plan, dict[str, RootEntry]]:
     """Return the manifest's plan and the prefix's root entries. Paths in `links` are linked, not copied."""
-    portable_plan = _strip_host_details(plan, resolution, links)
     entries = dict.fromkeys(REQUIRED_DIRECTORIES, model.directory_entry())
     for path, entry in plan.entries.items():
         is_owned = entry.component in resolution.choices
         owner = Owner(OwnerKind.COMPONENT, entry.component) if is_owned else SKELETON
         if path in links or entry.kind == EntryKind.LINK:
             entries[path] = model.link_entry(links.get(path, entry.value), owner)
+        elif entry.rewrite_to:
+            is_executable = entry.executable or os.access(entry.value, os.X_OK)
+            copy = model.data_entry(rewritten(entry), owner, executable=is_executable)
+            entries[path] = copy._replace(source=entry.value)
         elif entry.is_sourced:
             entries[path] = model.copied_entry(entry.value, owner, executable=entry.executable)
         else:
             entries[path] = model.data_entry(entry.content, owner, executable=entry.executable)
+    portable_plan = _strip_host_details(plan, resolution, links, entries)
     entries[MANIFEST] = model.data_entry(manifest.dump(portable_plan).encode())
     return portable_plan, entries
 
 
-def _strip_host_details(plan: Plan, resolution: Resolution, links: Mapping[str, str]) -> Plan:
+def _strip_host_details(
+    plan: Plan, resolution: Resolution, links: Mapping[str, str], contents: Mapping[str, RootEntry]
+) -> Plan:
     """Return the plan without any trace of where or when it was made, or what else that machine had."""
     packages = [package for choice in resolution.choices.values() for package in choice.packages]
     # A tree is named after its directory on the host.
@@ -165,7 +174,11 @@ def _strip_host_details(plan: Plan, resolution: Resolution, links: Mapping[str, 
     def entry_inside(path: str, entry: Entry) -> Entry:
         value = links.get(path, posixpath.join(plan.prefix, path)) if entry.is_sourced else entry.value
         package = "" if entry.package in trees else entry.package
-        return entry._replace(value=value, modified=0, package=package)
+        entry = entry._replace(value=value, modified=0, package=package)
+        if entry.rewrite_to:
+            digest = f"sha256:{hashlib.sha256(contents[path].content).hexdigest()}"
+            return entry._replace(digest=digest, rewrite_from="", rewrite_to="")
+        return entry
 
     def component_inside(component: Component) -> Component:
         choice = resolution.choices[component.name]

@@ -1,6 +1,7 @@
 """Select a root's system packages, and refuse a root that lacks any that it cannot work without."""
 
 from collections.abc import Set
+from pathlib import Path
 from typing import NamedTuple
 
 from composer import machine
@@ -8,6 +9,7 @@ from composer.elf.default_paths import INTERPRETERS
 from composer.errors import ComposerError
 from composer.findings import Finding, abbreviate_list
 from composer.plan.host_compiler import HostCompiler
+from composer.plan.toolchain import own_compiler
 from composer.resolve.problem import Resolution
 from composer.rootfs.base import BaseBuilder, ld_cache_libraries
 from composer.rootfs.closure import supply_library
@@ -45,6 +47,7 @@ def add_base_packages(base: BaseBuilder, resolution: Resolution) -> Selection:
     if not system.installed and not system.glibc:
         lacks["there is no C library"] = needs_for_files(system, ["libc.so.6"])
     named = [package for name in profile.chroot.packages for package in system.providers(name)[:1]]
+    named += _tool_packages(base, resolution)
     if profile.chroot.base == RootBase.BUILD:
         return _add_build_packages(base, resolution, named, lacks)
     base.add_packages(named)
@@ -52,11 +55,21 @@ def add_base_packages(base: BaseBuilder, resolution: Resolution) -> Selection:
     return Selection(HostCompiler())
 
 
+def _tool_packages(base: BaseBuilder, resolution: Resolution) -> list[Package]:
+    """Return the packages of a distro's tools, which expect what they depend on at its usual paths."""
+    chosen = (choice.candidate for choice in resolution.choices.values())
+    heads = (one.packages[0] for one in chosen if one.recipe.is_tool)
+    return [
+        own for head in heads for own in base.system.providers(head.name)[:1] if own.format == head.format
+    ]
+
+
 def _add_build_packages(
     base: BaseBuilder, resolution: Resolution, named: list[Package], lacks: _Lacks
 ) -> Selection:
     system, facts = base.system, root_facts()
-    compiler, packaged = choose_packaged_compiler(resolution, system, named)
+    own = own_compiler(resolution, Path(resolution.profile.chroot.prefix), is_for_root=True)
+    compiler, packaged = (own, None) if own else choose_packaged_compiler(resolution, system, named)
     names = (*facts.tools, *facts.optional_tools, *(facts.build_tools if packaged else ()))
     tools = [package for name in names for package in system.providers(name)[:1]]
     base.add_packages([*named, *tools, *([packaged.package] if packaged else [])])

@@ -76,7 +76,10 @@ def conda_record(package: Package) -> dict[str, Any]:
 
 
 def conda_build(package: Package) -> str:
-    return str(conda_record(package).get("build", ""))
+    """Return the build string. A file's name has it, which saves opening the file."""
+    name = package.root.archive.path.name if isinstance(package.root, ArchiveRoot) else ""
+    named = re.fullmatch(rf"{re.escape(f'{package.name}-{package.version}')}-(\w+)\.(?:conda|tar\.bz2)", name)
+    return named[1] if named else str(conda_record(package).get("build", ""))
 
 
 def conda_placeholders(package: Package) -> dict[str, str]:
@@ -95,6 +98,8 @@ def conda_placeholders(package: Package) -> dict[str, str]:
 def conda_entry_points(package: Package) -> dict[str, tuple[str, str]]:
     """Map each command that a client would write for a noarch package file to its module and function."""
     if package.format != PackageFormat.CONDA or not isinstance(package.root, ArchiveRoot):
+        return {}
+    if not any(file.path.startswith("site-packages/") for file in package.files):
         return {}
     text = read_conda_info(package.root.archive.path, (_CONDA_LINK,)).get(_CONDA_LINK, b"")
     return {name: (module, function) for name, module, function in _ENTRY_POINT.findall(os.fsdecode(text))}

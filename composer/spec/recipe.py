@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from composer import dirs
 from composer.enums import StrEnum
 from composer.errors import suggest
 from composer.spec.fields import OUTPUTS, Output, Probe, Setting, read_probes, read_settings
@@ -155,6 +156,11 @@ class Recipe:
     members: tuple[str, ...]
     optional_members: tuple[str, ...]
     application: Application | None = None
+
+    @property
+    def is_tool(self) -> bool:
+        """Return True if it was made for one of a profile's `tools`."""
+        return self.path.parent == dirs.DATA
 
     @property
     def is_host_compiler(self) -> bool:
