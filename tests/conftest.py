@@ -83,8 +83,8 @@ _shipped_catalogue = cache(load_catalogue)
 def recipes_read_once(monkeypatch):
     """Read the shipped recipes once, for tests that run composer many times."""
 
-    def load(directories=()):
-        return load_catalogue(directories) if directories else _shipped_catalogue()
+    def load(directories=(), tools=()):
+        return load_catalogue(directories, tools) if directories or tools else _shipped_catalogue()
 
     monkeypatch.setattr("composer.inventory.loading.load_catalogue", load)
     monkeypatch.setattr("composer.diagnose.recipes.load_catalogue", load)

@@ -77,9 +77,9 @@ def _candidate(recipe: Recipe, source: Source, repository: str, closure: Package
     if not exported:
         missing[tree.level] = MissingOutput("it has no program")
     if closure.missing:
-        missing[tree.level] = MissingOutput(
-            f"it lacks its dependencies {abbreviate_list(closure.missing, 8)}"
-        )
+        advice = "" if packages[0].format == PackageFormat.CONDA else ', which "/" among the sources may have'
+        names = abbreviate_list(closure.missing, 12)
+        missing[tree.level] = MissingOutput(f"it lacks its dependencies {names}{advice}")
     libc = (package for package in packages if package.name in recipe.application.libc)
     return Candidate(
         recipe=recipe,

@@ -106,7 +106,9 @@ def _add_private_libraries(
         is_helper = (
             choice.candidate.recipe.is_host_compiler and path.split("/")[-2] not in _PROGRAM_DIRECTORIES
         )
-        if result.unmet and (is_helper or any(place in globs for globs in required)):
+        if result.unmet and (
+            is_helper or place == f"bin/{tree.name}" or any(place in globs for globs in required)
+        ):
             raise Unloadable(result.unmet, resolver.catalogue)
         if result.unmet and place:
             need = result.unmet[0]

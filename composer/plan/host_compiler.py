@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # `doctor` uses the limits, and the resolver is slow to impor
     from composer.resolve.problem import Resolution
 
 _FORCE_FLAG = "-allow-unsupported-compiler"
+_AS_COMPONENT = 'or add gcc = "*" to [components] and run `composer fetch`'
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,9 @@ def unsupported_finding(limits: CompilerLimits, compilers: list[Compiler], subje
     """
     found = ", ".join(map(str, compilers)) or "no C++ compiler"
     package = f"g++-{limits.newest['gcc']}" if compilers and "gcc" in limits.newest else "g++"
-    hint = f"use {package}, through host-compiler in the profile or -ccbin; composer never adds {_FORCE_FLAG}"
+    hint = f"use {package}, through host-compiler in the profile or -ccbin, {_AS_COMPONENT}"
+    hint += f"; composer never adds {_FORCE_FLAG}"
     message = f"{limits}, and {subject} {found}"
-    return Finding("host-compiler-unfit", "warning", message, hint if compilers else "install g++")
+    return Finding(
+        "host-compiler-unfit", "warning", message, hint if compilers else f"install g++, {_AS_COMPONENT}"
+    )

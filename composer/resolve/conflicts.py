@@ -151,7 +151,9 @@ def _build_conflict(problem: Problem, name: str, kept: Mapping[str, Candidate]) 
     ]
     mandatory = [req for req in requirements if not req.rule]
     pins = [req for req in mandatory if req.versions != ANY]
-    causes = _minimal_subset(requirements, reject_all) if candidates else pins
+    # Where the host compiler rules out an nvcc, that and not the major which is left is the cause.
+    by_compiler = sorted(requirements, key=lambda req: req.origin != str(kept.get(problem.host_compiler)))
+    causes = _minimal_subset(by_compiler, reject_all) if candidates else pins
     # A rule's "instead" is only a suggestion: drop it if it contradicts the rest and is not a cause.
     requirements = [
         req for req in requirements if not req.rule or req in causes or not contradict([*mandatory, req])

@@ -113,6 +113,11 @@ def _footnotes(diagnosis: Diagnosis, hint: InstallHint) -> Iterator[str]:
     yield from (finding.message for finding in inventory.findings)
     if rules := sorted({req.rule for conflict in diagnosis.conflicts for req in conflict.causes if req.rule}):
         yield f"""to accept that anyway, put in the profile: allow = ["{'", "'.join(rules)}"]"""
+    known = diagnosis.problem.catalogue.rules.known_bad
+    if not diagnosis.problem.host_compiler and any(
+        known[rule].glibc and known[rule].unpatched for rule in rules
+    ):
+        yield 'or add gcc = "*" to [components]: conda\'s, which `fetch` gets, has an older glibc'
     if hint.needs_new_source:
         yield "no source here can install all of that: add the environment that the fix uses to the sources"
     for conflict in hint.unfixable if hint.command else ():

@@ -235,7 +235,8 @@ def _component_for_package(package: str, stem: str, recipes: Mapping[str, Recipe
     if len(owners) == 1:
         return owners.pop()
     if not owners:
-        raise InvalidInput("has no recipe", suggest(stem, recipes))
+        others = f'for a program, write tools = ["{package}"]; or use one of: {", ".join(recipes)}'
+        raise InvalidInput("has no recipe", suggest(stem, recipes, others))
     groups = [name for name, recipe in recipes.items() if recipe.is_group and owners & set(recipe.members)]
     hint = f"name those that you want: {', '.join(sorted(owners))}"
     hint += "".join(f"; or the group {group}" for group in groups)

@@ -201,8 +201,10 @@ class ArchiveRoot(Sysroot):
         for root in self._with_dependencies():
             with suppress(BadArchive):
                 root.files()
-            owner, path = root.find_owner(relative) if root.is_listed else (None, "")
-            if owner and (owner is root or posixpath.normpath(relative) in root.archive.members):
+            wanted = posixpath.normpath(relative)
+            wanted = next((one.target for one in root.metadata.alternatives if one.link == wanted), wanted)
+            owner, path = root.find_owner(wanted) if root.is_listed else (None, "")
+            if owner and (owner is root or wanted in root.archive.members):
                 owner.unpack()
                 yield from ([(owner, owner.host_path(path))] if owner.is_unpacked else [])
 
