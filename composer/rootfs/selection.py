@@ -25,6 +25,7 @@ from composer.sources.model import Package
 from composer.spec.facts import root_facts
 from composer.spec.profile import RootBase
 
+_LINKER = "/usr/bin/ld"
 _Lacks = dict[str, list[Need]]
 """Each reason why the root would not work, with the packages that would remove it."""
 
@@ -105,6 +106,9 @@ def _add_shell(base: BaseBuilder) -> bool:
 
 def _check_compiler(base: BaseBuilder, packaged: PackagedCompiler, lacks: _Lacks) -> set[str]:
     """Record the compiler's missing parts in `lacks`, and return the paths of the others."""
+    # No package of Fedora's lists ld, which is an alternative.
+    if base.tree.resolve(_LINKER) is None:
+        base.supply(_LINKER, whole=True)
     parts = compiler_parts(base.tree, packaged.compiler)
     # Trust packages that are all there: a distribution may keep its compiler's parts anywhere.
     is_incomplete = base.missing or base.problems["package-files-missing"]

@@ -144,6 +144,20 @@ def test_the_compiler_is_one_of_the_system_that_fits_nvcc():
 
 
 @pytest.mark.slow
+def test_a_compiler_gets_a_linker_that_no_package_lists_and_is_refused_if_a_part_was_deleted():
+    files = dict.fromkeys(("usr/bin/g++-12", "usr/lib/gcc/model/12/cc1plus"), models.program())
+    packages = {"g++-12": (files, (), ()), "bfd": ({"usr/bin/ld.bfd": models.program()}, (), ())}
+    system = roots.system("dpkg", packages)
+    links = {"usr/bin/ld": "/etc/alternatives/ld", "etc/alternatives/ld": "/usr/bin/ld.bfd"}
+    models.write_files(system, {path: models.Link(target) for path, target in links.items()})
+    path = profile(system, 'components = ["nvcc"]')
+    composer("chroot", path, "-o", "root")
+    assert os.readlink("root/usr/bin/ld") == "ld.bfd"
+    (system / "usr/lib/gcc/model/12/cc1plus").unlink()
+    assert "missing: /usr/lib/gcc/model/12/cc1plus" in composer("chroot", path, "-o", "root", status=1).stderr
+
+
+@pytest.mark.slow
 def test_nothing_is_lost_and_a_failure_leaves_no_root(monkeypatch):
     path = profile(roots.system("dpkg", {}))
     composer("chroot", path, "-o", "root")
