@@ -42,7 +42,7 @@ class BaseSystem:
                         self.packages.setdefault(package.name, package)
         self.archives = PackageFiles(filter(is_archive, self.packages.values()))
         labels = [source.name for source in self.archive_sources] + ([installed.label] if installed else [])
-        self.label = " and ".join(labels)
+        self.label = " and ".join(filter(None, (", ".join(labels[:-1]), *labels[-1:])))
 
     def files(self, package: Package) -> tuple[ListedFile, ...]:
         try:
