@@ -238,6 +238,13 @@ class BazelCccl(NamedTuple):
     homes: Mapping[PlainPath, PlainPath]
 
 
+class BazelArchive(NamedTuple):
+    configs: tuple[str, ...]
+    repository: str
+    target: str
+    deps: tuple[str, ...]
+
+
 class BazelRules(NamedTuple):
     cuda_releases: tuple[str, ...]
     clang: Constraint
@@ -245,10 +252,14 @@ class BazelRules(NamedTuple):
     architecture_suffixes: tuple[str, ...]
     default_capabilities: str
     project_configs: tuple[str, ...]
+    major_configs: Mapping[str, int]
+    clang_configs: tuple[str, ...]
+    nvcc_configs: tuple[str, ...]
     toolkit: tuple[PlainPath, ...]
     older_add_ons: tuple[str, ...]
     driver_stub: PlainPath
     trees: Mapping[PlainPath, tuple[PlainPath, ...]]
+    nccl_archive: BazelArchive
     cccl: BazelCccl
     components: Mapping[str, BazelComponent]
 

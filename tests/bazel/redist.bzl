@@ -4,12 +4,8 @@ _BUILD = """
 package(default_visibility = ["//visibility:public"])
 exports_files(glob(["bin/nvcc", "lib/stubs/*"], allow_empty = True))
 filegroup(name = "tools", srcs = glob(["bin/**", "nvvm/**", "include/**"], allow_empty = True))
-cc_library(
-    name = "{name}",
-    srcs = {libraries},
-    hdrs = glob({headers}, allow_empty = True),
-    includes = {includes},
-)
+cc_library(name = "headers", hdrs = glob({headers}, allow_empty = True), includes = {includes})
+cc_library(name = "{name}", srcs = {libraries}, deps = [":headers"])
 """
 
 def _redist(ctx):
@@ -29,7 +25,9 @@ def _redist(ctx):
     headers = [each + "/**" for each in includes]
     if ctx.name == "cudnn":
         headers = ["include/cudnn*.h"]
-        libraries += ["lib/" + each.basename for each in ctx.path("lib").readdir() if each.basename.startswith("libcudnn_") and ".so." in each.basename]
+
+        # The only part that cudnnGetVersion loads. Bazel would hash a gigabyte for the others.
+        libraries.append("lib/libcudnn_graph.so.9")
     ctx.file("BUILD", _BUILD.format(name = ctx.name, libraries = libraries, headers = headers, includes = includes))
 
 redist = repository_rule(
@@ -42,8 +40,18 @@ redist = repository_rule(
     },
 )
 
-def _echo(ctx):
-    ctx.file("BUILD", 'exports_files(["value"])')
-    ctx.file("value", ctx.getenv(ctx.attr.variable, ""))
+def _download(ctx):
+    fail("@%s would be a download" % ctx.name)
 
-echo = repository_rule(implementation = _echo, attrs = {"variable": attr.string()})
+download = repository_rule(implementation = _download)
+
+def _configure(ctx):
+    settings = {
+        "CC": ctx.getenv("CC", ""),
+        "RUNS_NVCC": "1" in [ctx.getenv("TF_NVCC_CLANG"), ctx.getenv("CUDA_NVCC")],
+        "VERSION": ctx.getenv("HERMETIC_CUDA_VERSION", ""),
+    }
+    ctx.file("BUILD")
+    ctx.file("defs.bzl", "".join(["%s = %r\n" % setting for setting in settings.items()]))
+
+configure = repository_rule(implementation = _configure)

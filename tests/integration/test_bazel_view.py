@@ -1,13 +1,14 @@
 """The Bazel view's trees, settings and findings, on modelled packages."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.support import cuda, models
-from tests.support.bazel import trees, variables
+from tests.support.bazel import configs, trees, variables
 from tests.support.commands import build, composer, composer_json, listing, run, tool, write_profile
 
 VIEW = 'views = ["bazel"]\n'
@@ -126,8 +127,47 @@ def test_only_a_clang_replaces_the_hermetic_toolchain(site, compiler, for_c):
     prefix = build(f'host-compiler = "{tool(compiler)}"\n' + VIEW + COMPONENTS, site)
     assert os.path.basename(variables(prefix)["CC"]) == for_c
     assert ("USE_HERMETIC_CC_TOOLCHAIN" in variables(prefix)) == (for_c == "clang")
+    assert variables(prefix).get("TF_NVCC_CLANG") == ("1" if for_c == "clang" else None)
     assert "@" not in (prefix / "share/composer/bazelrc.plain").read_text().replace(str(prefix), "")
     run(tool("shellcheck"), prefix / "share/composer/tensorflow.sh")
+
+
+def test_a_download_of_llvm_is_announced_and_its_fix_prevents_it(site):
+    tool("clang++")
+    (unnamed,) = findings(VIEW + COMPONENTS, site, "bazel-downloads-compiler")
+    assert "download LLVM" in unnamed["message"]
+    gcc = f'host-compiler = "{tool("g++")}"\n'
+    assert "not a clang" in findings(gcc + VIEW + COMPONENTS, site, "bazel-downloads-compiler")[0]["message"]
+    fix = re.search(r'host-compiler = ".*?"', unnamed["hint"])[0]
+    assert findings(f"{fix}\n{VIEW}{COMPONENTS}", site, "bazel-downloads-compiler") == []
+
+
+@pytest.mark.parametrize(
+    ("version", "accepted", "refused"),
+    [
+        ("13.0.88", {"cuda", "cuda13", "cuda_v13"}, {"cuda12", "cuda_v12"}),
+        ("11.8.89", {"cuda"}, {"cuda12", "cuda_v12", "cuda13", "cuda_v13"}),
+    ],
+)
+def test_a_config_gets_the_prefixs_versions_or_is_refused(version, accepted, refused):
+    source = cuda.install("site", int(version[:2]), cudart=version)
+    options = configs(build(VIEW + '[components]\ncudart = { outputs = ["runtime"] }', source))
+    assert options.keys() == accepted | refused
+    for name in accepted:
+        assert f"--repo_env=HERMETIC_CUDA_VERSION={version[:4]}" in options[name]
+    for name in refused:
+        (message,) = options[name]
+        assert f"asks for CUDA {name[-2:]}, but the prefix has CUDA {version[:4]}" in message
+        assert ("use --config=" in message) == (len(accepted) > 1)
+
+
+def test_nccls_archive_is_replaced_only_with_its_headers_at_hand(site):
+    cuda.install(site, 13, nccl="2.30.7")
+    assert "cuda_libraries_from_stubs" not in configs(build(VIEW + COMPONENTS, site))
+    runtime = 'nccl = { outputs = ["runtime"] }'
+    assert "cuda_libraries_from_stubs" not in configs(build(VIEW + COMPONENTS + runtime, site))
+    (option,) = configs(build(VIEW + COMPONENTS + 'nccl = "*"', site))["cuda_libraries_from_stubs"]
+    assert listing(option.removeprefix("--override_repository=nccl_archive=")) == {"BUILD", "WORKSPACE"}
 
 
 def test_the_users_cccl_replaces_the_toolkits_in_both_trees(site):

@@ -9,18 +9,25 @@ from pathlib import Path
 import pytest
 
 from tests.support import models
-from tests.support.bazel import enter_workspace, trees, variables
+from tests.support.bazel import enter_workspace, served_workspace, trees, variables
 from tests.support.commands import COMPOSER, PROJECT, build, listing, run, snapshot, tool
 
 HOW_TO = (PROJECT / "docs/how-to/bazel.md").read_text()
 PROFILE, OWN_CCCL = re.findall(r"```toml\n(.*?)```", HOW_TO, re.DOTALL)
-COMMANDS, CONFIGURE = re.findall(r"```sh\n(.*?)```", HOW_TO, re.DOTALL)
+PROFILE_12 = PROFILE.replace('cuda = "13"', 'cuda = "12"')
+COMMANDS, _, CONFIGURE = re.findall(r"```sh\n(.*?)```", HOW_TO, re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    tool("clang++")
+    with served_workspace(tmp_path_factory.mktemp("bazel")) as directory:
+        yield directory
 
 
 @pytest.fixture
-def workspace(monkeypatch):
-    tool("clang++")
-    enter_workspace(monkeypatch)
+def workspace(served, monkeypatch):
+    enter_workspace(served, monkeypatch)
 
 
 def shell(script):
@@ -38,6 +45,18 @@ def read_by(dependency_file):
     return Path(dependency_file).read_text().replace("\\\n", " ").partition(":")[2].split()
 
 
+def assert_nvcc_read_the_view():
+    read = read_by("bazel-bin/kernel.d")
+    assert "external/cudart/bin/../include/cuda_runtime.h" in read
+    assert not [path for path in read if os.path.isabs(path) and re.search("cuda|nvidia", path)]
+
+
+def refusal(config):
+    """The message with which Bazel stops, and the option that it offers instead."""
+    message = run("bazel", "build", f"--config={config}", "//:version", status=2).stderr
+    return message, re.search(r"use (\S+) instead", message)[1]
+
+
 def test_the_how_to_builds_where_a_cudnn_under_usr_does_not(wheels13, workspace):
     Path("cuda.toml").write_text(f'sources = ["{wheels13}"]\n{PROFILE}')
     # With no sandbox, as JAX builds: a sandbox hides the headers that a rule did not declare.
@@ -53,9 +72,14 @@ def test_the_how_to_builds_where_a_cudnn_under_usr_does_not(wheels13, workspace)
     assert "clang version" in run(tool("readelf"), "-p", ".comment", "bazel-bin/versions").stdout
     assert Path("bazel-bin/version.txt").read_text() == "13.0"
 
-    read = read_by("bazel-bin/kernel.d")
-    assert "external/cudart/bin/../include/cuda_runtime.h" in read
-    assert not [path for path in read if os.path.isabs(path) and re.search("cuda|nvidia", path)]
+    assert_nvcc_read_the_view()
+
+    message, option = refusal("cuda")
+    assert "asks for CUDA 12, but the prefix has CUDA 13.0" in message
+    run("bazel", "build", option, "--config=cuda_libraries_from_stubs", "//:stubbed")
+    assert run("bazel-bin/stubbed").stdout.split() == ["23007", "-1"]
+    assert "external/cuda_nccl/include/nccl.h" in read_by("bazel-bin/_objs/stubbed/stubbed.pic.d")
+    assert "would be a download" in run("bazel", "build", option, "//:stubbed", status=1).stderr
 
     links = {"include": models.Link("/usr/include"), "lib": models.Link(trees(prefix)["cudnn"] / "lib")}
     usr = models.tree("../usr", links)
@@ -72,11 +96,15 @@ def test_a_sandboxed_build_follows_a_changed_cccl_in_an_awkward_place(conda129, 
     headers = next(conda129.glob("targets/*/include"))
     for name in ("cub", "cuda", "nv", "thrust"):
         shutil.copytree(headers / name, f"third_party/cccl/include/{name}")
-    profile = PROFILE.replace("toolkit", "cupti") + OWN_CCCL
+    profile = PROFILE_12.replace("toolkit", 'nvcc = "*"\ncupti') + OWN_CCCL
     prefix = build(profile, conda129, prefix="../it's a #1")
     with open(".bazelrc", "a") as settings:
         settings.write(f'try-import "{prefix}/share/composer/bazelrc"\n')
-    run("bazel", "build", "//:versions", "//:driver")
+    message, option = refusal("cuda13")
+    assert "asks for CUDA 13, but the prefix has CUDA 12.9" in message
+    run("bazel", "build", option, "//:versions", "//:driver", "//:kernel", "//:version")
+    assert Path("bazel-bin/version.txt").read_text() == "12.9"
+    assert_nvcc_read_the_view()
     printed, loaded = versions()
     assert printed == ["12090", "91002", "23203", "200802"]
     if "lib/libstdc++.so.6" in listing(prefix):
@@ -86,12 +114,13 @@ def test_a_sandboxed_build_follows_a_changed_cccl_in_an_awkward_place(conda129, 
     version.write_text('#include "added.h"\n')
     version.with_name("added.h").write_text("#define THRUST_VERSION 300200\n")
     build(profile, conda129, prefix=prefix)
-    run("bazel", "build", "//:versions")
+    run("bazel", "build", "--config=cuda", "--config=build_cuda_with_clang", "//:versions", "//:kernel")
     assert versions()[0][3] == "300200"
+    assert read_by("bazel-bin/kernel.d") == ["kernel.cu"], "nvcc ran, though the config asks for clang"
 
 
 def test_the_toolkit_has_what_rules_cuda_and_the_older_configure_name(conda129):
-    prefix = build(PROFILE, conda129)
+    prefix = build(PROFILE_12, conda129)
     settings = variables(prefix, "bazelrc.plain")
     root = Path(settings["CUDA_PATH"])
     assert settings["TF_CUDA_PATHS"] == settings["CUDNN_INSTALL_PATH"] == str(root)

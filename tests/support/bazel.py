@@ -1,37 +1,50 @@
-"""Real Bazel, with no network, on the workspace in tests/bazel."""
+"""Real Bazel, with downloads refused, on the workspace in tests/bazel."""
 
 import os
 import shlex
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support import models, real
 from tests.support.commands import PROJECT, run
 
-_OFFLINE = """\
+_BAZELRC = """\
 common --noenable_bzlmod --repository_disable_download --noshow_progress
 common --override_repository=rules_java_builtin=%workspace%/stand_ins/rules_java
-build --jobs=2 --cxxopt=-std=c++17
-# As a project does, for a CUDA other than the prefix's.
-common:cuda --repo_env=HERMETIC_CUDA_VERSION=11.8.0
+build --jobs=1 --cxxopt=-std=c++17
+# Configs like JAX's, with versions other than the prefix's.
+common:cuda12 --repo_env=HERMETIC_CUDA_VERSION=12.1.1
+common:cuda13 --repo_env=HERMETIC_CUDA_VERSION=13.3.0
+common:cuda --config=cuda12
+common:build_cuda_with_clang --@local_config_cuda//:cuda_compiler=clang
+common:cuda_libraries_from_stubs --define=include_cuda_libs=false
 """
 
 
-def enter_workspace(monkeypatch):
-    """Go into a copy of the workspace, with `bazel` on PATH."""
+@contextmanager
+def served_workspace(directory):
+    """Yield a copy of the workspace, whose one Bazel server and output base last until the end."""
     home = real.conda("bazel7", "bazel=7.7.1")
     # An install base that Bazel unpacks itself has a process-wrapper that cannot find conda's libraries.
     base = next((home / "share/bazel/install").iterdir())
-    command = [home / "bin/bazel-real", "--batch", "--nohome_rc", "--nosystem_rc", f"--install_base={base}"]
-    command += [f"--output_user_root={Path.cwd()}/output", f"--server_javabase={home}/lib/jvm"]
-    command += ["--host_jvm_args=-XX:TieredStopAtLevel=1"]
-    # Not every container allows a namespace. Bazel's own refusal to download holds either way.
-    if shutil.which("unshare") and run("unshare", "-rn", "true", status=None).returncode == 0:
-        command = ["unshare", "-rn", *command]
+    command = [home / "bin/bazel-real", "--nohome_rc", "--nosystem_rc", f"--install_base={base}"]
+    command += [f"--output_user_root={directory}/output", f"--server_javabase={home}/lib/jvm"]
+    # The quick JIT suits short builds, but makes Java's SHA-256 take minutes over NVIDIA's libraries.
+    command += ["--host_jvm_args=-XX:TieredStopAtLevel=1", "--digest_function=blake3", "--max_idle_secs=300"]
     script = f'#!/bin/sh\nexec timeout 400 {shlex.join(map(str, command))} "$@"\n'
-    monkeypatch.setenv("PATH", f"{models.tree('tools', {'bazel': script})}:{os.environ['PATH']}")
-    workspace = Path(shutil.copytree(PROJECT / "tests/bazel", "workspace")).absolute()
-    (workspace / ".bazelrc").write_text(_OFFLINE)
+    tools = models.tree(directory / "tools", {"bazel": script})
+    workspace = shutil.copytree(PROJECT / "tests/bazel", directory / "workspace")
+    try:
+        yield workspace
+    finally:
+        run(tools / "bazel", "shutdown", cwd=workspace)
+
+
+def enter_workspace(workspace, monkeypatch):
+    """Go into a served workspace, with `bazel` on PATH and the settings of earlier tests gone."""
+    monkeypatch.setenv("PATH", f"{workspace.parent}/tools:{os.environ['PATH']}")
+    (workspace / ".bazelrc").write_text(_BAZELRC)
     (workspace / ".bazelignore").write_text("stand_ins\n")
     monkeypatch.chdir(workspace)
 
@@ -41,6 +54,13 @@ def variables(prefix, name="bazelrc"):
     lines = (prefix / "share/composer" / name).read_text().splitlines()
     words = (word for line in lines if line.startswith("common ") for word in shlex.split(line)[1:])
     return dict(word.removeprefix("--repo_env=").split("=", 1) for word in words)
+
+
+def configs(prefix):
+    """The options that the bazelrc adds to each config."""
+    text = (prefix / "share/composer/bazelrc").read_text()
+    lines = (shlex.split(line, comments=True) for line in text.splitlines())
+    return {words[0].partition(":")[2]: words[1:] for words in lines if words and ":" in words[0]}
 
 
 def trees(prefix):

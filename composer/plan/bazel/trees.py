@@ -1,6 +1,7 @@
 """Link trees in the layouts that Bazel's CUDA rules expect."""
 
 import hashlib
+import json
 import os
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping
@@ -136,6 +137,17 @@ def _program_entry(path: str, wrapper: Entry, entries: Entries) -> Entry:
         or any(f"lib/{soname}" in entries for soname in facts.needed)
     )
     return link_to(path if needs_wrapper else wrapper.wraps, wrapper)
+
+
+def nccl_archive_tree() -> Tree:
+    """Return a repository with the one target that the rules take from NCCL's sources when they use stubs."""
+    archive = bazel_rules().nccl_archive
+    attributes = {"name": archive.target, "deps": archive.deps, "visibility": ["//visibility:public"]}
+    lines = "".join(f"    {name} = {json.dumps(value)},\n" for name, value in attributes.items())
+    return {
+        "WORKSPACE": Entry(EntryKind.TEXT, ""),
+        "BUILD": Entry(EntryKind.TEXT, f"cc_library(\n{lines})\n"),
+    }
 
 
 def prefix_cccl_headers(entries: Entries) -> Tree:

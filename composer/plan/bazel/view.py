@@ -1,7 +1,7 @@
 """The Bazel view: its trees, its bazelrc, and findings for what the CUDA rules will miss."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from composer.findings import Finding
@@ -16,6 +16,7 @@ from composer.plan.bazel.trees import (
     is_bundled,
     link_to,
     main_library,
+    nccl_archive_tree,
     prefix_cccl_headers,
     user_cccl_headers,
 )
@@ -43,8 +44,6 @@ def add_bazel_view(
         digests = {**digests, **{header.value: file_digest(header.value) for header in headers.values()}}
     else:
         headers = prefix_cccl_headers(entries)
-    local = _local_compiler(resolution, compiler)
-    findings = _bazel_findings(entries, resolution, local)
 
     trees = _redist_trees(entries, resolution)
     # The same CCCL in both trees: the CUDA tree's include/ is on every command line too.
@@ -55,14 +54,20 @@ def add_bazel_view(
     bundled = {path: link_to(path, entry) for path, entry in entries.sourced() if is_bundled(path, entry)}
     if bundled:
         trees["host"] = bundled
+    if "nccl" in resolution.choices and resolution.choices["nccl"].level >= Output.dev:
+        trees["nccl-archive"] = nccl_archive_tree()
 
     directories = {**expected.trees, "cccl": expected.cccl.homes.values()}
     roots = {
         name: prefix / add_tree(entries, name, tree, digests, directories.get(name, ()))
         for name, tree in trees.items()
     }
-    _add_bazel_settings(entries, resolution, roots, local)
-    return findings
+    local = _local_compiler(resolution, compiler, roots["toolkit"])
+    # JAX supports only clang, so a gcc that is named just for nvcc leaves the project's toolchain on.
+    replaces_hermetic = local is not None and (local.family == "clang" or bool(compiler.component))
+    _add_bazel_settings(entries, resolution, roots, local, replaces_hermetic)
+    findings = _bazel_findings(entries, resolution, local)
+    return findings if replaces_hermetic else [*findings, _hermetic_finding(local)]
 
 
 def _redist_trees(entries: Entries, resolution: Resolution) -> dict[str, Tree]:
@@ -84,19 +89,27 @@ def _cuda_release(resolution: Resolution) -> Numbers:
     return resolution.catalogue.newest_releases.get(resolution.major, (resolution.major, 0))
 
 
-def _local_compiler(resolution: Resolution, compiler: HostCompiler) -> Compiler | None:
-    """Return the C driver of the profile's host-compiler: Bazel compiles C and C++ with one program."""
+def _local_compiler(resolution: Resolution, compiler: HostCompiler, toolkit: Path) -> Compiler | None:
+    """Return the C driver of the profile's compiler: Bazel compiles C and C++ with one program."""
+    if compiler.component and compiler.chosen:
+        # Through a tree, whose name changes with the compiler: Bazel asks a path for its headers only once.
+        return compiler.chosen._replace(path=c_driver_path(str(toolkit / "bin" / Path(compiler.path).name)))
     if not resolution.profile.host_compiler:
         return None
     return identify_compiler(c_driver_path(compiler.path)) or identify_compiler(compiler.path)
 
 
 def _add_bazel_settings(
-    entries: Entries, resolution: Resolution, roots: Mapping[str, Path], compiler: Compiler | None
+    entries: Entries,
+    resolution: Resolution,
+    roots: Mapping[str, Path],
+    compiler: Compiler | None,
+    replaces_hermetic: bool,
 ) -> None:
-    expected = bazel_rules()
+    expected, release = bazel_rules(), _cuda_release(resolution)
+    matching = [config for config, major in expected.major_configs.items() if major == release[0]]
     capabilities = _compute_capabilities(resolution)
-    versions = {"HERMETIC_CUDA_VERSION": dotted(_cuda_release(resolution))}
+    versions = {"HERMETIC_CUDA_VERSION": dotted(release)}
     for name, choice in resolution.choices.items():
         if name in expected.trees and choice.candidate.version:
             versions[f"HERMETIC_{name.upper()}_VERSION"] = dotted(choice.candidate.version[:3])
@@ -109,11 +122,19 @@ def _add_bazel_settings(
         "paths": {f"LOCAL_{name.upper()}_PATH": roots[name] for name in (*expected.trees, "cccl")},
         "versions": versions,
         "default_capabilities": "" if capabilities else expected.default_capabilities,
-        "configs": expected.project_configs,
+        "rules": expected,
+        "configs": [*expected.project_configs, *matching],
+        "refusals": {
+            config: _refusal(major, release, matching)
+            for config, major in expected.major_configs.items()
+            if config not in matching
+        },
+        "nccl_archive": roots.get("nccl-archive"),
         "older": legacy,
         "toolkit": roots["toolkit"],
         "compiler": compiler,
-        "needs_nvcc": expected.needs_nvcc.admits(_cuda_release(resolution)),
+        "replaces_hermetic": replaces_hermetic,
+        "needs_nvcc": expected.needs_nvcc.admits(release) or (compiler and compiler.family != "clang"),
         "host_libraries": roots["host"] / "lib" if "host" in roots else None,
         "sonames": [path.removeprefix("lib/") for path in bundled if not path.endswith(".so")],
         "rpath": resolution.profile.library_path,
@@ -121,6 +142,15 @@ def _add_bazel_settings(
     entries.add_text("share/composer/bazelrc", render("bazelrc", with_labels=True, **values))
     entries.add_text("share/composer/bazelrc.plain", render("bazelrc", with_labels=False, **values))
     entries.add_text("share/composer/tensorflow.sh", render("tensorflow.sh", variables=legacy))
+
+
+def _refusal(major: int, release: Numbers, matching: Sequence[str]) -> str:
+    """Return the text that Bazel shows when a config asks for another CUDA major than the prefix's."""
+    cause = f"this build asks for CUDA {major}, but the prefix has CUDA {dotted(release)}"
+    fix = f'set cuda = "{major}" in the profile and build the prefix again'
+    if matching:
+        fix = f"use --config={matching[0]} instead (build.py: --cuda_major_version={release[0]}), or {fix}"
+    return f"composer: {cause}. Fix: {fix}"
 
 
 def quote_rc(text: object) -> str:
@@ -179,6 +209,13 @@ def _bazel_findings(entries: Entries, resolution: Resolution, compiler: Compiler
         *_file_gaps(entries, resolution, met),
         *(Finding("bazel-unsupported", "warning", message, hint) for message, hint in unsupported),
     ]
+
+
+def _hermetic_finding(compiler: Compiler | None) -> Finding:
+    reason = f"host-compiler is {compiler}, not a clang" if compiler else "the profile names no compiler"
+    message = f"rules_ml_toolchain will download LLVM and a sysroot, and compile with those: {reason}"
+    hint = 'to prevent that, set host-compiler = "clang++", or add clang to [components]'
+    return Finding("bazel-downloads-compiler", "note", message, hint)
 
 
 def _component_gaps(specs: Mapping[str, BazelComponent], resolution: Resolution) -> Iterator[Finding]:
