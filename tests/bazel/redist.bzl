@@ -23,9 +23,9 @@ def _redist(ctx):
             fail("%s needs one name with its full version: %s" % (ctx.attr.library, names))
         includes = ["include"] if libraries else []
     headers = [each + "/**" for each in includes]
+    if ctx.name in ["cudnn", "cupti"]:
+        headers = ["include/%s*.h" % ctx.name]
     if ctx.name == "cudnn":
-        headers = ["include/cudnn*.h"]
-
         # The only part that cudnnGetVersion loads. Bazel would hash a gigabyte for the others.
         libraries.append("lib/libcudnn_graph.so.9")
     ctx.file("BUILD", _BUILD.format(name = ctx.name, libraries = libraries, headers = headers, includes = includes))

@@ -93,9 +93,10 @@ def test_the_how_to_builds_where_a_cudnn_under_usr_does_not(wheels13, workspace)
 
 
 def test_a_sandboxed_build_follows_a_changed_cccl_in_an_awkward_place(conda129, workspace):
-    headers = next(conda129.glob("targets/*/include"))
-    for name in ("cub", "cuda", "nv", "thrust"):
-        shutil.copytree(headers / name, f"third_party/cccl/include/{name}")
+    # A small model, since the sandbox links each header for each action. CUDA's own headers need the real nv.
+    own = {"cub/cub.cuh": "", "cuda/version": "", "thrust/version.h": "#define THRUST_VERSION 300100\n"}
+    headers = models.tree("third_party/cccl/include", own)
+    shutil.copytree(next(conda129.glob("targets/*/include/nv")), headers / "nv")
     profile = PROFILE_12.replace("toolkit", 'nvcc = "*"\ncupti') + OWN_CCCL
     prefix = build(profile, conda129, prefix="../it's a #1")
     with open(".bazelrc", "a") as settings:
@@ -106,11 +107,11 @@ def test_a_sandboxed_build_follows_a_changed_cccl_in_an_awkward_place(conda129, 
     assert Path("bazel-bin/version.txt").read_text() == "12.9"
     assert_nvcc_read_the_view()
     printed, loaded = versions()
-    assert printed == ["12090", "91002", "23203", "200802"]
+    assert printed == ["12090", "91002", "23203", "300100"]
     if "lib/libstdc++.so.6" in listing(prefix):
         assert loaded["libstdc++.so.6"].is_relative_to(conda129.resolve())
 
-    version = Path("third_party/cccl/include/thrust/version.h")
+    version = headers / "thrust/version.h"
     version.write_text('#include "added.h"\n')
     version.with_name("added.h").write_text("#define THRUST_VERSION 300200\n")
     build(profile, conda129, prefix=prefix)

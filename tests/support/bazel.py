@@ -18,7 +18,7 @@ common:cuda12 --repo_env=HERMETIC_CUDA_VERSION=12.1.1
 common:cuda13 --repo_env=HERMETIC_CUDA_VERSION=13.3.0
 common:cuda --config=cuda12
 common:build_cuda_with_clang --@local_config_cuda//:cuda_compiler=clang
-common:cuda_libraries_from_stubs --define=include_cuda_libs=false
+common:cuda_libraries_from_stubs --repo_env=TF_NCCL_USE_STUB=1
 """
 
 
