@@ -132,6 +132,29 @@ def test_only_a_clang_replaces_the_hermetic_toolchain(site, compiler, for_c):
     run(tool("shellcheck"), prefix / "share/composer/tensorflow.sh")
 
 
+def conda_gcc(version):
+    """A model of conda's gcc, whose programs print its version."""
+    program = models.program(f'puts("{version}"); return 0;')
+    files = {f"bin/x86_64-conda-linux-gnu-{name}": program for name in ("gcc", "g++", "as", "ld")}
+    files["x86_64-conda-linux-gnu/sysroot/usr/include/stdio.h"] = ""
+    return models.conda_package(f"gcc-{version}", "gxx_impl_linux-64", version, files)
+
+
+def test_a_gcc_that_is_a_component_replaces_the_hermetic_toolchain(site):
+    text, paths = VIEW + COMPONENTS + 'gcc = "*"', set()
+    for version in ("12.4.0", "13.4.0"):
+        report = composer_json("build", write_profile(text, site, conda_gcc(version)), "-o", "prefix")
+        os.remove("profile.lock")
+        assert "bazel-downloads-compiler" not in [finding["code"] for finding in report["findings"]]
+        settings = variables(Path("prefix"))
+        assert (settings["USE_HERMETIC_CC_TOOLCHAIN"], settings["CUDA_NVCC"]) == ("0", "1")
+        assert Path(settings["CC"]).samefile("prefix/bin/gcc")
+        assert run(settings["CC"]).stdout == f"{version}\n"
+        paths.add(settings["CC"])
+    assert len(paths) == 2, "Bazel would keep the first compiler's include directories"
+    assert "--copt=-fno-canonical-system-headers" in Path("prefix/share/composer/bazelrc").read_text()
+
+
 def test_a_download_of_llvm_is_announced_and_its_fix_prevents_it(site):
     tool("clang++")
     (unnamed,) = findings(VIEW + COMPONENTS, site, "bazel-downloads-compiler")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from composer.elf.reader import read_elf
 from composer.findings import Finding
 from composer.fs.cache import file_digest
 from composer.host.compilers import Compiler, identify_compiler
@@ -116,7 +117,6 @@ def _add_bazel_settings(
     if capabilities:
         versions["HERMETIC_CUDA_COMPUTE_CAPABILITIES"] = capabilities
     legacy = _legacy_configure_variables(resolution, roots["toolkit"], compiler)
-    bundled = (path for path, entry in entries.sourced() if is_bundled(path, entry))
     values = {
         "rc": quote_rc,
         "paths": {f"LOCAL_{name.upper()}_PATH": roots[name] for name in (*expected.trees, "cccl")},
@@ -136,12 +136,21 @@ def _add_bazel_settings(
         "replaces_hermetic": replaces_hermetic,
         "needs_nvcc": expected.needs_nvcc.admits(release) or (compiler and compiler.family != "clang"),
         "host_libraries": roots["host"] / "lib" if "host" in roots else None,
-        "sonames": [path.removeprefix("lib/") for path in bundled if not path.endswith(".so")],
+        "sonames": _needed_bundled_sonames(entries),
         "rpath": resolution.profile.library_path,
     }
     entries.add_text("share/composer/bazelrc", render("bazelrc", with_labels=True, **values))
     entries.add_text("share/composer/bazelrc.plain", render("bazelrc", with_labels=False, **values))
     entries.add_text("share/composer/tensorflow.sh", render("tensorflow.sh", variables=legacy))
+
+
+def _needed_bundled_sonames(entries: Entries) -> list[str]:
+    """Return the bundled libraries that other libraries need. A compiler brings more, such as libgomp."""
+    libraries = {path: entry for path, entry in entries.sourced("lib/") if ".so" in path}
+    facts = filter(None, (read_elf(entry.value) for entry in libraries.values()))
+    needed = {soname for library in facts for soname in library.needed}
+    bundled = (path.removeprefix("lib/") for path, entry in libraries.items() if is_bundled(path, entry))
+    return [soname for soname in bundled if soname in needed]
 
 
 def _refusal(major: int, release: Numbers, matching: Sequence[str]) -> str:
