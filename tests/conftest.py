@@ -1,12 +1,19 @@
 import fcntl
+import gc
 import os
+import shutil
+import subprocess
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import pytest
 
+from composer import dirs
+from composer.fs import tracked
+from composer.sources import wheels
 from composer.spec.catalogue import load_catalogue
+from composer.spec.rules import load_rules
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -46,6 +53,46 @@ def pytest_runtest_protocol(item):
 
 def pytest_collection_modifyitems(items):
     items.sort(key=_needs_stable_files)
+
+
+def pytest_collection_finish():
+    """Collect garbage as rarely as composer's own process does, and never search the collected tests."""
+    gc.freeze()
+    gc.set_threshold(200_000)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _python_without_its_shim(tmp_path_factory):
+    """Put the same python3 first on PATH. A shim such as pyenv's takes longer than most tests."""
+    program = shutil.which("python3")
+    with pytest.MonkeyPatch.context() as patch:
+        if program and Path(program).read_bytes().startswith(b"#!"):
+            ask = (program, "-ISc", "import sys; print(sys.executable)")
+            directory = tmp_path_factory.mktemp("python")
+            (directory / "python3").symlink_to(subprocess.check_output(ask, text=True).strip())
+            patch.setenv("PATH", str(directory), prepend=":")
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _fixed_files_parsed_once(tmp_path_factory):
+    """Parse once what no test changes: the shipped rules, and the RECORDs of the machine's wheels."""
+    read_record, temporary = wheels._read_files, tmp_path_factory.getbasetemp()
+    shipped_rules = cache(lambda: load_rules([dirs.RECIPES]))
+    known_record = lru_cache(maxsize=512)(lambda path, _stamp: read_record(path))
+
+    def rules(directories):
+        return shipped_rules() if directories == (dirs.RECIPES,) else load_rules(directories)
+
+    def record(path):
+        if path.is_relative_to(temporary):
+            return read_record(path)
+        return known_record(path, tracked.stamp(tracked.stat(path)))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("composer.spec.catalogue.load_rules", rules)
+        patch.setattr(wheels, "_read_files", record)
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")
