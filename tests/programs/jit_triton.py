@@ -7,6 +7,8 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 VERSION = tuple(map(int, triton.__version__.split(".")[:2]))
+# The key of Triton's cache is a hash of its own library, which is hundreds of megabytes.
+triton.compiler.compiler.triton_key = triton.runtime.cache.triton_key = lambda: triton.__version__
 
 
 @triton.jit

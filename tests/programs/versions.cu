@@ -1,7 +1,11 @@
 // Prints the version of each library, and compiles a kernel with NVRTC. Needs no GPU.
 #include <cstdio>
 
+#ifdef LITTLE_OF_CUB
+#include <cub/block/block_reduce.cuh>
+#else
 #include <cub/cub.cuh>
+#endif
 #include <cublas_v2.h>
 #include <cuda_fp16.h>
 #include <cudnn.h>

@@ -1,15 +1,33 @@
 """Fixtures that download. They live here so that only the tests in this directory can use them."""
 
+import os
+
 import pytest
 
+from composer.fs.cache import file_digest
 from tests.support import real
 
 
 @pytest.fixture
 def bytecode(monkeypatch, tmp_path_factory):
     """Compile a framework once instead of at each import, and not into the cached environment."""
-    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
+    top = tmp_path_factory.getbasetemp()
+    of_all_workers = top.parent if "PYTEST_XDIST_WORKER" in os.environ else top
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(of_all_workers / "bytecode"))
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
+@pytest.fixture
+def large_files_unread(monkeypatch):
+    """Return a function that spares composer hashing gigabytes, in a tree of links to a venv's files."""
+    recorded = {}
+
+    def digest(path):
+        status = os.stat(path)
+        return recorded.get((status.st_dev, status.st_ino)) or file_digest(path)
+
+    monkeypatch.setattr("composer.resolve.locking.file_digest", digest)
+    return lambda venv: recorded.update(real.large_files_of_wheels(venv))
 
 
 @pytest.fixture(scope="session")

@@ -140,14 +140,14 @@ def test_cpath_gives_the_host_compiler_another_cudas_headers(wheels13, conda129,
 
 
 @pytest.mark.parametrize("name", environments.NAMES)
-def test_a_healthy_environment_beside_cuda_13(name, nvcc13, monkeypatch):
+def test_a_healthy_environment_beside_cuda_13(name, nvcc13, bytecode, monkeypatch):
     """Of these, only torch for CUDA 12 would run that nvcc and refuse it."""
     venv = environments.healthy(name)
     monkeypatch.setenv("VIRTUAL_ENV", str(venv))
     assert [finding["code"] for finding in faults()] == ["framework-nvcc-mismatch"] * (name == "torch12")
     if name == "torch12":
         check = "from torch.utils.cpp_extension import _check_cuda_version as check; check('g++', '12.2')"
-        assert "mismatches the version" in run(venv / "bin/python", "-Bc", check, status=1).stderr
+        assert "mismatches the version" in run(venv / "bin/python", "-c", check, status=1).stderr
         monkeypatch.setenv("PATH", "/usr/bin:/bin")
         assert faults() == []
 

@@ -16,7 +16,7 @@ LOADED = (
 
 
 @pytest.fixture(autouse=True)
-def project(examples, wheels13, monkeypatch, tmp_path):  # noqa: F811
+def project(examples, wheels13, bytecode, monkeypatch, tmp_path):  # noqa: F811
     os.remove("cuda.toml")
     layer_over(wheels13, "ipykernel")
     models.write_files(".", PAGE.files | {"cell.py": PAGE.files["cell.py"] + LOADED})

@@ -49,8 +49,10 @@ def contents(prefix):
 
 
 @pytest.mark.parametrize("release", [*WHOLE, *PARTIAL])
-def test_wheels_and_a_tree_give_the_same_prefix(release, request):
+def test_wheels_and_a_tree_give_the_same_prefix(release, request, large_files_unread):
     venv = request.getfixturevalue(WHOLE[release]) if release in WHOLE else small_wheels(release)
+    if release in WHOLE:  # the newest release's compiler is hashed, as a large file of any tree is
+        large_files_unread(venv)
     files = toolkit_files(venv)
     # The runfile's layout, or the redist archives merged under a name that says nothing.
     is_runfile = int(release.split(".")[1]) % 2

@@ -31,9 +31,9 @@ HELLO = PROJECT / "docs/examples/hello.cu"
 LONG = "a prefix with spaces/" + "long" * 40
 
 
-def assert_works(prefix, expected):
+def assert_works(prefix, expected, options=""):
     shutil.copy(PROGRAMS / "versions.cu", "x.cu")
-    in_prefix(prefix, "nvcc x.cu -lcublas -lcudnn -lnccl -lnvrtc -o x")
+    in_prefix(prefix, f"nvcc {options} x.cu -lcublas -lcudnn -lnccl -lnvrtc -o x")
     printed, loaded = libraries_loaded(prefix, "./x")
     assert printed.splitlines() == [*expected, "ptx compiled"]
     assert {os.path.dirname(path) for path in loaded} == {f"{prefix}/lib"}
@@ -70,14 +70,14 @@ def test_conda_compiler_with_libraries_from_wheels(conda129, wheels12):
         "cudnn",
         "nccl",
     }
-    assert_works(
-        prefix, ["cudart 12.9", "cublas 12.9", "cudnn 91002 for CUDA 12", "nccl 22707", "nvrtc 12.9"]
-    )
+    expected = ["cudart 12.9", "cublas 12.9", "cudnn 91002 for CUDA 12", "nccl 22707", "nvrtc 12.9"]
+    assert_works(prefix, expected, "-DLITTLE_OF_CUB")  # test_cuda_12_from_conda compiles all of this CUB
     assert not list(prefix.glob("lib/libnccl.so.2.32*"))
     assert not list(prefix.glob("lib/libstdc++*")), "nothing here needs conda's"
 
 
-def test_a_plain_tree_gives_the_files_of_the_packages_it_was_made_from(wheels13):
+def test_a_plain_tree_gives_the_files_of_the_packages_it_was_made_from(wheels13, large_files_unread):
+    large_files_unread(wheels13)
     run("cp", "-rs", real.site_packages(wheels13) / "nvidia/cu13", "cuda")
     text = 'outputs = ["static"]\ncomponents = ["toolkit"]'
     from_tree = build(text, "cuda", prefix="tree")

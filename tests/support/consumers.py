@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -26,15 +25,7 @@ def newest_tools():
 
 def torch_environment():
     """A CUDA build of PyTorch with the compiler that its how-to installs."""
-    requirements = (TORCH, "setuptools", "cuda-toolkit[nvcc,nvvm,crt,cccl]")
-
-    def make(directory):
-        run(sys.executable, "-m", "venv", directory)
-        # pip may know of a local copy of torch. uv shares torch's NVIDIA wheels with the other fixtures.
-        real.fetch(directory / "bin/python", "-m", "pip", "install", "--no-deps", "--no-compile", TORCH)
-        real.install_wheels(directory, *requirements)
-
-    return real.cached("torch", (requirements, sys.version_info[:2]), make)
+    return real.wheels("torch", TORCH, "pip", "setuptools", "cuda-toolkit[nvcc,nvvm,crt,cccl]")
 
 
 def layer_over(environment, *requirements):

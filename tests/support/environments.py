@@ -13,7 +13,10 @@ _CUDA13 = (
 _REQUIREMENTS = {
     "torch12": ("torch==2.8.0", "setuptools"),
     "jax": ("jax[cuda13]==0.10.2", *_CUDA13),
-    "tensorflow": ("tensorflow[and-cuda]==2.22.1", *_CUDA12, "nvidia-nccl-cu12==2.30.7"),
+    "tensorflow": (
+        *("tensorflow[and-cuda]==2.22.1", *_CUDA12),
+        *("nvidia-nccl-cu12==2.30.7", "nvidia-nvshmem-cu12==3.4.5"),
+    ),
     "cupy": ("cupy-cuda13x[ctk]==14.2.0", "cuda-toolkit==13.0.3", "nvidia-nvjitlink==13.0.88"),
     "onnxruntime": ("onnxruntime-gpu[cuda,cudnn]==1.23.2", *_CUDA12, "nvidia-nccl-cu12==2.27.7"),
 }
@@ -29,4 +32,5 @@ def copy_of(name, path=".venv"):
     """A venv that a test may install into. Its files are hard links: do not write to them."""
     site = venv(path)
     run("cp", "--archive", "--link", f"{real.site_packages(healthy(name))}/.", site)
+    real.share_bytecode(path)
     return site

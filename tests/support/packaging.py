@@ -40,7 +40,7 @@ def dpkg_install(root, *files):
     """Install .deb files under `root` with the real dpkg, as any user."""
     root = Path(root).absolute()
     (root / "var/lib/dpkg").mkdir(parents=True, exist_ok=True)
-    forced = "--force-not-root,depends,script-chrootless,bad-path"
+    forced = "--force-not-root,depends,script-chrootless,bad-path,unsafe-io"
     # Not configured: Debian's maintainer scripts would run against this machine, not against the root.
     run(tool("dpkg"), f"--root={root}", "--log=/dev/null", forced, "--no-triggers", "--unpack", *files)
     return root

@@ -1,12 +1,14 @@
 """Real packages, downloaded once into a cache and never changed by a test."""
 
+import base64
+import csv
 import fcntl
 import hashlib
 import os
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.support.commands import run, tool, unavailable
@@ -67,16 +69,42 @@ def install_wheels(venv, *requirements):
     if not Path(venv).exists():
         run(sys.executable, "-m", "venv", "--without-pip", venv)
     fetch(sys.executable, "-m", "uv", "pip", "install", "--python", Path(venv, "bin/python"), *requirements)
-    return Path(venv).absolute()
+    return share_bytecode(Path(venv).absolute())
+
+
+def share_bytecode(venv):
+    """Under the fixture `bytecode`, compile a package once for all the venvs that have hard links to it.
+
+    Python files bytecode by the source's path, and checks it against the source's size and time.
+    """
+    if top := os.environ.get("PYTHONPYCACHEPREFIX"):
+        for module in Path(venv).absolute().glob("lib/python*/site-packages/*/__init__.py"):
+            shared, own = Path(top, "by-inode", str(module.stat().st_ino)), Path(f"{top}{module.parent}")
+            for directory in (shared, own.parent):
+                directory.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                own.symlink_to(shared)
+    return venv
 
 
 def wheels(name, *requirements):
     key = (requirements, sys.version_info[:2])
-    return cached(name, key, lambda directory: install_wheels(directory, *requirements))
+    return share_bytecode(cached(name, key, lambda directory: install_wheels(directory, *requirements)))
 
 
 def site_packages(venv):
     return next(Path(venv).glob("lib/python*/site-packages"))
+
+
+def large_files_of_wheels(venv):
+    """The digests that NVIDIA's wheels record for their files of over 20 MB, by device and inode."""
+    site, digests = site_packages(venv), {}
+    for record in site.glob("nvidia_*.dist-info/RECORD"):
+        for path, digest, size in csv.reader(record.read_text().splitlines()):
+            if int(size or 0) > 20e6:
+                status, raw = (site / path).stat(), base64.urlsafe_b64decode(f"{digest.partition('=')[2]}=")
+                digests[status.st_dev, status.st_ino] = f"sha256:{raw.hex()}"
+    return digests
 
 
 def conda(name, *specs):
