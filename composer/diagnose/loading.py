@@ -35,12 +35,9 @@ def loading_findings(subject: CheckedPrefix) -> Iterator[Finding]:
         yield from _wrong_machine_findings(subject, foreign)
     similar: dict[tuple[object, ...], list[FileFinding]] = defaultdict(list)
     unloadable: dict[str, str] = {}
-    dependencies = {need.found.real for binary in loaded for need in binary.process.needs if need.found}
     for binary in (binary for binary in loaded if binary not in foreign):
         for fault in (*_binary_faults(binary), *_outside_library_faults(subject, binary)):
-            # UCX's libucm uses the symbols of libucs, which loads it. That one's process tells.
-            is_dependency = binary.process.main.real in dependencies and fault.file is binary.process.main
-            if fault.code == "symbol-undefined" and is_dependency and _is_in_application(subject, binary):
+            if fault.code == "symbol-undefined" and _relies_on_its_loader(subject, binary, fault):
                 continue
             if subject.plan.entries[binary.path].optional:
                 unloadable.setdefault(binary.path, fault.need.name if fault.need else "a newer library")
@@ -60,9 +57,12 @@ def loading_findings(subject: CheckedPrefix) -> Iterator[Finding]:
         yield FileFinding("plugin-unavailable", "note", message, hint, paths, subject.package(paths[0]))
 
 
-def _is_in_application(subject: CheckedPrefix, binary: _LoadedBinary) -> bool:
-    top = f"{application_directory(subject.plan.entries[binary.path].component)}/"
-    return any(path.startswith(top) for path in subject.plan.entries)
+def _relies_on_its_loader(subject: CheckedPrefix, binary: _LoadedBinary, fault: LoadFault) -> bool:
+    """Return True for an application's library, which may use its loader's symbols, as UCX's libucm does."""
+    entry = subject.plan.entries[binary.path]
+    top = f"{application_directory(entry.component)}/"
+    is_library = fault.file is binary.process.main and not entry.wraps
+    return is_library and any(path.startswith(top) for path in subject.plan.entries)
 
 
 def _load_binaries(subject: CheckedPrefix) -> Iterator[_LoadedBinary]:

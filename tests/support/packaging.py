@@ -154,11 +154,13 @@ def wheel_file(directory, name, version, files):
     return models.write_files(directory, {file: zip_bytes(files)})[0]
 
 
-def conda_file(directory, name, version, files, depends=(), suffix=".conda", number=0):
+def conda_file(directory, name, version, files, depends=(), suffix=".conda", number=0, info=None):
     stem = f"{name}-{version}-h0_{number}"
     index = {"name": name, "version": version, "depends": list(depends), "subdir": "noarch"}
     index |= {"build": f"h0_{number}", "build_number": number}
-    info = {"info/index.json": json.dumps(index), "info/files": "".join(f"{path}\n" for path in files)}
+    info = {"info/index.json": json.dumps(index), "info/files": "".join(f"{path}\n" for path in files)} | (
+        info or {}
+    )
     if suffix == ".tar.bz2":
         return models.write_files(directory, {stem + suffix: tar_bytes(info | files, "bz2")})[0]
     parts = {
