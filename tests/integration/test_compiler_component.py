@@ -74,8 +74,8 @@ def test_the_rules_about_glibc_go_by_the_sysroot(monkeypatch):
     )
     monkeypatch.setattr("composer.machine.glibc", lambda: (2, 42))
     assert 'add gcc = "*"' in composer("list", write_profile('components = ["nvcc"]', site), status=1).stderr
-    report = composer_json("list", write_profile(BOTH, site, new, old))
-    assert ("13.3.0" in str(report["components"]), report["findings"]) == (True, [])
+    assert composer_json("build", write_profile(BOTH, site, new, old))["findings"] == []
+    assert chosen("profile.prefix")["gcc"]["version"] == "13.3.0"
     monkeypatch.setattr("composer.machine.glibc", lambda: (2, 36))
     assert (
         "its glibc 2.41 cannot go with crt"
@@ -152,7 +152,8 @@ def test_a_plain_host_compiler_is_locked_unless_the_lock_is_older():
     site, text = cuda.compiler("site", "13.0.88"), 'host-compiler = "{}"\ncomponents = ["nvcc"]'
     build(text.format("g++-11"), site)
     line = f'host-compiler = "gcc {dotted(identify_compiler(tool("g++-11")).version)}"\n'
-    assert line in (lock := Path("profile.lock").read_text())
+    lock = Path("profile.lock").read_text()
+    assert line in lock
     changed = write_profile(text.format(tool("clang++")), site)
     assert "host-compiler: gcc 11" in composer("build", changed, "--locked", status=1).stderr
     Path("profile.lock").write_text(lock.replace(line, ""))

@@ -1,4 +1,4 @@
-"""A profile's `tools`, from modelled conda packages and from packages that the real dpkg, rpm and pacman made."""
+"""A profile's `tools`, from models of conda's packages, and through the real dpkg, rpm and pacman."""
 
 import json
 import os
@@ -81,14 +81,13 @@ def test_the_lock_holds_a_dependency_to_its_build():
 def test_a_missing_dependency_is_named():
     source = applications.pack("source", "greeter", "1.4", applications.greeter(), ["libwords"])
     said = composer("build", write_profile(GREETER, source), status=1).stderr
-    assert "found 1.4" in said and "it lacks its dependencies libwords" in said
+    assert f"found 1.4 in {source}: it lacks its dependencies libwords" in said
 
 
 def test_a_noarch_package_file_gets_its_commands():
-    python = {
-        "bin/python3": f'#!/bin/sh\nshift\nPYTHONPATH=${{0%/*}}/../lib/python3.9/site-packages exec {sys.executable} -Bc "$@"\n'
-    }
-    applications.pack("source", "python", "3.9.1", python)
+    path = "PYTHONPATH=${0%/*}/../lib/python3.9/site-packages"
+    python = f'#!/bin/sh\nshift\n{path} exec {sys.executable} -Bc "$@"\n'
+    applications.pack("source", "python", "3.9.1", {"bin/python3": python})
     link = {"info/link.json": json.dumps({"noarch": {"entry_points": ["hail = hail.cli:App.main"]}})}
     code = "import sys\nclass App:\n    def main(): print(sys.argv)"
     source = applications.pack(

@@ -85,9 +85,10 @@ def rpm_install(root, *files, options=(), database="/var/lib/rpm"):
     return Path(root).absolute()
 
 
-def pacman_package(directory, name, version, files, architecture=HOST.name):
+def pacman_package(directory, name, version, files, architecture=HOST.name, depends=()):
     """Packed with bsdtar as makepkg does it. makepkg itself refuses to run as root."""
     info = f"pkgname = {name}\npkgver = {version}\npkgdesc = a model\narch = {architecture}\n"
+    info += "".join(f"depend = {other}\n" for other in depends)
     staging = models.stage(Path(directory, f".{name}.staging"), {**files, ".PKGINFO": info})
     package = Path(directory, f"{name}-{version}-{architecture}.pkg.tar.zst").absolute()
     names = sorted(os.listdir(staging))

@@ -1,0 +1,3 @@
+__global__ void twice(float *values) { values[threadIdx.x] *= 2; }
+
+int kernel_compiler() { return __GNUC__; }
