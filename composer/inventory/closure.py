@@ -16,6 +16,7 @@ from composer.spec.lock import LockedComponent
 from composer.spec.recipe import Packaging
 from composer.versions import ANY, Constraint, parse_version
 
+_REBUILD = re.compile(r"\+b[0-9]+$")
 _CONDA_SPEC = re.compile(r"\s*([^\s<>=!~\[]*)\s*([^\s\[]*)")
 
 
@@ -54,7 +55,7 @@ class PackagePool:
                     continue
                 package = next(filter(None, (self._best(name, versions, head) for name in names)), None)
                 name = package.name if package else names[0]
-                is_part = name in packaging.parts or bool(package and package.version == head.version)
+                is_part = name in packaging.parts or bool(package and _is_same_version(package, head))
                 if package is None:
                     is_needed = is_part or head.format == PackageFormat.CONDA or name == f"{head.name}-data"
                     closure.missing.extend([name] if is_needed and name not in closure.missing else [])
@@ -83,7 +84,7 @@ class PackagePool:
         # A directory may hold several versions. An environment's only one fits, however it is numbered.
         fitting = [one for one in packages if versions.admits(parse_version(one.version))] or list(packages)
         if head.format != PackageFormat.CONDA:
-            fitting.sort(key=lambda one: one.version != head.version)
+            fitting.sort(key=lambda one: not _is_same_version(one, head))
         return self.best_build(fitting)
 
     def _is_cuda(self, name: str, head: Package) -> bool:
@@ -107,6 +108,11 @@ def pool_for(source: Source, sources: Sequence[Source], package_format: PackageF
     is_alone = package_format in (PackageFormat.CONDA, PackageFormat.WHEEL)
     searched = [source] if is_alone else [source, *(other for other in sources if other is not source)]
     return [one for place in searched for one in place.contents.packages if one.format == package_format]
+
+
+def _is_same_version(package: Package, other: Package) -> bool:
+    """Compare versions without Debian's mark of a rebuild, which a package of data does not get."""
+    return _REBUILD.sub("", package.version) == _REBUILD.sub("", other.version)
 
 
 def _dependencies(package: Package) -> Iterator[tuple[tuple[str, ...], Constraint]]:

@@ -29,14 +29,14 @@ def add_toolchain_files(entries: Entries, resolution: Resolution, prefix: Path, 
         "quote": quote_cmake,
         "prefix": prefix,
         "compiler": program,
-        "drivers": drivers,
         "has_compiler": program in entries,
         "is_cuda_root": is_cuda_root(resolution),
         "architectures": [str(gpu).removeprefix("sm_") for gpu in resolution.profile.architectures],
     }
-    entries.add_text(_CMAKE_TOOLCHAIN, render("toolchain.cmake", rpath=True, **values))
+    entries.add_text(_CMAKE_TOOLCHAIN, render("toolchain.cmake", rpath=True, drivers=drivers, **values))
     if _lacks_only_compiler(resolution):
-        entries.add_text(_ENV_TOOLCHAIN, render("toolchain.cmake", rpath=False, **values))
+        # With no compilers: it is used with CC and CXX, which a command may set otherwise.
+        entries.add_text(_ENV_TOOLCHAIN, render("toolchain.cmake", rpath=False, drivers=Drivers(), **values))
 
 
 def cmake_changes(resolution: Resolution, prefix: Path) -> tuple[EnvChange, ...]:

@@ -132,6 +132,12 @@ def test_a_distros_tool_comes_with_its_data_and_libraries(pack, install, is_inst
     assert composer_json("check", prefix)["findings"] == []
 
 
+def test_a_rebuilt_debian_package_keeps_its_data():
+    deb("words", {"usr/share/words": "hello"})
+    models.deb("files", "greeter", "1.4-1+b2", {"usr/bin/greeter": "#!/bin/sh\n"}, depends=["words"])
+    assert (build(GREETER, "files") / "opt/greeter/share/words").read_text() == "hello"
+
+
 def test_a_tool_that_cannot_start_is_an_error():
     library = models.library("libabsent.so.2", defines="words")
     deb("greeter", {"usr/bin/greeter": models.program(needs=(library,), calls=("words",))})
