@@ -25,7 +25,7 @@ from composer.sources.metadata import conda_entry_points
 from composer.sources.model import ListedFile, Package, Source, damaged_metadata
 from composer.spec.catalogue import Catalogue
 from composer.spec.facts import application_facts
-from composer.spec.fields import Output, PackageFormat
+from composer.spec.fields import DISTRO_FORMATS, Output, PackageFormat
 from composer.spec.lock import LockedComponent
 from composer.spec.recipe import Recipe
 from composer.versions import dotted, parse_version
@@ -118,7 +118,7 @@ class _Tree:
         for directory in with_parents(posixpath.dirname(path) for path in (*self.files, *self.links)):
             self.links.pop(directory, None)
             self.files.pop(directory, None)
-        if closure.own[0].format not in (PackageFormat.CONDA, PackageFormat.WHEEL):
+        if closure.own[0].format in DISTRO_FORMATS:
             self.links[f"{self._top}/usr"] = self._top
         present = with_parents(self.files)
         self.links = {path: to for path, to in self.links.items() if self._resolve(path) in present}

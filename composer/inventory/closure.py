@@ -11,7 +11,7 @@ from composer.inventory.matching import find_matches
 from composer.sources.metadata import conda_build
 from composer.sources.model import Package, Source
 from composer.spec.catalogue import Catalogue
-from composer.spec.fields import PackageFormat
+from composer.spec.fields import DISTRO_FORMATS, PackageFormat
 from composer.spec.lock import LockedComponent
 from composer.spec.recipe import Packaging
 from composer.versions import ANY, Constraint, parse_version
@@ -105,8 +105,7 @@ class PackagePool:
 
 def pool_for(source: Source, sources: Sequence[Source], package_format: PackageFormat) -> list[Package]:
     """Return a source's packages of one format. A distro's may rely on those of the other sources."""
-    is_alone = package_format in (PackageFormat.CONDA, PackageFormat.WHEEL)
-    searched = [source] if is_alone else [source, *(other for other in sources if other is not source)]
+    searched = dict.fromkeys([source, *(sources if package_format in DISTRO_FORMATS else ())])
     return [one for place in searched for one in place.contents.packages if one.format == package_format]
 
 

@@ -82,7 +82,7 @@ class _Installation:
                 if (ours := next(meeting, None)) is None:
                     return []  # that would replace a framework's wheel
                 arguments[name], versions = name + _specifier_within(pin, ours), ours & pin.versions
-        if self._has_distro_application(names):
+        if self._is_beyond_distro(names):
             return []
         if self.channel.source and not self.channel.creator:
             return self._without_installed(arguments, self.channel.source, versions)
@@ -98,12 +98,19 @@ class _Installation:
             else ()
         )
 
-    def _has_distro_application(self, names: list[str]) -> bool:
-        """Return True if these packages are installed and were rejected: a distro has no other version."""
-        source = self.channel.source
-        found = (one for one, _ in self.conflict.rejected if one.layout and one.source is source)
-        is_installed = any(set(names) <= {package.name for package in one.packages} for one in found)
-        return is_installed and source is not None and source.kind in PACKAGE_DATABASES
+    def _is_beyond_distro(self, names: list[str]) -> bool:
+        """Return True if a distro's version of an application was rejected, or may be too new for nvcc."""
+        source, required = self.channel.source, self.conflict.versions
+        if not (source and source.kind in PACKAGE_DATABASES and self.conflict.recipe.application):
+            return False
+        if (
+            self.conflict.recipe.is_host_compiler
+            and required.high
+            and not (required.prefix or self._older_compiler())
+        ):
+            return True
+        found = (one for one, _ in self.conflict.rejected if one.source is source)
+        return any(set(names) <= {package.name for package in one.packages} for one in found)
 
     def _ranges(self) -> list[Constraint]:
         """Return the ranges that could be asked for, best first."""

@@ -12,13 +12,12 @@ from composer.resolve.problem import Context, Problem, expand_requests, highest_
 from composer.resolve.rules import usable_majors
 from composer.spec.catalogue import Catalogue
 from composer.spec.facts import toolkit_facts
-from composer.spec.fields import Output, PackageFormat, SourceKind
+from composer.spec.fields import DISTRO_FORMATS, Output, PackageFormat, SourceKind
 from composer.spec.lock import Lock, LockedComponent
 from composer.spec.recipe import Recipe
 from composer.versions import ANY, Constraint, parse_version
 
 FETCHED_FORMATS = (PackageFormat.WHEEL, PackageFormat.CONDA)
-_DISTRO_FORMATS = (PackageFormat.DEB, PackageFormat.RPM, PackageFormat.PACMAN)
 
 
 def diagnose_lock(context: Context, *, exact: bool = False) -> Diagnosis | None:
@@ -102,7 +101,7 @@ def locked_repositories(recipe: Recipe, locked: LockedComponent | None, catalogu
     has_revision = any("-" in version for version in locked.packages.values())
     if recipe.application:
         formats = (
-            _DISTRO_FORMATS
+            DISTRO_FORMATS
             if has_revision
             else (PackageFormat.CONDA if locked.builds else PackageFormat.WHEEL,)
         )
@@ -117,7 +116,7 @@ def locked_repositories(recipe: Recipe, locked: LockedComponent | None, catalogu
     return [
         name
         for name, packaging in recipe.packages.items()
-        if (catalogue.repositories[name].format in _DISTRO_FORMATS) == has_revision
+        if (catalogue.repositories[name].format in DISTRO_FORMATS) == has_revision
         and all(package in packaging.match or package in packaging.shared for package in locked.packages)
     ]
 

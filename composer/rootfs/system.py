@@ -14,10 +14,8 @@ from composer.rootfs.installed import InstalledSystem, os_release
 from composer.rootfs.package_files import PackagedFile, PackageFiles, is_archive, library_paths, unpacked_path
 from composer.sources.model import BadArchive, ListedFile, Package, Relations, Source
 from composer.spec.facts import root_facts
-from composer.spec.fields import PACKAGE_DATABASES, PackageFormat, SourceKind
+from composer.spec.fields import DISTRO_FORMATS, PACKAGE_DATABASES, PackageFormat, SourceKind
 from composer.versions import Numbers, parse_version
-
-_DISTRO_FORMATS = (PackageFormat.DEB, PackageFormat.RPM, PackageFormat.PACMAN)
 
 
 class BaseSystem:
@@ -170,7 +168,7 @@ def _complete_systems(sources: Sequence[Source]) -> Iterator[InstalledSystem]:
 
 def _archive_formats(source: Source) -> list[PackageFormat]:
     packages = source.contents.packages if source.kind == SourceKind.ARCHIVES else ()
-    return [kind for kind in _DISTRO_FORMATS if any(package.format == kind for package in packages)]
+    return [kind for kind in DISTRO_FORMATS if any(package.format == kind for package in packages)]
 
 
 class SystemLibraries(HostLibraries):

@@ -16,7 +16,7 @@ from composer.sources.archives.formats import CONDA_FORMAT, conda_tar
 from composer.sources.archives.source import ArchiveRoot
 from composer.sources.archives.streams import read_small_text
 from composer.sources.model import BadArchive, Package, Relations
-from composer.spec.fields import PackageFormat
+from composer.spec.fields import DISTRO_FORMATS, PackageFormat
 
 # Some wheels put the whole licence text in the License field.
 _MAX_LICENCE_NAME = 200
@@ -38,7 +38,7 @@ def package_metadata(package: Package) -> PackageMetadata:
         return _wheel_metadata(package)
     if package.format == PackageFormat.CONDA:
         return _conda_metadata(package)
-    if package.format not in (PackageFormat.DEB, PackageFormat.RPM, PackageFormat.PACMAN):
+    if package.format not in DISTRO_FORMATS:
         return PackageMetadata()
     relations = _read_relations(package)
     record = distro_metadata(relations.architecture, relations.licence)

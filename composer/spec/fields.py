@@ -71,6 +71,9 @@ class PackageFormat(StrEnum):
     """A directory with no file list."""
 
 
+DISTRO_FORMATS = (PackageFormat.DEB, PackageFormat.RPM, PackageFormat.PACMAN)
+
+
 class Action(StrEnum):
     """What a setting does to its variable."""
 

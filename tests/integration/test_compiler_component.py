@@ -64,6 +64,8 @@ def test_the_fix_for_a_distro_names_the_older_package():
     packaging.dpkg_install("system", models.deb("files", "g++-12", "12.2.0-14", files))
     refusal = composer("list", write_profile(BOTH, "system", cuda.compiler("site", "11.8.89")), status=1)
     assert fix_of(refusal).endswith("install g++-11")
+    packaging.dpkg_install("bare", models.deb("files", "sed", "4.9-1", {"usr/bin/sed": ""}))
+    assert "conda-forge" in fix_of(composer("list", write_profile(BOTH, "bare", "site"), status=1))
 
 
 def test_the_rules_about_glibc_go_by_the_sysroot(monkeypatch):
