@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -53,10 +54,14 @@ def host_compiler_findings(
     installed = list(installed_compilers()) if unfit else []
     # Someone who gave their build tool a good compiler has dealt with the default.
     is_handled = any(trial.use.variable for trial in fit)
-    findings = []
+    # A prefix names its compiler to nvcc and to the build tools, which is still one fault.
+    by_cause: dict[object, dict[str, _Trial]] = defaultdict(dict)
     for variable, trial in unfit.items():
-        severity: Severity = "note" if is_handled and not trial.use.variable else "warning"
-        findings.append(_unfit_finding(trial, variable, installed, environ, severity))
+        by_cause[(trial.use.is_in_prefix and trial.outcome.compiler) or variable][variable] = trial
+    findings = []
+    for same in by_cause.values():
+        is_note = is_handled and not any(trial.use.variable for trial in same.values())
+        findings.append(_unfit_finding(same, installed, environ, "note" if is_note else "warning"))
     return [trial.outcome.compiler for trial in fit if trial.outcome.compiler], findings
 
 
@@ -72,11 +77,15 @@ def _deciding_variable(use: NvccUse, environ: Mapping[str, str]) -> str:
 
 
 def _unfit_finding(
-    trial: _Trial, variable: str, installed: list[Compiler], environ: Mapping[str, str], severity: Severity
+    trials: Mapping[str, _Trial], installed: list[Compiler], environ: Mapping[str, str], severity: Severity
 ) -> Finding:
-    use, outcome, limits = trial
-    if variable == _CCBIN and not _reads_ccbin(trial):
-        variable = ""
+    """Return the finding for one compiler. `trials` has each variable that names it, or ""."""
+    trials = {"" if name == _CCBIN and not _reads_ccbin(one) else name: one for name, one in trials.items()}
+    variable, (use, outcome, limits) = next(iter(trials.items()))
+
+    def select(compiler: str) -> str:
+        return "; ".join(_selection_command(compiler, name, one, environ) for name, one in trials.items())
+
     subject = f"the host compiler in {variable}" if variable else "its default host compiler"
     subject += f", which {use.caller} passes as -ccbin" if variable and variable == use.variable else ""
     if outcome.problem:
@@ -85,12 +94,12 @@ def _unfit_finding(
     else:
         reason = f"that is {outcome.compiler}, and {limits}"
     if best := limits.best(installed):
-        hint = f"run: {_selection_command(best.path, variable, trial, environ)}"
+        hint = f"run: {select(best.path)}"
     elif installed and "gcc" in limits.newest:
         name = f"g++-{limits.newest['gcc']}"
-        hint = f"install {name}, then run: {_selection_command(name, variable, trial, environ)}"
+        hint = f"install {name}, then run: {select(name)}"
     elif variable:
-        hint = f"install g++, then run: {_selection_command('g++', variable, trial, environ)}"
+        hint = f"install g++, then run: {select('g++')}"
     else:
         hint = "install g++"
     return Finding("host-compiler-unfit", severity, f"{use.nvcc} cannot use {subject}: {reason}", hint)

@@ -77,7 +77,7 @@ def _read_plan(request: BuildRequest, lock: Lock | None) -> RelocatablePlan:
     details, _, text = rest.partition(b"\n")
     old, new, sources, longest, advice, entries = json.loads(details)
     # A set that was resolved and locked resolves to itself under that lock.
-    if lock not in (_parse_lock(*old) if old else None, _parse_lock(*new)):
+    if lock not in (_parse_lock(**old) if old else None, _parse_lock(**new)):
         raise _Miss("the lock has changed")
     for row in entries.values():
         row[0] = ENTRY_KINDS[row[0]]
@@ -87,7 +87,7 @@ def _read_plan(request: BuildRequest, lock: Lock | None) -> RelocatablePlan:
         raise _Miss(f"the plan can only be used at {plan.prefix}")
     return RelocatablePlan(
         plan,
-        _parse_lock(*new),
+        _parse_lock(**new),
         tuple(SourceLocation(name, kind and SourceKind(kind), Path(path)) for path, name, kind in sources),
         longest,
         tuple(Finding(**fields) for fields in advice),
@@ -101,9 +101,8 @@ def save_plan(
     if record.obstacle:
         log.debug("not caching the plan: %s", record.obstacle)
         return
-    locks = [version and (version.requested, version.components) for version in (lock, planned.lock)]
     sources = [(str(source.path), source.name, source.kind) for source in planned.sources]
-    details = [*locks, sources, planned.max_prefix_lengths, planned.advice, planned.plan.entries]
+    details = [lock, planned.lock, sources, planned.max_prefix_lengths, planned.advice, planned.plan.entries]
     lines = [
         json.dumps(part, default=vars, separators=(",", ":")).encode() for part in (record.results, details)
     ]
@@ -129,5 +128,5 @@ def track_own_files() -> None:
         tracked.stat(module.__file__ or "")
 
 
-def _parse_lock(requested: dict[str, str], components: dict[str, Any]) -> Lock:
-    return Lock(requested, {name: LockedComponent(**fields) for name, fields in components.items()})
+def _parse_lock(components: dict[str, Any], **others: Any) -> Lock:
+    return Lock(components={name: LockedComponent(**fields) for name, fields in components.items()}, **others)

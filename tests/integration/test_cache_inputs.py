@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support import cuda, layouts, models, packaging
+from tests.support import applications, cuda, layouts, models, packaging
 from tests.support.cache_inputs import assert_all_is_watched
 from tests.support.commands import composer, write_profile
 
@@ -62,6 +62,15 @@ def test_a_profile_that_uses_every_feature():
         components = ["nccl"]
     """
     assert_all_is_watched(write_profile(text, site), VIRTUAL_ENV=str(active))
+
+
+def test_applications():
+    applications.pack("files", "greeter", "1.4", applications.greeter())
+    sources = cuda.compiler("site", "13.0.88"), applications.gcc("conda", "13.4.0"), "files"
+    profile = write_profile('tools = ["greeter"]\ncomponents = ["nvcc", "gcc"]', *sources)
+    composer("build", profile)  # to fill the store
+    shutil.rmtree("composer-cache/plans")
+    assert_all_is_watched(profile)
 
 
 def test_the_search_for_a_host_compiler():
