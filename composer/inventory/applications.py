@@ -174,7 +174,7 @@ class _Tree:
 
     def _file(self, path: str, package: Package, listed: ListedFile) -> ComponentFile | None:
         real = package.root.resolve(listed.path) if package.on_disk else package.root.host_path(listed.path)
-        if real and os.path.isdir(real):
+        if real and package.on_disk and os.path.isdir(real):
             return None
         level = self.level
         if level < Output.dev and path.endswith((".h", ".a")) and self._recipe.outputs[Output.dev].files:

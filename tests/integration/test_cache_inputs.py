@@ -69,7 +69,7 @@ def test_applications():
     sources = cuda.compiler("site", "13.0.88"), applications.gcc("conda", "13.4.0"), "files"
     profile = write_profile('tools = ["greeter"]\ncomponents = ["nvcc", "gcc"]', *sources)
     composer("build", profile)  # to fill the store
-    shutil.rmtree("composer-cache/plans")
+    shutil.rmtree("composer-cache")
     assert_all_is_watched(profile)
 
 
