@@ -27,7 +27,7 @@ from composer.spec.catalogue import Catalogue
 from composer.spec.facts import application_facts
 from composer.spec.fields import DISTRO_FORMATS, Output, PackageFormat
 from composer.spec.lock import LockedComponent
-from composer.spec.recipe import Recipe
+from composer.spec.recipe import Packaging, Recipe
 from composer.versions import dotted, parse_version
 
 # A Python package's programs: where pip installs them, and where a wheel and a conda package have them.
@@ -53,15 +53,30 @@ def application_candidates(
             pool = PackagePool(pool_for(source, sources, package_format), catalogue, locked)
             named = [pool.best_build(builds[name]) for name in sorted(builds)]
             try:
-                yield _candidate(recipe, source, repository, pool.closure(named, packaging))
+                yield _candidate(recipe, source, repository, *_complete_tree(recipe, packaging, pool, named))
             except (OSError, ValueError) as error:
                 findings.append(damaged_metadata(f"{named[0]} in {source.name}", error))
 
 
-def _candidate(recipe: Recipe, source: Source, repository: str, closure: PackageClosure) -> Candidate:
+def _complete_tree(
+    recipe: Recipe, packaging: Packaging, pool: PackagePool, named: list[Package]
+) -> tuple[PackageClosure, "_Tree"]:
+    """Follow a tool's programs that are links into other packages, as Debian's python3 is into python3.11."""
+    while True:
+        closure = pool.closure(named, packaging)
+        tree = _Tree(recipe, closure)
+        is_open = recipe.is_tool and tree.missing_programs and named[0].format in DISTRO_FORMATS
+        others = pool.dependencies_of(closure.own) if is_open else ()
+        if not (owners := [package for package in others if tree.would_complete(package)]):
+            return closure, tree
+        named = [*named, *owners]
+
+
+def _candidate(
+    recipe: Recipe, source: Source, repository: str, closure: PackageClosure, tree: "_Tree"
+) -> Candidate:
     assert recipe.application
     packages = (*closure.own, *closure.others)
-    tree = _Tree(recipe, closure)
     exported, origins = tree.exports(closure.own)
     entry_points = {}
     if python := tree.python():
@@ -121,6 +136,8 @@ class _Tree:
         if closure.own[0].format in DISTRO_FORMATS:
             self.links[f"{self._top}/usr"] = self._top
         present = with_parents(self.files)
+        programs = (path for path in self.links if posixpath.dirname(path) == f"{self._top}/bin")
+        self.missing_programs = set(map(self._resolve, programs)) - present - {""}
         self.links = {path: to for path, to in self.links.items() if self._resolve(path) in present}
 
     def exports(self, packages: Sequence[Package]) -> tuple[list[ComponentFile], dict[str, str]]:
@@ -134,6 +151,9 @@ class _Tree:
                 origins[place] = path
                 exported.append(file._replace(place=place, level=level))
         return list(remove_dev_links(exported, self._recipe)), origins
+
+    def would_complete(self, package: Package) -> bool:
+        return any(self._path_of(file.path) in self.missing_programs for file in package.files)
 
     def python(self) -> ComponentFile | None:
         return self.files.get(self._resolve(f"{self._top}/bin/python3"))

@@ -55,7 +55,9 @@ class PackagePool:
                     continue
                 package = next(filter(None, (self._best(name, versions, head) for name in names)), None)
                 name = package.name if package else names[0]
-                is_part = name in packaging.parts or bool(package and _is_same_version(package, head))
+                is_part = name in packaging.parts or any(
+                    package and _is_same_version(package, one) for one in named
+                )
                 if package is None:
                     is_needed = is_part or head.format == PackageFormat.CONDA or name == f"{head.name}-data"
                     closure.missing.extend([name] if is_needed and name not in closure.missing else [])
@@ -64,6 +66,14 @@ class PackagePool:
                     pending.append(package)
                     (closure.own if is_part else closure.others).append(package)
         return closure
+
+    def dependencies_of(self, packages: Sequence[Package]) -> list[Package]:
+        """Return the other packages that these depend on directly."""
+        needs = (
+            (name, versions) for one in packages for names, versions in _dependencies(one) for name in names
+        )
+        found = (self._best(name, versions, packages[0]) for name, versions in needs)
+        return [package for package in dict.fromkeys(found) if package and package not in packages]
 
     def best_build(self, packages: Sequence[Package]) -> Package:
         """Return the one that the lock names, or else the first."""

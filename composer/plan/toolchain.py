@@ -51,7 +51,7 @@ def add_toolchain(entries: Entries, resolution: Resolution, host: HostLibraries)
     drivers = _DRIVERS[as_compiler(choice.candidate).family]
     for names in _COMMON_NAMES:
         for name, driver in zip(names, drivers, strict=True):
-            if f"bin/{name}" not in entries:
+            if name != driver:
                 entries.link(f"bin/{name}", f"bin/{driver}")
     tree = ApplicationTree(choice)
     for soname, path in _runtime_libraries(tree).items():
@@ -107,7 +107,9 @@ def driver_lines(tree: ApplicationTree, name: str, prefix: Path) -> str:
             f"{candidate} has no sysroot: it lacks stdio.h", "install the C library's headers"
         )
     sysroot = prefix / header.removesuffix("/include/stdio.h").removesuffix("/usr")
-    return render("compiler.sh", sysroot=sysroot, prefix=prefix, runtime=name != "cpp" and prefix / _RUNTIME)
+    runtime = prefix / _RUNTIME if name != "cpp" else None
+    can_hush = name.startswith("clang") and candidate.version >= (14,)
+    return render("compiler.sh", sysroot=sysroot, prefix=prefix, runtime=runtime, can_hush=can_hush)
 
 
 def program_in_source(entries: Entries, choice: Choice, name: str) -> tuple[str, dict[str, str]]:

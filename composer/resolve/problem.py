@@ -306,7 +306,7 @@ def expand_requests(profile: Profile, inventory: Inventory) -> list[Request]:
     for request in profile.requests:
         recipe = inventory.catalogue.exact_recipe(request.component, profile.label)
         _check_source_exists(request, profile, inventory)
-        level = request.level or profile.level
+        level = Output.runtime if recipe.is_tool else request.level or profile.level
         if not recipe.is_group:
             named[recipe.name] = replace(request, level=level)
         # A group's version is a CUDA version only if some member's version is.

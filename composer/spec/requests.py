@@ -67,7 +67,7 @@ def _read_tool(profile: Table, text: str) -> RawRequest:
     if not is_package_name(profile.check_length("tools", request.component)):
         hint = 'name the package and not a path, as in ["cmake>=3.28", "ninja"]'
         raise profile.invalid("tools", f"has '{text}', which is not a package's name", hint)
-    return RawRequest(replace(request, level=Output.runtime), profile.file, is_tool=True)
+    return RawRequest(request, profile.file, is_tool=True)
 
 
 def _read_components(profile: Table, settings: Collection[str]) -> list[RawRequest]:

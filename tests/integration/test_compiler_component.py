@@ -98,6 +98,10 @@ def test_a_sysroot_newer_than_the_machine_is_a_warning():
     assert [found["code"] for found in composer_json("build", profile)["findings"]] == ["sysroot-too-new"]
 
 
+def test_it_may_be_named_among_the_tools():
+    assert (build('tools = ["gcc"]', applications.gcc("conda", "13.4.0")) / "bin/c++").exists()
+
+
 def test_two_host_compilers_are_refused():
     for text in ('components = ["gcc", "clang"]', 'host-compiler = "g++"\ncomponents = ["gcc"]'):
         assert "two host compilers" in composer("list", write_profile(text), status=2).stderr
@@ -110,6 +114,11 @@ def test_two_host_compilers_are_refused():
         ("-shared a.o -o a.so", True),
         ("-x c -", True),
         ("-include a.h a.c", True),
+        ("-Xlinker -E a.c", True),
+        *(
+            (text, False)
+            for text in ("-I . a.hxx", "-v -I .", "--analyze a.c", "a.h -o a.gch", "-xc-header a")
+        ),
         *((text, False) for text in ("-v", "-c a.c", "a.c -E", "-static a.o", "-x c++-header a -o b", "a.h")),
     ],
 )
@@ -160,3 +169,5 @@ def test_a_plain_host_compiler_is_locked_unless_the_lock_is_older():
     assert "host-compiler: gcc 11" in composer("build", changed, "--locked", status=1).stderr
     Path("profile.lock").write_text(lock.replace(line, ""))
     composer("build", changed, "--locked")
+    composer("build", changed)
+    assert 'host-compiler = "clang ' in Path("profile.lock").read_text()

@@ -138,6 +138,15 @@ def test_a_rebuilt_debian_package_keeps_its_data():
     assert (build(GREETER, "files") / "opt/greeter/share/words").read_text() == "hello"
 
 
+def test_a_default_package_brings_the_one_that_its_programs_link_to():
+    models.deb("files", "words", "9.1-1", {"usr/share/words": "hello"})
+    models.deb("files", "unrelated", "2-1", {"usr/bin/other": "#!/bin/sh\n"})
+    models.deb("files", "greeter-9", "9.1-1", {"usr/bin/greeter-9": "#!/bin/sh\necho 9\n"}, depends=["words"])
+    deb("greeter", {"usr/bin/greeter": Link("greeter-9")}, ["greeter-9", "unrelated"])
+    assert run(build(GREETER, "files") / "bin/greeter").stdout == "9\n"
+    assert set(lock()["greeter"]["packages"]) == {"greeter", "greeter-9", "words"}
+
+
 def test_a_tool_that_cannot_start_is_an_error():
     library = models.library("libabsent.so.2", defines="words")
     deb("greeter", {"usr/bin/greeter": models.program(needs=(library,), calls=("words",))})
