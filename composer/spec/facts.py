@@ -73,6 +73,7 @@ class ToolFacts(NamedTuple):
     repositories: tuple[str, ...]
     open_repositories: tuple[str, ...]
     trusted: tuple[str, ...]
+    compilers: Mapping[str, Globs]
     names: Mapping[str, Mapping[str, str]]
     ignore: Mapping[Glob, str]
 

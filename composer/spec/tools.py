@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from composer import dirs
+from composer.errors import InvalidInput
 from composer.spec.facts import application_facts
 from composer.spec.recipe import Recipe, parse_recipe
 from composer.spec.table import Table
@@ -34,6 +35,10 @@ def tool_recipes(
 
 def _tool_recipe(name: str, package: str, repositories: tuple[str, ...]) -> Recipe:
     facts, packages = application_facts().tools, {}
+    for component, names in facts.compilers.items():
+        if package in names:
+            message = f"tools names '{package}', which is a compiler and so needs a sysroot"
+            raise InvalidInput(message, f"name {component} instead, in tools or in [components]")
     for repository in facts.repositories:
         own = facts.names.get(package, {}).get(repository, package)
         # Anyone can publish under a free name there, so a fix or a fetch must not guess one.

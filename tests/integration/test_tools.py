@@ -196,6 +196,7 @@ def test_a_fix_does_not_install_again_what_a_distro_has():
     [
         ('tools = ["/usr/bin/cmake"]', "not a package's name"),
         ('tools = ["cmake ninja"]', "quote each name separately"),
+        ('tools = ["g++-11"]', "name gcc instead"),
         ('components = ["bison"]', 'write tools = ["bison"]'),
     ],
 )
