@@ -23,6 +23,8 @@ def test_each_suggested_package_is_one_that_the_recipe_would_then_find():
                         name = word.partition("=")[0].partition("-*")[0]
                         is_meta = name.startswith(("cuda-nsight-", "nvidia-cudnn"))
                         is_meta |= name == "libnvinfer-safe-headers-dev"  # only pinned for apt's sake
+                        is_meta |= name.startswith(("sysroot_", "libstdcxx-", "cuda-version"))  # likewise
+                        is_meta |= repository == "debian" and name in ("g++", "clang")  # the default version
                         assert is_meta or name in packaging.match or name in packaging.shared, (
                             recipe.name,
                             name,
