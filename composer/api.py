@@ -5,10 +5,12 @@ import re
 import warnings
 from pathlib import Path
 
+from composer.dirs import expand_user
 from composer.errors import ComposerError, suggest
 from composer.prefix import manifest
 from composer.prefix.activation import activated
 from composer.prefix.model import LinkMode
+from composer.prefix.origin import build_command, profile_word
 
 _LIBRARY = re.compile(r"lib(?P<name>.+?)\.so(?P<version>(\.\d+)*)")
 
@@ -69,12 +71,12 @@ class Prefix:
             self._plan.real_path(path) if self._plan.mode == LinkMode.SYMLINK else None,
         ):
             if file and not os.path.exists(file):
-                hint = f"build again: composer build {self._plan.profile} -o {self.path}"
+                hint = f"build again: {build_command(self._plan, self.path)}"
                 raise ComposerError(f"{path} is gone from {self.path}, or from its source", hint)
         return self.path / path
 
     def _not_found_error(self, kind: str, name: str, known: list[str]) -> ComposerError:
-        hint = suggest(name, known, f"add its component to {self._plan.profile}, and build again")
+        hint = suggest(name, known, f"add its component to {profile_word(self._plan)}, and build again")
         return ComposerError(f"{self.path} has no {kind} '{name}'", hint)
 
 
@@ -93,7 +95,7 @@ def build(
 
     try:
         loaded = with_packages(load_profile(default_profile() if profile is None else os.fspath(profile)))
-        output = None if prefix is None else Path(os.path.expanduser(prefix))
+        output = None if prefix is None else Path(expand_user(os.fspath(prefix)))
         with using_data(loaded.recipe_directories):
             plan = build_prefix(loaded, output).plan
     except OSError as error:

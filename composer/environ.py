@@ -4,11 +4,19 @@ import os
 from collections.abc import Mapping
 
 ACTIVE_NAMES = "_COMPOSER_NAMES"
+# A compiler from a module needs LD_LIBRARY_PATH, and ccache needs HOME.
+_KEPT_FOR_TOOLS = ("PATH", "LD_LIBRARY_PATH", "HOME", "TMPDIR")
 
 
 def outside_prefix() -> Mapping[str, str]:
     """Return this process's environment without the active prefix, which must not steer a build."""
     return deactivated(os.environ) if ACTIVE_NAMES in os.environ else os.environ
+
+
+def tool_environment() -> dict[str, str]:
+    """Return the environment for a program whose output goes into a plan: only what it needs to start."""
+    environ = outside_prefix()
+    return {name: environ[name] for name in _KEPT_FOR_TOOLS if name in environ} | {"LC_ALL": "C"}
 
 
 def deactivated(environ: Mapping[str, str]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from composer.fs import tracked
 MANIFEST = "share/composer/manifest.json"
 PREVIOUS = "share/composer/previous.json"
 RECORDS = (MANIFEST, PREVIOUS)
+GENERATIONS = "share/composer/generations"
 LOCK = "share/composer/lock.toml"
 ENV_SCRIPT = "env.sh"
 FISH_SCRIPT = "env.fish"
@@ -29,7 +30,7 @@ def application_directory(component: str) -> str:
 
 def is_plain_path(path: str) -> bool:
     """Return True if `path` is relative and normalised, so that it cannot leave its directory."""
-    return {"", ".", ".."}.isdisjoint(path.split("/"))
+    return "\0" not in path and {"", ".", ".."}.isdisjoint(path.split("/"))
 
 
 def is_root(path: Path) -> bool:

@@ -20,6 +20,7 @@ from composer.cli.options import (
     source_option,
 )
 from composer.cli.output import format_size
+from composer.dirs import expand_user
 from composer.errors import InvalidInput
 from composer.findings import abbreviate_list
 from composer.layout import ENV_SCRIPT, FISH_SCRIPT, LOCK, SCRIPTS
@@ -53,7 +54,7 @@ def build(
     """Make a prefix from PROFILE, a file or a shipped profile's name, or else from the project's."""
     from composer.pipeline.build import build_prefix
 
-    prefix = Path(os.path.expanduser(directory)) if directory else None
+    prefix = Path(expand_user(directory)) if directory else None
     if fetch and dry_run:
         hint = shlex.join(["composer", "fetch", *filter(None, [profile]), "--dry-run"])
         raise InvalidInput("--dry-run writes nothing, so it cannot build from what --fetch would get", hint)
@@ -146,7 +147,7 @@ def rollback(prefix: str | None, as_json: bool) -> None:
     """Return PREFIX to its previous build. A second rollback undoes the first."""
     from composer.pipeline.build import roll_back_prefix
 
-    current = open_prefix(prefix_or_default(prefix), in_place=True)
+    current = open_prefix(prefix_or_default(prefix, to_write=True), in_place=True)
     before = read_lock(current.prefix / LOCK)
     plan = roll_back_prefix(current.prefix).plan
     changes = compare_locks(before, read_lock(plan.prefix / LOCK))

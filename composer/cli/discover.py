@@ -12,6 +12,7 @@ import click
 from composer import dirs
 from composer.cli import output
 from composer.cli.options import json_option, open_profile, source_specs
+from composer.dirs import expand_user
 from composer.findings import abbreviate_list
 from composer.spec.profile import Profile
 from composer.spec.recipe import Recipe
@@ -86,7 +87,7 @@ def init(file: str, subject: str | None, sources: tuple[str, ...], as_json: bool
     """
     from composer.scaffold.profile import write_starter_profile
 
-    path = Path(os.path.abspath(os.path.expanduser(file)))
+    path = Path(os.path.abspath(expand_user(file)))
     plan = write_starter_profile(path, subject, source_specs(sources))
     output.findings(plan.findings)
     if as_json:

@@ -61,19 +61,22 @@ def _dependency_graph(chosen: ChosenSet) -> DependencyGraph:
 
 def format_tree(graph: DependencyGraph) -> Iterator[str]:
     expanded: set[str] = set()
+    pending: list[tuple[str, str, str, bool]] = []
 
-    def branches(children: list[tuple[str, str]], indent: str) -> Iterator[str]:
-        for index, (name, kind) in enumerate(children, start=1):
-            dependencies = [(edge.dependency, edge.kind) for edge in graph.edges if edge.dependent == name]
-            is_repeat = name in expanded and bool(dependencies)
-            expanded.add(name)
-            fork, rail = ("`-- ", "    ") if index == len(children) else ("|-- ", "|   ")
-            marks = (f" [{kind}]" if kind else "") + (" (as above)" if is_repeat else "")
-            yield f"{indent}{fork}{graph.labels[name]}{marks}"
-            yield from branches([] if is_repeat else dependencies, indent + rail)
+    def add_branches(children: list[tuple[str, str]], indent: str) -> None:
+        pending.extend((*child, indent, index == 0) for index, child in enumerate(reversed(children)))
 
     yield graph.name
-    yield from branches([(root, "") for root in graph.roots], "")
+    add_branches([(root, "") for root in graph.roots], "")
+    while pending:
+        name, kind, indent, is_last = pending.pop()
+        dependencies = [(edge.dependency, edge.kind) for edge in graph.edges if edge.dependent == name]
+        is_repeat = name in expanded and bool(dependencies)
+        expanded.add(name)
+        fork, rail = ("`-- ", "    ") if is_last else ("|-- ", "|   ")
+        marks = (f" [{kind}]" if kind else "") + (" (as above)" if is_repeat else "")
+        yield f"{indent}{fork}{graph.labels[name]}{marks}"
+        add_branches([] if is_repeat else dependencies, indent + rail)
 
 
 def format_dot(graph: DependencyGraph) -> Iterator[str]:

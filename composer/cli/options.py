@@ -147,13 +147,13 @@ def profile_of(prefix: Plan, default_sources: Iterable[SourceSpec] = ()) -> Prof
     return replace(profile, sources=sources, packages=None)
 
 
-def prefix_or_default(prefix: str | None) -> str:
+def prefix_or_default(prefix: str | None, *, to_write: bool = False) -> str:
     """Return `prefix`, or else the project's, which must have been built."""
     if prefix is not None:
         return prefix
-    from composer.pipeline.build import default_prefix
+    from composer.pipeline.build import default_prefix, writable_default_prefix
 
-    path = default_prefix(open_profile(None))
+    path = (writable_default_prefix if to_write else default_prefix)(open_profile(None))
     if not manifest.is_prefix_after_restore(path):
         raise ComposerError(f"the project's prefix, {path}, has not been built", "composer build")
     return output.short_path(path)

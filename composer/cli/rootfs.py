@@ -19,6 +19,7 @@ from composer.cli.options import (
     source_option,
 )
 from composer.cli.output import format_size
+from composer.dirs import expand_user
 from composer.errors import InvalidInput
 from composer.export import ExportFormat
 from composer.findings import abbreviate_list
@@ -58,7 +59,7 @@ def chroot(
 
     loaded = open_profile(profile, sources, architectures)
     loaded = fetch_first(loaded) if fetch else loaded
-    path = Path(os.path.realpath(os.path.expanduser(directory or into or "")))
+    path = Path(os.path.realpath(expand_user(directory or into or "")))
     root = None if into else make_root(loaded, path)
     result = root or add_prefix(loaded, path, mode or LinkMode.COPY)
     sizes = sizes_by_owner(result.entries)

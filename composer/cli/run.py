@@ -26,6 +26,7 @@ from composer.layout import CSH_SCRIPT, SCRIPTS, is_prefix, is_root
 from composer.prefix import manifest
 from composer.prefix.activation import ENV_FILE_FORMATS, activated, pure_environment
 from composer.prefix.model import Plan
+from composer.prefix.origin import build_command
 from composer.quoting import quote_csh
 
 # `run TARGET COMMAND --sandbox` has always meant composer's option. Any other there is the command's.
@@ -198,7 +199,7 @@ def env(
 def _activation_script(plan: Plan, name: str) -> str:
     path = plan.prefix / name
     if not path.is_file():
-        raise ComposerError(f"{plan.prefix} has no {name}", f"composer build {plan.profile} -o {plan.prefix}")
+        raise ComposerError(f"{plan.prefix} has no {name}", build_command(plan, plan.prefix))
     if name == CSH_SCRIPT:
         # csh's eval would join the script's lines into one.
         return f"source {quote_csh(path)}"

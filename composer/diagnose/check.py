@@ -13,6 +13,7 @@ from composer.findings import FileFinding, Finding, abbreviate_list, errors_firs
 from composer.host.driver import is_stub
 from composer.prefix.compare import FileProblem, compare_prefix, file_problem, is_symlink
 from composer.prefix.model import OVERRIDE, Plan
+from composer.prefix.origin import profile_word
 from composer.spec.facts import toolkit_facts
 
 
@@ -154,7 +155,7 @@ def _stub_findings(subject: CheckedPrefix) -> Iterator[Finding]:
         if paths := tuple(stub.removeprefix(f"{subject.prefix}/") for stub in stubs):
             names = abbreviate_list([f"{path} ({subject.owner(path)})" for path in paths])
             message = f"stubs, which are only for linking, are on the prefix's run-time path: {names}"
-            profile = subject.plan.profile
+            profile = profile_word(subject.plan)
             hint = (
                 f"delete them from {lib}"
                 if directory == lib

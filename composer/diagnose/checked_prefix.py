@@ -15,6 +15,7 @@ from composer.fs.sysroot import Sysroot
 from composer.layout import is_root
 from composer.prefix.compare import file_problem
 from composer.prefix.model import OVERRIDE, Entry, LinkMode, Plan
+from composer.prefix.origin import profile_word
 from composer.sources.detect import open_source
 from composer.sources.model import Package
 from composer.spec.profile import SourceSpec, load_profile
@@ -89,8 +90,8 @@ class CheckedPrefix:
             option = "-o" if self.root and is_root(self.root) else "--into"
             mode = ["--mode", "symlink"] if self.plan.mode == LinkMode.SYMLINK else []
             root = str(self.root or "DIR")
-            return shlex.join(["composer", "chroot", self.plan.profile, option, root, *mode])
-        words = ["composer", "build", self.plan.profile, "-o", str(self.prefix)]
+            return shlex.join(["composer", "chroot", profile_word(self.plan), option, root, *mode])
+        words = ["composer", "build", profile_word(self.plan), "-o", str(self.prefix)]
         words += ["--mode", self.plan.mode] if self.plan.mode != LinkMode.SYMLINK else []
         used = dict.fromkeys(component.source_path for component in self.plan.components)
         try:

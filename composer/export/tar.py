@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from composer import progress
+from composer.dirs import expand_user
 from composer.errors import DISK_FULL_ERRORS, DISK_FULL_HINT, ComposerError, InvalidInput
 from composer.fs.atomic import check_space, replacing_file, temp_sibling
 from composer.fs.files import nearest_parent, open_unchanged
@@ -99,7 +100,7 @@ def export_path(value: str) -> Path:
     """Validate -o and return its real path. Links are followed, or the export would replace the link."""
     if value in ("", "-"):
         raise InvalidInput(f"-o {value!r} names no file", "give a file's path: an export cannot go to a pipe")
-    path = os.path.expanduser(value)
+    path = expand_user(value)
     if path.endswith("/") or (os.path.exists(path) and not os.path.isfile(path)):
         raise InvalidInput(f"{value} is a directory, a device or a pipe, and not a file", _OTHER_FILE_HINT)
     target = Path(os.path.realpath(path))

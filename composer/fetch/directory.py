@@ -1,17 +1,21 @@
 """STEM.packages during one fetch: the files that it gains, and those that must be replaced."""
 
+import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from composer import log
+from composer.dirs import require_home
 from composer.errors import ComposerError
 from composer.fetch.client import DAMAGED_INDEX_HINT, Offer
 from composer.fetch.downloads import Downloads, find_file, open_downloads, place_file
 from composer.fetch.model import FetchedFile
+from composer.fs.files import leads_elsewhere, write_file
 from composer.sources.archives.archive import Archive, format_of
 from composer.sources.model import BadArchive
 from composer.sources.wheels import normalise_name
@@ -45,11 +49,19 @@ class PackageDirectory:
         for batch in batches:
             missing = [offer for offer in batch if offer not in new and not find_file(offer, self.path)]
             new |= {offer: self.downloads.file_of(offer) for offer in missing}
+            if missing:
+                self._check_writable()
             if not self._dry_run:
                 self.downloads.download(missing)
         for offer, cached in new.items():
             self._add_file(offer, cached)
         return bool(new)
+
+    def _check_writable(self) -> None:
+        require_home(self.path, "XDG_DATA_HOME")
+        if leads_elsewhere(self.path):
+            message = f"{self.path} is a link to {os.path.realpath(self.path)}, which fetch will not change"
+            raise ComposerError(message, shlex.join(["rm", str(self.path)]))
 
     def _add_file(self, offer: Offer, cached: Path | None) -> None:
         if self._dry_run:
@@ -60,11 +72,12 @@ class PackageDirectory:
         if not (download := self.downloads.file_of(offer)):
             raise ComposerError(f"the download of {offer} has another name or version", "check the index")
         self.path.mkdir(parents=True, exist_ok=True)
-        if not (self.path / ".gitignore").exists():
-            (self.path / ".gitignore").write_text("*\n")
+        with suppress(FileExistsError):
+            write_file(self.path / ".gitignore", b"*\n")
         self.added[place_file(download, self.path)] = Added(offer, bool(cached))
 
     def remove(self, file: Path) -> None:
+        self._check_writable()
         log.debug("removing %s", file)
         file.unlink(missing_ok=True)
         self.added.pop(file, None)

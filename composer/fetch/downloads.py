@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from composer import machine, progress
-from composer.dirs import cache_directory
+from composer.dirs import cache_directory, require_home
 from composer.errors import DISK_FULL_ERRORS, ComposerError
 from composer.fetch.client import Client, Offer
 from composer.fetch.conda import SUFFIXES, conda_client
@@ -72,7 +72,7 @@ class Downloads:
 @contextmanager
 def open_downloads() -> Iterator[Downloads]:
     """Lock the downloads against other fetches, and remove what an interrupted one left."""
-    top = cache_directory() / "downloads"
+    top = require_home(cache_directory(), "COMPOSER_CACHE") / "downloads"
     with ExitStack() as stack:
         try:
             top.mkdir(parents=True, exist_ok=True)

@@ -6,20 +6,25 @@ These may exist beside a target NAME during a replacement, or after one was kill
     .NAME.composer-new       a tree that is being written or removed. It can always be deleted
     .NAME.composer-old       a complete tree, which may hold the user's files
     .NAME.composer-partial   a file that is being written
+
+A symlink with one of these names is not ours. It is removed, and never followed.
 """
 
 import errno
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from composer import log
 from composer.errors import ComposerError
+from composer.fs.files import link_or_copy, scan_tree
 from composer.fs.locking import file_lock
+from composer.fs.mounts import mount_points
+from composer.fs.permissions import copy_file_permissions, permissions_of
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
@@ -48,9 +53,12 @@ def directory_lock(target: Path) -> Iterator[None]:
     target.parent.mkdir(parents=True, exist_ok=True)
     with file_lock(temp_sibling(target, "lock"), f"another build of {target}"):
         old = temp_sibling(target, "old")
-        if os.path.isdir(old) and not (os.path.lexists(target) and os.listdir(target)):
+        if old.is_symlink():
+            old.unlink()
+        if os.path.isdir(old) and _has_nothing_else(target, old):
             log.debug("restoring %s, which an interrupted build left as %s", target, old.name)
-            old.rename(target)
+            remove_tree(target)
+            rename_tree(old, target)
         with suppress(OSError):  # reported later, if it blocks a build
             remove_tree(temp_sibling(target, "new"))
         yield
@@ -75,11 +83,8 @@ def replacing(target: Path) -> Iterator[Path]:
     staging = _ensure_removed(temp_sibling(target, "new"))
     try:
         staging.mkdir()
-        mode = stat.S_IMODE((target if target.exists() else staging).stat().st_mode)
-        _set_mode(staging, mode | stat.S_IRWXU)
-        yield staging
-        if ~mode & stat.S_IRWXU:
-            _set_mode(staging, mode)
+        with permissions_of(target, staging):
+            yield staging
         if target.exists():
             _swap(staging, target)
             time.sleep(_GRACE_SECONDS)
@@ -93,7 +98,7 @@ def replacing(target: Path) -> Iterator[Path]:
 def discard_old(target: Path) -> None:
     if os.path.lexists(old := temp_sibling(target, "old")):
         # Rename it first, so that a half-deleted tree is never restored.
-        _ensure_removed(old.rename(_ensure_removed(temp_sibling(target, "new"))))
+        _ensure_removed(rename_tree(old, _ensure_removed(temp_sibling(target, "new"))))
 
 
 @contextmanager
@@ -101,6 +106,7 @@ def replacing_file(target: Path) -> Iterator[BinaryIO]:
     """Yield an empty file that replaces `target` if the block succeeds."""
     partial = temp_sibling(target, "partial")
     with file_lock(partial, f"another process to write {target}") as descriptor:
+        copy_file_permissions(target, partial)
         # Closed before the rename, because NFS may report a full disk only then.
         with open(os.dup(descriptor), "wb") as stream:
             yield stream
@@ -109,7 +115,7 @@ def replacing_file(target: Path) -> Iterator[BinaryIO]:
 
 def remove_partial_file(target: Path) -> None:
     """Remove the partial file that a killed `replacing_file` left, when `target` needs no rewriting."""
-    partial = temp_sibling(Path(os.path.realpath(target)), "partial")
+    partial = temp_sibling(target, "partial")
     if os.path.lexists(partial):
         with suppress(OSError), file_lock(partial, None):
             pass
@@ -125,27 +131,70 @@ def check_space(target: Path, size: int, files: int = 1) -> None:
         raise ComposerError(message, "free some space, or write to another file system")
 
 
+def rename_tree(directory: Path, new: Path) -> Path:
+    """Rename a directory. One in a lower layer of an overlayfs, as in an image, moves file by file."""
+    try:
+        return directory.rename(new)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+    log.debug("cannot rename %s, so moving its files", directory)
+    files, directories = scan_tree(directory)
+    modes = {path: stat.S_IMODE((directory / path).stat().st_mode) for path in ("", *sorted(directories))}
+    make_writable(str(directory))
+    for path in modes:
+        if not os.access(directory / path, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(directory / path))
+    for path in modes:
+        (new / path).mkdir()
+    for path in files:
+        link_or_copy(directory / path, new / path)
+    for path in reversed(modes):
+        (new / path).chmod(modes[path])
+    _remove_listed(directory, files, directories)
+    return new
+
+
 def remove_tree(directory: Path) -> None:
-    """Remove a tree if it exists, including read-only directories."""
+    """Remove a tree if it exists, including read-only directories. Of a symlink, remove only the link."""
+    if os.path.islink(directory):
+        directory.unlink(missing_ok=True)
     if not os.path.lexists(directory):
         return
     import shutil
 
-    shutil.rmtree(directory, ignore_errors=True)
+    with suppress(RecursionError):
+        shutil.rmtree(directory, ignore_errors=True)
     if os.path.lexists(directory):
         make_writable(str(directory))
-        shutil.rmtree(directory)
+        _remove_listed(directory, *scan_tree(directory))
 
 
 def make_writable(directory: str) -> None:
     """Give the owner full access to `directory` and every directory below it, where permitted."""
-    with suppress(OSError):
-        if stat.S_ISDIR(mode := os.lstat(directory).st_mode):
-            if ~mode & stat.S_IRWXU:
-                os.chmod(directory, mode | stat.S_IRWXU)
-            for item in list(os.scandir(directory)):
-                if item.is_dir(follow_symlinks=False):
-                    make_writable(item.path)
+    pending = [directory]
+    for path in pending:
+        with suppress(OSError):
+            if stat.S_ISDIR(mode := os.lstat(path).st_mode):
+                if ~mode & stat.S_IRWXU:
+                    os.chmod(path, mode | stat.S_IRWXU)
+                pending += [item.path for item in os.scandir(path) if item.is_dir(follow_symlinks=False)]
+
+
+def _remove_listed(top: Path, files: Iterable[str], directories: Iterable[str]) -> None:
+    for path in files:
+        os.unlink(top / path)
+    for path in (*sorted(directories, reverse=True), ""):
+        os.rmdir(top / path)
+
+
+def _has_nothing_else(target: Path, old: Path) -> bool:
+    """Return True if `target` is absent or has only hard links to the files of `old`, after `rename_tree`."""
+    try:
+        files = scan_tree(target)[0] if os.path.lexists(target) else {}
+        return all(os.path.samestat(os.lstat(target / path), os.lstat(old / path)) for path in files)
+    except OSError:
+        return False
 
 
 def _ensure_removed(directory: Path) -> Path:
@@ -157,26 +206,17 @@ def _ensure_removed(directory: Path) -> Path:
     return directory
 
 
-def _set_mode(directory: Path, mode: int) -> None:
-    if stat.S_IMODE(directory.stat().st_mode) != mode:
-        directory.chmod(mode)
-
-
 def _check_no_mounts(target: Path) -> None:
     """Fail if `target` is or contains a mount point, which would move with the old tree and be emptied."""
     if not target.exists():
         return
-    top = os.fsencode(os.path.realpath(target)) + b"/"
-    for character in b"\\ \t\n":
-        top = top.replace(bytes([character]), b"\\%03o" % character)
-    with suppress(OSError), open("/proc/self/mountinfo", "rb") as table:
-        for point in (line.split(b" ")[4] + b"/" for line in table):
-            if point == top:
-                raise ComposerError(f"{target} is a mount point", "use a directory inside it")
-            if point.startswith(top):
-                inside = os.fsdecode(point[len(top) : -1])
-                message = f"cannot replace {target}: {inside} in it is a mount point"
-                raise ComposerError(message, "unmount that, and run this again")
+    top = os.path.realpath(target)
+    for point in mount_points():
+        if point == top:
+            raise ComposerError(f"{target} is a mount point", "use a directory inside it")
+        if point.startswith(f"{top}/"):
+            message = f"cannot replace {target}: {point[len(top) + 1 :]} in it is a mount point"
+            raise ComposerError(message, "unmount that, and run this again")
 
 
 def _swap(staging: Path, target: Path) -> None:
@@ -191,7 +231,7 @@ def _swap(staging: Path, target: Path) -> None:
         old.rename(staging)
         log.debug("cannot exchange %s atomically here, so renaming twice", target)
         try:
-            target.rename(old)
+            rename_tree(target, old)
             staging.rename(target)
         finally:
             if not os.path.lexists(target):
@@ -208,6 +248,6 @@ def _exchange(first: Path, second: Path) -> bool:
     if renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0:
         return True
     code = ctypes.get_errno()
-    if code in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+    if code in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EXDEV):
         return False
     raise OSError(code, os.strerror(code), str(second))

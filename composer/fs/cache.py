@@ -35,7 +35,8 @@ def save(topic: str, key: str, content: bytes) -> None:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as stream:
             stream.writelines((_entry_header(key, content), content))
         if topic in _MAX_ENTRIES:
-            newest_first = sorted(os.scandir(path.parent), key=lambda entry: -entry.stat().st_mtime_ns)
+            entries = path.parent.glob("[0-9a-f]" * len(path.name))
+            newest_first = sorted(entries, key=lambda entry: -entry.stat().st_mtime_ns)
             for entry in newest_first[_MAX_ENTRIES[topic] :]:
                 os.unlink(entry)
 

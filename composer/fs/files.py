@@ -46,6 +46,11 @@ def nearest_parent(path: Path) -> Path:
     return next((parent for parent in path.parents if os.path.exists(parent)), path)
 
 
+def leads_elsewhere(path: Path) -> bool:
+    """Return True for a symlink that leads out of its own directory, as one from a checkout may."""
+    return os.path.islink(path) and not Path(os.path.realpath(path)).is_relative_to(path.parent.resolve())
+
+
 @contextmanager
 def open_unchanged(path: str, size: int) -> Iterator[BinaryIO]:
     """Open a file to read. Fail after the block if it was modified meanwhile, or has not `size` bytes."""

@@ -69,6 +69,8 @@ def _open_lock_file(path: Path) -> tuple[int, bool]:
         # NFS locks only what is open for writing, but the file may be another user's.
         access = os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY
         with suppress(FileNotFoundError):
+            if os.path.islink(path):
+                os.unlink(path)
             return os.open(path, access | os.O_NOFOLLOW), False
 
 
@@ -103,7 +105,7 @@ def _lock_by_claim_file(path: Path, waiting_for: str | None, stack: ExitStack) -
     stack.callback(own.unlink, missing_ok=True)
     announced = False
     while True:
-        own.touch()
+        os.close(os.open(own, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666))
         others = [claim for claim in _live_claim_files(path) if claim != own]
         if not others:
             return

@@ -14,7 +14,7 @@ from operator import attrgetter, ne
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 
-from composer.environ import outside_prefix
+from composer.environ import outside_prefix, tool_environment
 
 AnyPath = str | Path
 Status = os.stat_result | None
@@ -222,10 +222,11 @@ def _query_on_path(pattern: str) -> str:
 def _query_output(command: str) -> str:
     import subprocess
 
+    words = command.split("\0")
+    # A script, such as pyenv's shim, picks a program by its variables. Its output is never cached.
+    environ = tool_environment() if _is_elf_file(words[0]) else outside_prefix()
     try:
-        process = subprocess.run(
-            command.split("\0"), input=b"", env=outside_prefix(), capture_output=True, timeout=20, check=True
-        )
+        process = subprocess.run(words, input=b"", env=environ, capture_output=True, timeout=20, check=True)
     except (OSError, subprocess.SubprocessError):
         return ""
     return process.stdout.decode(errors="replace")

@@ -1,12 +1,15 @@
 """A build from start to end: profile -> plan -> prefix."""
 
 import os
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from composer import dirs
+from composer.errors import ComposerError
 from composer.findings import Finding
+from composer.fs.files import leads_elsewhere
 from composer.layout import is_prefix
 from composer.pipeline import lockfile
 from composer.pipeline.cache import build_request, load_plan
@@ -42,6 +45,20 @@ def default_prefix(profile: Profile) -> Path:
     return output_stem(profile, os.path.realpath(environment.path) if environment else "")
 
 
+def writable_default_prefix(profile: Profile) -> Path:
+    """Return the default prefix. A link there is followed only to a prefix that this profile was built in."""
+    path = dirs.require_home(default_prefix(profile), "XDG_DATA_HOME")
+    if leads_elsewhere(path):
+        real = Path(os.path.realpath(path))
+        built = manifest.load(real, entries=False) if manifest.is_prefix_after_restore(real) else None
+        if not built or os.path.realpath(built.profile) != os.path.realpath(profile.path):
+            name = profile.stem if profile.is_shipped else str(profile.path)
+            command = shlex.join(["composer", "build", name, "-o", str(real)])
+            message = f"{path} is a link to {real}, where {profile.label} has not been built"
+            raise ComposerError(message, f"delete the link, or to build there, run: {command}")
+    return path
+
+
 def build_prefix(
     profile: Profile,
     output: Path | None = None,
@@ -52,7 +69,7 @@ def build_prefix(
     write_lock: bool = True,
 ) -> BuildResult:
     """Plan a profile, install the plan into its prefix and update the lock."""
-    prefix = prefix_path(output or default_prefix(profile))
+    prefix = prefix_path(output or writable_default_prefix(profile))
     if profile.is_automatic and not is_prefix(prefix) and prefix.parent == dirs.auto_directory():
         check_writable(prefix, "set XDG_DATA_HOME to a directory that you can write to")
     check_destination(prefix)
@@ -91,7 +108,7 @@ def _load_or_compute_plan(
 ) -> RelocatablePlan:
     """Return the cached plan, or compute one. Without a `store`, write to neither store nor cache."""
     request = build_request(profile, prefix, mode)
-    if cached := load_plan(request, lock):
+    if (cached := load_plan(request, lock)) and (store is None or store.holds(cached.plan)):
         return cached
     from composer.pipeline.resolving import compute_plan
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from composer.errors import ComposerError, InvalidInput, NewerFormat
 from composer.findings import Finding
 from composer.fs.atomic import remove_partial_file, replacing_file
+from composer.fs.files import leads_elsewhere
 from composer.layout import LOCK
 from composer.prefix.model import Plan
 from composer.spec.lock import Difference, Lock, compare_locks, dump_lock, is_composer_lock, read_lock
@@ -84,8 +85,10 @@ def update_lock(profile: Profile, old: Lock | None, new: Lock) -> tuple[Finding,
     try:
         if profile.lock_path and old != new:
             write_lock(profile.lock_path, new)
-        elif profile.lock_path:
-            remove_partial_file(profile.lock_path)
+        elif profile.lock_path and not leads_elsewhere(profile.lock_path):
+            remove_partial_file(profile.lock_path.resolve())
+    except ComposerError as error:
+        return (Finding("lock-not-written", "note", error.message, error.hint),)
     except OSError as error:
         return (Finding("lock-not-written", "note", f"did not write {profile.lock_path}: {error.strerror}"),)
     return ()
@@ -96,6 +99,10 @@ def _profile_command(name: str, profile: Profile) -> str:
 
 
 def write_lock(path: Path, lock: Lock) -> None:
+    if leads_elsewhere(path):
+        real = os.path.realpath(path)
+        hint = shlex.join(["cp", "--remove-destination", real, str(path)])
+        raise ComposerError(f"did not write {path}, which is a link to {real}", hint)
     path = Path(os.path.realpath(path))
     try:
         if path.exists() and not os.access(path, os.W_OK):

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from composer import machine
-from composer.environ import outside_prefix
+from composer.environ import tool_environment
 from composer.errors import ComposerError
 from composer.findings import Finding
 from composer.fs import tracked
@@ -101,6 +101,8 @@ def stub_assembly(names: list[str], result: int, machine_name: str) -> str:
 def _link_stub(source: str, flags: tuple[str, ...], host: HostCompiler) -> bytes:
     """Link a stub with the first compiler that works. CC is ignored: it is often a cross compiler."""
     reasons = []
+    for program in filter(None, map(tracked.which, ("as", "ld"))):  # a compiler finds them on PATH
+        tracked.stat(program)
     for compiler in filter(None, map(tracked.which, (host.path, "cc", "gcc", "clang"))):
         tracked.stat(compiler)
         try:
@@ -134,7 +136,7 @@ def _run_step(command: list[str], data: bytes, libraries: Mapping[str, str], fil
                 [*command, *filter(None, [file]), "-o", "stub.out"],
                 input=data,
                 cwd=directory,
-                env={**outside_prefix(), **({"LD_LIBRARY_PATH": directory} if libraries else {})},
+                env={**tool_environment(), **({"LD_LIBRARY_PATH": directory} if libraries else {})},
                 capture_output=True,
                 timeout=120,
                 check=True,

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -61,6 +62,40 @@ def compare_prefix(plan: Plan | None, prefix: Path) -> Comparison:
     return Comparison(added, changed, missing, sorted(directories - directories_of(entries)), unrunnable)
 
 
+def is_equivalent(built: Plan, plan: Plan, *, any_time: bool) -> bool:
+    """Return True if plans differ only by the links that led to the project, and by what tar does to mtimes.
+
+    With `any_time`, a linked file may have any mtime, as in an image whose times were reset.
+    """
+
+    def is_same(old: Entry, new: Entry) -> bool:
+        is_time_same = _is_same_mtime(new.modified, old.modified) or (any_time and is_symlink(new, plan.mode))
+        return old == new or (is_time_same and old._replace(modified=new.modified) == new)
+
+    if built.entries.keys() != plan.entries.keys():
+        return False
+    has_same_entries = all(is_same(built.entries[path], entry) for path, entry in plan.entries.items())
+    return has_same_entries and _with_real_paths(built) == _with_real_paths(plan)
+
+
+def _with_real_paths(plan: Plan) -> Plan:
+    """Return a plan's header with real paths. A source that was found or given is named by its path."""
+
+    def real(name: str) -> str:
+        return os.path.realpath(name) if os.path.isabs(name) else name
+
+    components = tuple(
+        replace(one, source=real(one.source), source_path=real(one.source_path)) for one in plan.components
+    )
+    explanations = {
+        name: why._replace(rivals=[rival._replace(source=real(rival.source)) for rival in why.rivals])
+        for name, why in plan.explanations.items()
+    }
+    return replace(
+        plan, profile=real(plan.profile), components=components, explanations=explanations, entries={}
+    )
+
+
 def file_problem(entry: Entry, path: str = "", *, deep: bool = False) -> FileProblem | Literal[""]:
     """Return how the source file, or its copy at `path`, differs from the plan. Empty if it does not.
 
@@ -73,7 +108,7 @@ def file_problem(entry: Entry, path: str = "", *, deep: bool = False) -> FilePro
             return FileProblem.GONE
         if not os.access(path, os.R_OK):
             return FileProblem.UNREADABLE
-        is_same = (status.st_size, status.st_mtime_ns) == (entry.size, entry.modified)
+        is_same = status.st_size == entry.size and _is_same_mtime(status.st_mtime_ns, entry.modified)
         if entry.digest and status.st_size == entry.size and (deep or not is_same):
             is_same = _source_digest(entry, path) == entry.digest
     except PermissionError:

@@ -15,7 +15,7 @@ from composer.fs import atomic
 from composer.fs.files import link_or_copy, with_parents, write_file
 from composer.layout import MANIFEST, PREVIOUS, is_prefix
 from composer.prefix import manifest
-from composer.prefix.compare import Comparison, compare_prefix, directories_of, file_problem
+from composer.prefix.compare import Comparison, compare_prefix, directories_of, file_problem, is_equivalent
 from composer.prefix.destination import can_write, check_destination, check_writable
 from composer.prefix.model import Entry, Plan
 
@@ -66,10 +66,18 @@ def previous_plan(prefix: Path) -> Plan:
 
 def _compare_if_up_to_date(plan: Plan) -> Comparison | None:
     with suppress(OSError):  # another build may be replacing it just now
-        if manifest.matches(plan):
+        if manifest.matches(plan) or _has_equivalent_manifest(plan):
             state = compare_prefix(plan, plan.prefix)
             return None if state.changed or state.needs_repair else state
     return None
+
+
+def _has_equivalent_manifest(plan: Plan) -> bool:
+    try:
+        built = manifest.load(plan.prefix) if is_prefix(plan.prefix) else None
+        return built is not None and is_equivalent(built, plan, any_time=not can_write(plan.prefix))
+    except ComposerError:
+        return False
 
 
 def _install_locked(plan: Plan, findings: list[Finding]) -> InstallResult:

@@ -24,6 +24,7 @@ from composer.prefix.model import (
     LinkMode,
     Plan,
 )
+from composer.prefix.origin import build_command, with_moved_project
 
 FORMAT = 1
 ENTRY_KINDS = {str(kind): kind for kind in EntryKind}
@@ -96,7 +97,7 @@ def load(prefix: Path, name: str = MANIFEST, *, entries: bool = True) -> Plan:
             is_enough = not entries and text.endswith(b"],\n")
             document = json.loads(text + (b'"entries": {}}' if is_enough else stream.read()))
         _check_header(document, prefix)
-        return parse(document)
+        return with_moved_project(parse(document), prefix)
     except OSError as error:
         raise InvalidInput(f"cannot read {path}: {error.strerror}", "make the prefix readable") from error
     except (ValueError, RecursionError) as error:
@@ -119,10 +120,18 @@ def matches(plan: Plan) -> bool:
 
 def is_prefix_after_restore(path: Path) -> bool:
     """Return True if `path` is a prefix, after restoring one that a killed build left renamed."""
-    if not os.path.exists(path):
-        from composer.fs.atomic import restore_directory
+    if is_prefix(path):
+        return True
+    from composer.fs.atomic import restore_directory
 
-        restore_directory(path)
+    restore_directory(path)
+    try:
+        os.stat(path / MANIFEST)
+    except PermissionError as error:
+        hint = "have its owner make it, and the directories above it, readable"
+        raise InvalidInput(f"cannot read {path}: {error.strerror}", hint) from error
+    except (OSError, ValueError):
+        return False
     return is_prefix(path)
 
 
@@ -136,7 +145,7 @@ def open_prefix(path: str | Path, *, in_place: bool = False, entries: bool = Tru
             hint = "enter the root that holds it: composer run ROOT --sandbox"
             raise ComposerError(f"{path} belongs to a root, and works only at {plan.prefix} inside it", hint)
         message = f"{path} was built at {plan.prefix}, and its scripts still name that path"
-        command = shlex.join(["composer", "build", plan.profile, "-o", str(path), "--mode", plan.mode])
+        command = f"{build_command(plan, Path(path))} --mode {plan.mode}"
         raise ComposerError(message, f"move it back, or run: {command}")
     return plan
 

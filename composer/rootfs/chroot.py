@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from composer import log
+from composer import dirs, log
 from composer.elf.reader import read_elf
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding, abbreviate_list
@@ -55,6 +55,7 @@ def cached_root(root: RootPlan) -> tuple[Path, int, bool]:
     """
     profile_key = hashlib.sha256(os.fsencode(root.resolution.profile.path)).hexdigest()[:16]
     target = roots_directory() / profile_key / entries_fingerprint(root.entries)
+    dirs.require_home(target, "COMPOSER_CACHE")
     # One lock covers all of the profile's roots, because the others are removed under it.
     with directory_lock(target.parent):
         target.parent.mkdir(exist_ok=True)
@@ -65,7 +66,7 @@ def cached_root(root: RootPlan) -> tuple[Path, int, bool]:
         with suppress(OSError):
             fcntl.flock(lock_fd, fcntl.LOCK_SH)
         for other in target.parent.iterdir():
-            if other != target:
+            if other != target and not other.is_symlink():
                 _remove_if_idle(other)
     return target, lock_fd, is_new
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from composer.dirs import cache_directory
+from composer.dirs import cache_directory, require_home
 from composer.fs.atomic import replacing_file
 from composer.fs.cache import file_digest
 from composer.prefix.model import Plan
@@ -134,6 +134,7 @@ def _cache_licence(content: bytes) -> str:
     """Save `content` in the cache and return its path. The store has only the files a package installs."""
     path = cache_directory() / "licences" / hashlib.sha256(content).hexdigest()
     if not path.is_file() or path.read_bytes() != content:
+        require_home(path, "COMPOSER_CACHE")
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing_file(path) as file:
             file.write(content)

@@ -13,6 +13,7 @@ from itertools import compress
 from pathlib import Path
 from typing import IO
 
+from composer.environ import tool_environment
 from composer.errors import ComposerError
 from composer.fs import tracked
 from composer.fs.sysroot import Sysroot
@@ -139,7 +140,7 @@ def _read_legacy_headers(database: Path) -> list[RpmHeader]:
     if program is None:
         raise ComposerError(f"{description}, which only rpm can read", "install rpm, or leave the source out")
     with _temporary_copy(database) as copy:
-        command, env = [program, "--dbpath", copy, "--exportdb"], os.environ | {"LC_ALL": "C"}
+        command, env = [program, "--dbpath", copy, "--exportdb"], tool_environment()
         result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=env, check=False)
     # It exits with 0 even where it read only part of the database.
     errors = re.findall(r"^error: (.*)", os.fsdecode(result.stderr), re.MULTILINE)

@@ -18,6 +18,18 @@ from composer.versions import Constraint, Numbers
 
 _LIST_ACTIONS = ("prepend", "append")
 _LIST_SEPARATORS = (":", " ", ";", ",")
+# What sh, bash, zsh, tcsh or fish runs, expands or loads code from, and the numbers that steer the shell.
+_SHELL_CODE = (
+    "ENV|PROMPT_COMMAND|R?PS[0-4]|[RS]?PROMPT[2-4]?|PROMPT_EOL_MARK|prompt[23]?|MAILPATH|mailpath|IFS|"
+    "(READ)?NULLCMD|ZDOTDIR|fpath|module_path|fish_function_path|SHELLOPTS|BASH(OPTS|PID|_(?!COMPLETION).*)|"
+    "ZSH_(EVAL_CONTEXT|SUBSHELL)|E?[UG]ID|PPID|USERNAME|OPTIND|S?RANDOM|SECONDS|LINENO|HISTCMD|TRY_BLOCK_.*|"
+    "ARGC|ERRNO|TTYIDLE|status"
+)
+# bash or zsh takes these for arithmetic, which can hold a command.
+_SHELL_NUMBERS = (
+    "COLUMNS|LINES|SHLVL|HISTSIZE|SAVEHIST|MAILCHECK|FUNCNEST|KEYTIMEOUT|LISTMAX|LOGCHECK|TMOUT|PERIOD|BAUD|"
+    "DIRSTACKSIZE|REPORTTIME|REPORTMEMORY|ZLE_RPROMPT_INDENT"
+)
 _PROBE_PATTERN_KINDS = ("name", "text", "needed", "imports")
 
 
@@ -112,6 +124,10 @@ def check_variable_name(table: Table, name: str) -> str:
         raise table.invalid(name, "is not a variable name", "use letters, digits and underscores")
     if name == "COMPOSER_PREFIX" or name.startswith(("_COMPOSER_", "_composer_")):
         raise table.invalid(name, "is set by composer itself", "remove it")
+    is_number = re.fullmatch("[0-9]+", str(table.values.get(name)))
+    if re.fullmatch(_SHELL_CODE, name) or (re.fullmatch(_SHELL_NUMBERS, name) and not is_number):
+        problem = "is a variable that a shell evaluates, so its value could run as a command"
+        raise table.invalid(name, problem, "remove it, and set it in your shell's own startup file")
     return name
 
 

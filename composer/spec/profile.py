@@ -31,7 +31,7 @@ from composer.versions import ANY, Constraint
 _KEYS = (
     *("format", "name", "extends", "sources", "outputs", "cuda", "architectures", "host-compiler"),
     *("frameworks", "allow", "library-path", "views", "bazel", "recipes", "components", "overrides"),
-    *("compiler-paths", "rpath", "env", "chroot", "tools"),
+    *("compiler-paths", "rpath", "env", "chroot", "tools", "keep"),
 )
 VIEWS = ("bazel",)
 AUTO = "auto"
@@ -79,6 +79,8 @@ class Profile:
     library_path: bool = True
     compiler_paths: bool = False
     rpath: bool = False
+    keep: int = 5
+    """How many generations the prefix remembers, counting the current one."""
     views: tuple[str, ...] = ()
     bazel_cccl: Path | None = None
     """The user's own CCCL, which replaces the component's in the Bazel view."""
@@ -219,6 +221,7 @@ def _read_with_ancestors(path: Path, descendants: tuple[Path, ...]) -> tuple[Pro
         library_path=table.get("library-path", bool, base.library_path),
         compiler_paths=table.get("compiler-paths", bool, base.compiler_paths),
         rpath=table.get("rpath", bool, base.rpath),
+        keep=_read_keep(table, base.keep),
         views=views,
         bazel_cccl=_read_bazel_cccl(table, views) or base.bazel_cccl,
         recipe_directories=directories,
@@ -233,6 +236,12 @@ def _read_host_compiler(table: Table) -> str:
     """Return `host-compiler` as an absolute path, or as a bare name to look up on PATH."""
     text = table.expand("host-compiler", table.get("host-compiler", str))
     return str(absolute_path(table.file.parent / text)) if "/" in text else text
+
+
+def _read_keep(table: Table, inherited: int) -> int:
+    if (keep := table.get("keep", int, inherited)) < 1:
+        raise table.invalid("keep", f"is {keep}, but it counts the current generation", "write keep = 1")
+    return keep
 
 
 def _read_bazel_cccl(profile: Table, views: tuple[str, ...]) -> Path | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from composer import log
+from composer.dirs import expand_user
 from composer.enums import StrEnum
 from composer.environ import outside_prefix
 from composer.errors import InvalidInput, NewerFormat, suggest
@@ -173,7 +174,7 @@ class Table:
 
         if not text:
             raise self.invalid(key, "is empty", "give a path")
-        return re.sub(r"\$\{(\w+)\}", substitute, os.path.expanduser(to_fs_encoding(text)))
+        return re.sub(r"\$\{(\w+)\}", substitute, expand_user(to_fs_encoding(text)))
 
     def path(self, key: str, text: str) -> Path:
         """Return `text` as an absolute path, resolved against this file's directory."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from shlex import quote
@@ -10,11 +10,13 @@ from shlex import quote
 from composer.dirs import store_directory
 from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding
-from composer.fs.atomic import has_leftovers, remove_tree
+from composer.fs.atomic import has_leftovers
+from composer.fs.mounts import place_of
 from composer.layout import MANIFEST, PREVIOUS
 from composer.prefix import manifest
-from composer.store import store
-from composer.store.store import Registration, used_addresses
+from composer.store import registry, store
+from composer.store.registry import Registration
+from composer.store.store import used_addresses
 
 
 @dataclass(frozen=True)
@@ -37,54 +39,76 @@ def collect_garbage(*, dry_run: bool = False, forget: Sequence[Path] = ()) -> Gc
     """Free the store entries that no prefix uses. `forget` names unreachable prefixes to unregister."""
     top = store_directory()
     result = GcResult(top)
-    store_exists = (top / store.LOCK).exists()
+    packages = top / store.PACKAGES
+    store_exists = os.path.isdir(packages)
     with store.store_lock(top / store.LOCK, "a build to finish") if store_exists else nullcontext():
         usage = _refresh_registrations(result, {os.path.realpath(path) for path in forget}, dry_run)
         if store_exists and not dry_run:
             store.remove_leftovers(top)
-        packages = top / store.PACKAGES
-        for entry in sorted(packages.iterdir()) if store_exists and packages.is_dir() else ():
+        for entry in sorted(packages.iterdir()) if store_exists else ():
             if store.ADDRESS.fullmatch(entry.name):
                 prefixes = [prefix for prefix, used in usage.items() if entry.name in used]
-                (result.kept if prefixes else result.freed).append(_describe_entry(entry, prefixes))
-        for entry in () if dry_run else (Path(freed.path) for freed in result.freed):
-            # Rename first, so that a build never finds a half-deleted entry.
-            remove_tree(entry.rename(store.hidden_sibling(entry, "partial")))
+                described = _describe_entry(entry, prefixes)
+                is_freed = not prefixes and _free(described, result, dry_run)
+                (result.freed if is_freed else result.kept).append(described)
     return result
+
+
+def _free(entry: StoreEntry, result: GcResult, dry_run: bool) -> bool:
+    """Delete an entry. Return False for another user's, which stays whole and usable."""
+    if os.geteuid() != 0 and os.lstat(entry.path).st_uid != os.geteuid():
+        reason = "another user unpacked it"
+    else:
+        try:
+            if not dry_run:
+                store.remove_entry(Path(entry.path))
+            return True
+        except OSError as error:
+            reason = str(error.strerror)
+    message = f"cannot free {entry.archive} in {result.store}: {reason}"
+    result.findings.append(Finding("entry-not-freed", "note", message, "run `composer gc` as its owner"))
+    return False
 
 
 def _refresh_registrations(result: GcResult, forget: set[str], dry_run: bool) -> dict[str, set[str]]:
     """Return the addresses that each registered prefix uses, and update the registrations."""
-    registrations = store.load_registrations(result.store)
+    registrations = registry.load_registrations(result.store)
     if unknown := sorted(forget - {registration.prefix for registration in registrations}):
         raise InvalidInput(f"{unknown[0]} is not a prefix that uses the store", "see `composer gc --dry-run`")
     usage = {}
     for registration in registrations:
-        try:
-            used = _addresses_in_use(registration)
-        except (ComposerError, OSError) as error:
-            used = set() if registration.prefix in forget else set(registration.packages)
-            result.findings += [_unreachable_finding(registration, error)] if used else []
-        if used and registration.prefix in forget:
-            message = f"{registration.prefix} still exists and uses the store"
-            result.findings.append(Finding("prefix-in-use", "warning", message, "delete it first"))
-        usage[registration.prefix] = used
-        if not dry_run and not used:
-            store.registration_path(result.store, registration.prefix).unlink(missing_ok=True)
-        elif not dry_run and used != set(registration.packages):
-            store.save_registration(result.store, registration._replace(packages=sorted(used)))
+        refreshed = _refresh(registration, registration.prefix in forget, result.findings)
+        usage[registration.prefix] = {*refreshed.packages, *refreshed.elsewhere}
+        if not dry_run and refreshed != registration:
+            with suppress(PermissionError):  # another user's, which is refreshed again next time
+                registry.save_registration(result.store, refreshed)
     return usage
 
 
-def _addresses_in_use(registration: Registration) -> set[str]:
-    """Return the addresses in a prefix's manifests, or none if it was deleted. Raise if it is unreachable."""
-    prefix = Path(registration.prefix)
-    siblings = os.listdir(prefix.parent)
-    if prefix.name not in siblings or not os.listdir(prefix):
-        if registration.host != os.uname().nodename:
-            raise ComposerError(f"it was built on {registration.host}")
-        if registration.mount != store.mount_point(str(prefix.parent)):
-            raise ComposerError(f"{registration.mount} is no longer mounted in the same place")
+def _refresh(registration: Registration, is_forgotten: bool, findings: list[Finding]) -> Registration:
+    """Return a registration without the addresses that are known to be unused."""
+    here = place_of(registration.prefix)
+    try:
+        used, doubt = _addresses_in_use(Path(registration.prefix)), registration.place.difference(here)
+    except (ComposerError, OSError) as error:
+        used = set()
+        doubt = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
+    if is_forgotten:
+        if used and not (doubt or registration.elsewhere):
+            message = f"{registration.prefix} still exists and uses the store"
+            findings.append(Finding("prefix-in-use", "warning", message, "delete it first"))
+        return Registration(registration.prefix, here, sorted(used), [])
+    if {*(registration.packages if doubt else ()), *registration.elsewhere} - used:
+        reason = doubt or "another host or container has used that path"
+        findings.append(_unreachable_finding(registration, reason))
+    if doubt:
+        return registration._replace(elsewhere=sorted(used.union(registration.elsewhere)))
+    return registration._replace(packages=sorted(used))
+
+
+def _addresses_in_use(prefix: Path) -> set[str]:
+    """Return the addresses in a prefix's manifests, or none if it is not there. Raise if it is unreadable."""
+    if prefix.name not in os.listdir(prefix.parent) or not os.listdir(prefix):
         if has_leftovers(prefix):
             raise ComposerError("a build of it was interrupted")
         return set()
@@ -96,8 +120,7 @@ def _addresses_in_use(registration: Registration) -> set[str]:
     return used
 
 
-def _unreachable_finding(registration: Registration, error: Exception) -> Finding:
-    reason = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
+def _unreachable_finding(registration: Registration, reason: str) -> Finding:
     message = f"kept the files of {registration.prefix}, which cannot be reached ({reason})"
     hint = f"if it is gone for good: composer gc --forget {quote(registration.prefix)}"
     return Finding("prefix-unreachable", "note", message, hint)
@@ -107,5 +130,5 @@ def _describe_entry(entry: Path, prefixes: list[str]) -> StoreEntry:
     statuses = (os.lstat(f"{parent}/{name}") for parent, _, names in os.walk(entry) for name in names)
     size = sum({status.st_ino: status.st_size for status in statuses}.values())
     origin = entry / store.ORIGIN
-    archive = os.fsdecode(origin.read_bytes()) if origin.is_file() else entry.name
+    archive = os.fsdecode(origin.read_bytes()) if os.access(origin, os.R_OK) else entry.name
     return StoreEntry(archive, str(entry), size, prefixes)

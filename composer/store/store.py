@@ -1,22 +1,22 @@
-"""The store of unpacked archives: its layout, its locks, and the registry of prefixes that use it."""
+"""The store of unpacked archives: its layout and its locks."""
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from composer import log
-from composer.dirs import store_directory
+from composer.dirs import require_home, store_directory
 from composer.errors import ComposerError
-from composer.fs.atomic import remove_tree, replacing_file
+from composer.fs.atomic import remove_tree, rename_tree
 from composer.fs.locking import file_lock, lock_descriptor
 from composer.prefix.model import Plan
+from composer.store.registry import PREFIXES, register_prefix
 
 if TYPE_CHECKING:
     import tempfile
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from composer.sources.archives.archive import Archive
 
 
-PACKAGES, PREFIXES, LOCK = "packages", "prefixes", "lock"
+PACKAGES, LOCK = "packages", "lock"
 FILES, ORIGIN = "files", "origin"
 ADDRESS = re.compile(r"[0-9a-f]{64}")
 _LEFTOVER = re.compile(rf"\.{ADDRESS.pattern}\.(?:partial|lock)")
@@ -55,16 +55,23 @@ class Store:
                 _unpack(archive, entry, _FIX_HINT)
         return str(entry / FILES)
 
+    def holds(self, plan: Plan) -> bool:
+        """Return True if the entries that a cached plan uses are there. From now on, gc cannot free them."""
+        if used := used_addresses(plan):
+            self._acquire_lock()
+        return all(os.path.isdir(self._path / PACKAGES / address) for address in used)
+
     def register(self, plan: Plan) -> None:
         """Record the archives that a plan uses. Call it before writing the prefix, in case of a crash."""
         if used := used_addresses(plan):
             self._acquire_lock()
             with self._os_errors():
-                _register_prefix(self._path, plan.prefix, used)
+                register_prefix(self._path, plan.prefix, used)
 
     def _acquire_lock(self) -> None:
         if self._is_locked:
             return
+        require_home(self._path, "COMPOSER_STORE")
         with self._os_errors():
             (self._path / PACKAGES).mkdir(parents=True, exist_ok=True)
             self._locks.enter_context(store_lock(self._path / LOCK, "composer gc", shared=True))
@@ -137,7 +144,9 @@ def used_addresses(plan: Plan) -> set[str]:
 
 @contextmanager
 def store_lock(path: Path, waiting_for: str, *, shared: bool = False) -> Iterator[None]:
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    # NFS gives an exclusive lock only on what is open for writing, but the file may be another user's.
+    access = os.O_RDONLY if os.path.exists(path) and not os.access(path, os.W_OK) else os.O_RDWR | os.O_CREAT
+    descriptor = os.open(path, access | os.O_NOFOLLOW, 0o666)
     try:
         lock_descriptor(descriptor, waiting_for, shared=shared)
         yield
@@ -145,59 +154,12 @@ def store_lock(path: Path, waiting_for: str, *, shared: bool = False) -> Iterato
         os.close(descriptor)
 
 
-class Registration(NamedTuple):
-    prefix: str
-    host: str
-    mount: str
-    """The mount point. With `host`, it distinguishes a deleted prefix from an unreachable one."""
-    packages: list[str]
-    """Every address that the prefix may use: the fallback when its manifest is unreachable."""
-
-
-def _register_prefix(store: Path, prefix: Path, used: set[str]) -> None:
-    real = os.path.realpath(prefix)
-    previous = None
-    with suppress(ComposerError):  # a missing or damaged registration is simply replaced
-        previous = _load_registration(registration_path(store, real))
-    packages = sorted(used.union(previous.packages if previous else ()))
-    registration = Registration(real, os.uname().nodename, mount_point(os.path.dirname(real)), packages)
-    if registration != previous:
-        save_registration(store, registration)
-
-
-def save_registration(store: Path, registration: Registration) -> None:
-    file = registration_path(store, registration.prefix)
-    file.parent.mkdir(exist_ok=True)
-    with replacing_file(file) as stream:
-        stream.write(json.dumps(registration._asdict()).encode() + b"\n")
-
-
-def load_registrations(store: Path) -> list[Registration]:
-    # Avoid glob, which treats an unreadable directory as empty.
-    names = os.listdir(store / PREFIXES) if os.path.lexists(store / PREFIXES) else []
-    return sorted(_load_registration(store / PREFIXES / name) for name in names if name.endswith(".json"))
-
-
-def registration_path(store: Path, prefix: str) -> Path:
-    import hashlib
-
-    return store / PREFIXES / f"{hashlib.sha256(os.fsencode(prefix)).hexdigest()[:32]}.json"
-
-
-def mount_point(path: str) -> str:
-    while not os.path.ismount(path):
-        path = os.path.dirname(path)
-    return path
-
-
-def _load_registration(file: Path) -> Registration:
-    try:
-        record = json.loads(file.read_bytes())
-        prefix, host, mount = (str(record[key]) for key in ("prefix", "host", "mount"))
-        return Registration(prefix, host, mount, list(map(str, record["packages"])))
-    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
-        message = f"cannot read {file} ({error}), so the archives that its prefix uses are unknown"
-        raise ComposerError(message, "build that prefix again, or delete the file if it is gone") from error
+def remove_entry(entry: Path) -> None:
+    """Delete an entry. The caller must have the store to itself."""
+    if not entry.is_symlink():
+        entry.chmod(0o755)  # fails, while the entry is still whole, unless it is this user's to delete
+    # Rename first, so that a build never finds a half-deleted entry.
+    remove_tree(rename_tree(entry, hidden_sibling(entry, "partial")))
 
 
 def remove_leftovers(store: Path) -> None:

@@ -77,3 +77,11 @@ def test_a_runtime_prefix_has_no_file_for_building(site):
     prefix = build(f'outputs = ["runtime"]\n{CUDART}', site, prefix="runtime")
     assert not list(filter(for_building.search, listing(prefix)))
     assert "CMAKE_TOOLCHAIN_FILE" not in (prefix / "env.sh").read_text()
+
+
+def test_the_users_variables_do_not_reach_it(site, monkeypatch):
+    plain = (build(CUDART, site, prefix="plain") / STUB).read_bytes()
+    monkeypatch.setenv("COMPOSER_CACHE", os.path.abspath("another-cache"))
+    monkeypatch.setenv("LD_RUN_PATH", "/home/someone/lib")
+    monkeypatch.setenv("LDEMULATION", "no-such-emulation")
+    assert (build(CUDART, site) / STUB).read_bytes() == plain

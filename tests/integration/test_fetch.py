@@ -409,3 +409,17 @@ def test_options_that_cannot_go_with_fetching_are_refused(locked):
 def test_a_failure_that_is_not_recognised_shows_the_clients_last_words():
     error = client_error("pip", "WARNING: noise\nERROR: No matching distribution found for x\n")
     assert error.message == "pip failed:\n  ERROR: No matching distribution found for x"
+
+
+def test_fetch_writes_through_no_link_that_a_checkout_brought(served):
+    write_profile(NCCL, projects.venv())
+    Path("elsewhere").mkdir()
+    Path("project").mkdir()
+    profile = Path("profile.toml").rename("project/profile.toml")
+    Path("project/profile.packages").symlink_to("../elsewhere")
+    run("sh", "-c", fix_of(composer("fetch", profile, status=1)))
+    Path("project/profile.packages").mkdir()
+    Path("project/profile.packages/.gitignore").symlink_to("../../elsewhere/made")
+    composer("fetch", profile)
+    assert fetched("project/profile.packages")
+    assert not listing("elsewhere")

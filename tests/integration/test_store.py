@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from composer.pipeline import resolving
+from composer.pipeline import cache, resolving
 from composer.pipeline.build import build_prefix
 from composer.plan import planner
+from composer.prefix.model import LinkMode
 from composer.spec.profile import load_profile
-from composer.store.store import hidden_sibling, store_lock
+from composer.store.store import hidden_sibling, open_store, store_lock
 from tests.support import models, packaging
 from tests.support.commands import (
     COMPOSER,
@@ -25,6 +26,7 @@ from tests.support.commands import (
     snapshot,
     write_profile,
 )
+from tests.support.faults import as_user
 
 pytestmark = pytest.mark.slow
 
@@ -164,3 +166,26 @@ def test_a_write_that_fails_blames_the_store_and_leaves_nothing():
     assert "set COMPOSER_STORE" in said
     assert not any(path.is_dir() for path in (STORE / "packages").iterdir())
     assert not Path("profile.prefix").exists()
+
+
+def test_a_build_with_a_cached_plan_unpacks_again_what_gc_freed_meanwhile(monkeypatch):
+    shutil.rmtree(build(NCCL, wheel("2.1")))
+    profile = load_profile("profile.toml")
+    request = cache.build_request(profile, Path("prefix").absolute(), LinkMode.SYMLINK)
+    with open_store() as store:
+        stale = resolving.compute_plan(request, None, store.unpack_to_store, save_cache=False)
+    assert gc() == (["2.1"], [], [])
+    monkeypatch.setattr("composer.pipeline.build.load_plan", lambda *_: stale)
+    build_prefix(profile, Path("prefix"))
+    assert Path("prefix/lib/libnccl.so.2").exists()
+
+
+def test_gc_leaves_another_users_entry_whole():
+    if os.geteuid() != 0:
+        pytest.skip("only root can give a file away")
+    shutil.rmtree(build(NCCL, wheel("2.1")))
+    run("chown", "-hR", "5001", *STORE.glob("packages/*"), STORE / "lock")
+    before = snapshot(STORE / "packages")
+    assert "another user unpacked it" in as_user("gc").stderr
+    assert snapshot(STORE / "packages") == before
+    as_user("build", "profile.toml")
