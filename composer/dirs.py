@@ -29,6 +29,11 @@ def auto_directory() -> Path:
     return _xdg_directory("", "XDG_DATA_HOME", "~/.local/share", "cuda-composer/auto")
 
 
+def records_directory() -> Path:
+    """Return the directory that lists the prefixes which the user has built."""
+    return _xdg_directory("", "XDG_DATA_HOME", "~/.local/share", "cuda-composer/prefixes")
+
+
 def toolkit_root() -> Path:
     """Return the stem of the conda environments that fixes create, such as ROOT-12.8."""
     return _xdg_directory("", "XDG_DATA_HOME", "~/.local/share", "cuda-composer/cuda")

@@ -8,6 +8,7 @@ MANIFEST = "share/composer/manifest.json"
 PREVIOUS = "share/composer/previous.json"
 RECORDS = (MANIFEST, PREVIOUS)
 GENERATIONS = "share/composer/generations"
+KEPT_FILES = f"{GENERATIONS}/files"
 LOCK = "share/composer/lock.toml"
 ENV_SCRIPT = "env.sh"
 FISH_SCRIPT = "env.fish"

@@ -97,9 +97,10 @@ def _fixed_files_parsed_once(tmp_path_factory):
 
 @pytest.fixture(autouse=True, scope="session")
 def shared_cache(tmp_path_factory):
-    """Keep the plans of fixtures that outlive a test out of the developer's cache."""
+    """Keep the plans and prefixes of fixtures that outlive a test out of the developer's cache and list."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("COMPOSER_CACHE", str(tmp_path_factory.mktemp("composer-cache")))
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("composer-data")))
         yield
 
 

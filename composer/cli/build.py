@@ -1,7 +1,8 @@
-"""The `build`, `lock`, `diff`, `rollback` and `gc` commands."""
+"""The `build`, `lock` and `diff` commands."""
 
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -16,15 +17,12 @@ from composer.cli.options import (
     locked_option,
     open_profile,
     open_target,
-    prefix_or_default,
     source_option,
 )
-from composer.cli.output import format_size
 from composer.dirs import expand_user
 from composer.errors import InvalidInput
-from composer.findings import abbreviate_list
 from composer.layout import ENV_SCRIPT, FISH_SCRIPT, LOCK, SCRIPTS
-from composer.prefix.manifest import open_prefix
+from composer.prefix.access import sharing_findings
 from composer.prefix.model import LinkMode, Plan
 from composer.quoting import quote_csh, quote_fish
 from composer.spec.lock import Difference, Lock, compare_locks, is_composer_lock, read_lock
@@ -38,6 +36,7 @@ from composer.spec.lock import Difference, Lock, compare_locks, is_composer_lock
 @arch_option
 @locked_option
 @fetch_option
+@click.option("--force", is_flag=True, help="Write the prefix anew, and set edited files aside.")
 @click.option("--dry-run", is_flag=True, help="Check everything and write nothing.")
 @json_option
 def build(
@@ -48,6 +47,7 @@ def build(
     architectures: tuple[str, ...],
     locked: bool,
     fetch: bool,
+    force: bool,
     dry_run: bool,
     as_json: bool,
 ) -> None:
@@ -61,8 +61,13 @@ def build(
     loaded = open_profile(profile, sources, architectures)
     loaded = fetch_first(loaded, locked=locked) if fetch else loaded
     plan, changed, _ = build_prefix(
-        loaded, prefix, mode, locked=locked, dry_run=dry_run, write_lock=not sources
+        loaded, prefix, mode, locked=locked, dry_run=dry_run, write_lock=not sources, force=force
     )
+    if not dry_run:
+        words = ["composer", "build", *filter(None, [profile]), *(["-o", directory] if directory else [])]
+        words += [word for path in sources for word in ("--source", path)]
+        words += [word for name in architectures for word in ("--arch", name)]
+        plan = replace(plan, findings=(*plan.findings, *sharing_findings(plan, shlex.join(words))))
     output.build_findings(plan.findings, changed=changed or dry_run)
     if as_json:
         output.result_json(
@@ -140,24 +145,6 @@ def diff(first: str, second: str, as_json: bool) -> None:
         output.result("\n".join(map(str, changes)) or "No component differs.")
 
 
-@click.command()
-@click.argument("prefix", required=False)
-@json_option
-def rollback(prefix: str | None, as_json: bool) -> None:
-    """Return PREFIX to its previous build. A second rollback undoes the first."""
-    from composer.pipeline.build import roll_back_prefix
-
-    current = open_prefix(prefix_or_default(prefix, to_write=True), in_place=True)
-    before = read_lock(current.prefix / LOCK)
-    plan = roll_back_prefix(current.prefix).plan
-    changes = compare_locks(before, read_lock(plan.prefix / LOCK))
-    output.findings(plan.findings)
-    if as_json:
-        output.result_json({"prefix": str(plan.prefix), "changes": _changes_json(changes)})
-    else:
-        output.result("\n".join([*map(str, changes), f"Rolled {output.short_path(plan.prefix)} back."]))
-
-
 def _load_as_lock(target: str) -> Lock:
     """Return the lock for a lock file, a prefix or a profile, without writing one."""
     path = Path(target)
@@ -174,27 +161,3 @@ def _load_as_lock(target: str) -> Lock:
 
 def _changes_json(changes: list[Difference]) -> list[dict[str, object]]:
     return [change._asdict() for change in changes]
-
-
-@click.command()
-@click.option("--dry-run", is_flag=True, help="Say what would be freed, and free nothing.")
-@click.option("--forget", metavar="PREFIX", multiple=True, help="Stop tracking an unreachable prefix.")
-@json_option
-def gc(dry_run: bool, forget: tuple[str, ...], as_json: bool) -> None:
-    """Free the unpacked archives that no prefix uses."""
-    from composer.store.gc import collect_garbage
-
-    result = collect_garbage(dry_run=dry_run, forget=[Path(os.path.expanduser(path)) for path in forget])
-    output.findings(result.findings)
-    if as_json:
-        output.result_json(vars(result) | {"dry_run": dry_run})
-        return
-    if rows := [
-        (item.archive, format_size(item.bytes), abbreviate_list(item.prefixes, 2) or "nothing")
-        for item in (*result.freed, *result.kept)
-    ]:
-        output.table(("archive", "size", "used by"), rows)
-        output.result("")
-    freed, kept = (format_size(sum(item.bytes for item in group)) for group in (result.freed, result.kept))
-    verb = "Would free" if dry_run else "Freed"
-    output.result(f"{verb} {freed if result.freed else 'nothing'}. {kept} stays in {result.store}.")

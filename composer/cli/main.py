@@ -31,8 +31,10 @@ _GROUPS = {
         "build": ("build", "Make a prefix from a profile."),
         "lock": ("build", "Write or update a profile's lock."),
         "diff": ("build", "Compare two locks, prefixes or profiles."),
-        "rollback": ("build", "Return a prefix to its previous build."),
-        "gc": ("build", "Free the unpacked archives that no prefix uses."),
+        "history": ("history", "List a prefix's generations."),
+        "rollback": ("history", "Return a prefix to an earlier generation."),
+        "prefixes": ("history", "List the prefixes that you have built."),
+        "gc": ("history", "Free what no prefix or project uses."),
     },
     "Finding out": {
         "scan": ("discover", "List every component on this machine."),

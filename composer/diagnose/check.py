@@ -2,15 +2,14 @@
 
 import filecmp
 import os
-import stat
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from composer.diagnose.checked_prefix import CheckedPrefix
 from composer.diagnose.loading import loading_findings
 from composer.findings import FileFinding, Finding, abbreviate_list, errors_first
 from composer.host.driver import is_stub
+from composer.prefix.access import find_blocked
 from composer.prefix.compare import FileProblem, compare_prefix, file_problem, is_symlink
 from composer.prefix.model import OVERRIDE, Plan
 from composer.prefix.origin import profile_word
@@ -166,34 +165,15 @@ def _stub_findings(subject: CheckedPrefix) -> Iterator[Finding]:
 
 def _private_target_findings(subject: CheckedPrefix) -> Iterator[Finding]:
     """Report link targets that other users, or else the prefix's group, cannot read, by mode bits alone."""
-    for group, audience in ((None, "other users"), (subject.prefix.stat().st_gid, "members of its group")):
-        barrier = _barrier_finder(group)
-        if barrier(str(subject.prefix / "lib")):
-            continue
-        files = (path for path, entry in subject.plan.entries.items() if entry.is_sourced)
-        blocked = {path: part for path in files if (part := barrier(os.path.realpath(subject.prefix / path)))}
-        if groups := subject.by_owner(blocked):
-            paths = tuple(path for owned in groups.values() for path in owned)
-            names = abbreviate_list([f"{owned[0]} ({owner})" for owner, owned in groups.items()], 2)
-            barriers = abbreviate_list(list(dict.fromkeys(blocked.values())), 2)
-            message = f"{audience} can read the prefix, but not the link targets of {names}"
-            hint = f"to share it, give them access to {barriers}, or build with --mode copy"
-            yield FileFinding("targets-private", "note", message, hint, paths, subject.package(paths[0]))
-            return
-
-
-def _barrier_finder(group: int | None) -> Callable[[str], str]:
-    """Return a function that gives the first part of a path that a non-owner in `group` cannot access."""
-
-    @cache
-    def barrier(path: str) -> str:
-        if path != "/" and (above := barrier(os.path.dirname(path))):
-            return above
-        try:
-            status = os.stat(path)
-        except OSError:
-            return ""  # reported as a dangling link
-        bits = status.st_mode >> 3 if status.st_gid == group else status.st_mode
-        return "" if bits & (stat.S_IXOTH if stat.S_ISDIR(status.st_mode) else stat.S_IROTH) else path
-
-    return barrier
+    if not (blocked := find_blocked(subject.plan, subject.prefix)):
+        return
+    outside = {
+        path: part for path, part in blocked.barriers.items() if not Path(part).is_relative_to(subject.prefix)
+    }
+    if groups := subject.by_owner(outside):
+        paths = tuple(path for owned in groups.values() for path in owned)
+        names = abbreviate_list([f"{owned[0]} ({owner})" for owner, owned in groups.items()], 2)
+        barriers = abbreviate_list(list(dict.fromkeys(outside.values())), 2)
+        message = f"{blocked.audience} can read the prefix, but not the link targets of {names}"
+        hint = f"to share it, give them access to {barriers}, or build with --mode copy"
+        yield FileFinding("targets-private", "note", message, hint, paths, subject.package(paths[0]))

@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from composer.fs.files import link_or_copy
 from composer.fs.locking import file_lock
 from composer.sources.wheels import normalise_name
 from composer.spec.fields import PackageFormat
+from composer.store.prefixes import Removed
 
 
 class Downloads:
@@ -92,6 +93,20 @@ def open_downloads() -> Iterator[Downloads]:
                 raise
             where = error.filename2 or error.filename or top
             raise ComposerError(f"the disk is full: cannot write {where}", "free some space") from error
+
+
+def free_downloads(doomed_links: Mapping[tuple[int, int], int], *, dry_run: bool) -> list[Removed]:
+    """Delete the downloads that no project has a hard link to, but for `doomed_links`. A fetch keeps all."""
+    top, removed = cache_directory() / "downloads", []
+    with suppress(OSError), nullcontext() if dry_run else file_lock(top / "lock", None):
+        for file in sorted((top / machine.host().name).iterdir()):
+            status = file.lstat()
+            links = status.st_nlink - doomed_links.get((status.st_dev, status.st_ino), 0)
+            if links == 1 and status.st_uid == os.geteuid() and file.name.endswith((".whl", *SUFFIXES)):
+                if not dry_run:
+                    file.unlink()
+                removed.append(Removed(str(file), status.st_size))
+    return removed
 
 
 def _remove_scratch(directory: Path) -> None:

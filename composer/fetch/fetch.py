@@ -11,8 +11,10 @@ from composer.pipeline import lockfile
 from composer.pipeline.cache import build_request, track_own_files
 from composer.prefix.model import LinkMode
 from composer.prefix.relocate import PLACEHOLDER_PREFIX
+from composer.project.directory import project_directory
 from composer.spec.data import using_data
 from composer.spec.profile import Profile
+from composer.store import outputs
 
 _TOPIC = "nothing-lacking"
 
@@ -31,6 +33,8 @@ def fetch_profile(
         return FetchResult(profile.packages)
     from composer.fetch.rounds import fetch_packages
 
+    if profile.is_auto and not dry_run:
+        outputs.remember(profile.packages, project=str(project_directory()))
     with recording() as record, using_data(profile.recipe_directories):
         track_own_files()
         result = fetch_packages(profile, lock, locked=locked, dry_run=dry_run)

@@ -101,6 +101,13 @@ def discard_old(target: Path) -> None:
         _ensure_removed(rename_tree(old, _ensure_removed(temp_sibling(target, "new"))))
 
 
+def discard(target: Path) -> None:
+    """Remove a directory that builds replace. It is renamed first, so that none finds it half deleted."""
+    with directory_lock(target):
+        _check_no_mounts(target)
+        _ensure_removed(rename_tree(target, _ensure_removed(temp_sibling(target, "new"))))
+
+
 @contextmanager
 def replacing_file(target: Path) -> Iterator[BinaryIO]:
     """Yield an empty file that replaces `target` if the block succeeds."""

@@ -21,13 +21,15 @@ from composer.prefix.destination import (
     path_findings,
     prefix_path,
 )
-from composer.prefix.install import InstallResult, install, previous_plan
+from composer.prefix.install import InstallResult, install
 from composer.prefix.model import LinkMode, Plan
 from composer.prefix.relocate import RelocatablePlan
+from composer.project.directory import project_directory
 from composer.project.environment import environment_for
 from composer.project.packages import output_stem
 from composer.spec.lock import Lock, changed_files
 from composer.spec.profile import Profile
+from composer.store import outputs
 from composer.store.store import Store, open_store, unpack_temporary
 
 
@@ -41,8 +43,12 @@ def default_prefix(profile: Profile) -> Path:
     """Return STEM.prefix. That of `auto` lies outside the project, and is one for each Python environment."""
     if not profile.is_auto:
         return Path(f"{output_stem(profile)}.prefix")
+    return output_stem(profile, _environment_path(profile))
+
+
+def _environment_path(profile: Profile) -> str:
     environment = environment_for(profile)
-    return output_stem(profile, os.path.realpath(environment.path) if environment else "")
+    return os.path.realpath(environment.path) if environment else ""
 
 
 def writable_default_prefix(profile: Profile) -> Path:
@@ -67,8 +73,9 @@ def build_prefix(
     locked: bool = False,
     dry_run: bool = False,
     write_lock: bool = True,
+    force: bool = False,
 ) -> BuildResult:
-    """Plan a profile, install the plan into its prefix and update the lock."""
+    """Plan a profile, install the plan into its prefix and update the lock. `force` does both anew."""
     prefix = prefix_path(output or writable_default_prefix(profile))
     if profile.is_automatic and not is_prefix(prefix) and prefix.parent == dirs.auto_directory():
         check_writable(prefix, "set XDG_DATA_HOME to a directory that you can write to")
@@ -78,7 +85,7 @@ def build_prefix(
     # A build that names no mode keeps the prefix's, so that copies do not turn into links.
     mode = mode or (before.mode if before else LinkMode.SYMLINK)
     with open_store() as store:
-        planned = _load_or_compute_plan(profile, lock, prefix, mode, None if dry_run else store)
+        planned = _load_or_compute_plan(profile, lock, prefix, mode, None if dry_run else store, force)
         if locked and lock and changed_files(lock, planned.lock):
             from composer.pipeline.resolving import require_locked
 
@@ -88,7 +95,8 @@ def build_prefix(
         outcome = InstallResult(changed=False)
         if not dry_run:
             store.register(plan)
-            outcome = install(plan)
+            _remember(profile, prefix, output is None)
+            outcome = install(plan, profile.keep, force=force)
     findings = (*plan.findings, *path_findings(plan), *outcome.findings)
     findings += (
         *lockfile.report_changes(None if locked else lock, planned.lock),
@@ -103,25 +111,22 @@ def build_prefix(
     return BuildResult(replace(plan, findings=findings + failures), outcome.changed, wrote_lock)
 
 
+def _remember(profile: Profile, prefix: Path, is_default: bool) -> None:
+    if is_default and profile.is_auto:
+        outputs.remember(prefix, str(profile.path), str(project_directory()), _environment_path(profile))
+    elif prefix.parent != dirs.auto_directory():  # those keep the record of their project
+        outputs.remember(prefix, str(profile.path))
+
+
 def _load_or_compute_plan(
-    profile: Profile, lock: Lock | None, prefix: Path, mode: LinkMode, store: Store | None
+    profile: Profile, lock: Lock | None, prefix: Path, mode: LinkMode, store: Store | None, force: bool
 ) -> RelocatablePlan:
     """Return the cached plan, or compute one. Without a `store`, write to neither store nor cache."""
     request = build_request(profile, prefix, mode)
-    if (cached := load_plan(request, lock)) and (store is None or store.holds(cached.plan)):
+    cached = None if force else load_plan(request, lock)
+    if cached and (store is None or store.holds(cached.plan)):
         return cached
     from composer.pipeline.resolving import compute_plan
 
     unpacker = store.unpack_to_store if store else unpack_temporary
     return compute_plan(request, lock, unpacker, save_cache=store is not None)
-
-
-def roll_back_prefix(prefix: Path) -> BuildResult:
-    """Reinstall the prefix's previous plan."""
-
-    with open_store() as store:
-        plan = previous_plan(prefix)
-        store.register(plan)
-        outcome = install(plan)
-    findings = (*outcome.findings, lockfile.rollback_finding(plan))
-    return BuildResult(replace(plan, findings=findings), outcome.changed)

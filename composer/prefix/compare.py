@@ -1,6 +1,7 @@
 """Comparing a directory, or one file, with its plan."""
 
 import os
+import re
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,9 +12,11 @@ from typing import Literal, NamedTuple
 from composer.enums import StrEnum
 from composer.fs.cache import file_digest
 from composer.fs.files import scan_tree, with_parents
-from composer.layout import RECORDS, REQUIRED_DIRECTORIES
+from composer.layout import GENERATIONS, KEPT_FILES, RECORDS, REQUIRED_DIRECTORIES
 from composer.prefix.model import Entry, EntryKind, LinkMode, Plan
 from composer.prefix.placeholders import original
+
+_GENERATION_FILE = rf"{GENERATIONS}/(?:[0-9]+|index)\.json|{KEPT_FILES}/[0-9a-f]{{16}}"
 
 
 class FileProblem(StrEnum):
@@ -58,8 +61,9 @@ def compare_prefix(plan: Plan | None, prefix: Path) -> Comparison:
             changed.append(path)
         elif entry.executable and not item.is_symlink() and not item.stat().st_mode & stat.S_IXUSR:
             unrunnable.append(path)
-    added = sorted(found.keys() - RECORDS)
-    return Comparison(added, changed, missing, sorted(directories - directories_of(entries)), unrunnable)
+    added = sorted(path for path in found.keys() - RECORDS if not re.fullmatch(_GENERATION_FILE, path))
+    directories -= {*directories_of(entries), GENERATIONS, KEPT_FILES}
+    return Comparison(added, changed, missing, sorted(directories), unrunnable)
 
 
 def is_equivalent(built: Plan, plan: Plan, *, any_time: bool) -> bool:

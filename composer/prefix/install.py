@@ -1,9 +1,9 @@
-"""Installation and rollback of a prefix, preserving the user's files."""
+"""Installation of a prefix, preserving the user's files."""
 
 import os
 import stat
+from collections.abc import Container
 from contextlib import suppress
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -13,14 +13,13 @@ from composer.errors import DISK_FULL_ERRORS, DISK_FULL_HINT, ComposerError
 from composer.findings import Finding, abbreviate_list
 from composer.fs import atomic
 from composer.fs.files import link_or_copy, with_parents, write_file
-from composer.layout import MANIFEST, PREVIOUS, is_prefix
-from composer.prefix import manifest
-from composer.prefix.compare import Comparison, compare_prefix, directories_of, file_problem, is_equivalent
+from composer.layout import MANIFEST, is_prefix
+from composer.prefix import generations, manifest
+from composer.prefix.compare import Comparison, compare_prefix, directories_of, is_equivalent
 from composer.prefix.destination import can_write, check_destination, check_writable
 from composer.prefix.model import Entry, Plan
 
 _RESCUE_DIRECTORY = "composer-kept"
-_MAX_FILES_SHOWN = 12
 
 
 class InstallResult(NamedTuple):
@@ -28,40 +27,35 @@ class InstallResult(NamedTuple):
     findings: tuple[Finding, ...] = ()
 
 
-def install(plan: Plan) -> InstallResult:
-    """Make the prefix match the plan, replacing it atomically if it differs."""
+def install(
+    plan: Plan, keep: int | None = None, *, force: bool = False, is_rollback: bool = False
+) -> InstallResult:
+    """Make the prefix match the plan, replacing it atomically if it differs.
+
+    `keep` limits its generations. With `force` it is always replaced, and files in the way are set aside.
+    """
     # Check before locking, so an up-to-date prefix needs no write access.
-    is_tidy = not (atomic.has_leftovers(plan.prefix) and can_write(plan.prefix))
-    if is_tidy and (state := _compare_if_up_to_date(plan)):
+    is_untidy = atomic.has_leftovers(plan.prefix) or _has_too_many(plan.prefix, keep)
+    if not (force or (is_untidy and can_write(plan.prefix))) and (state := _compare_if_up_to_date(plan)):
         log.debug("%s matches its plan, so nothing is written", plan.prefix)
         return InstallResult(False, tuple(_foreign_file_findings(state)))
     check_writable(plan.prefix)
     try:
         with atomic.directory_lock(plan.prefix):
             check_destination(plan.prefix)
-            return _install_locked(plan, _remove_old_tree(plan.prefix))
+            findings = _remove_old_tree(plan.prefix)
+            outcome = _install_locked(plan, keep, force, is_rollback)
+            return outcome._replace(findings=(*findings, *outcome.findings))
     except OSError as error:
         if error.errno not in DISK_FULL_ERRORS:
             raise
         raise ComposerError(f"cannot write {plan.prefix}: {error.strerror}", DISK_FULL_HINT) from error
 
 
-def previous_plan(prefix: Path) -> Plan:
-    """Return the previous build's plan. Fail unless all of its source files are unchanged."""
-    if not (prefix / PREVIOUS).is_file():
-        raise ComposerError(f"{prefix} has no earlier build", "one is kept each time a build changes it")
-    plan = manifest.load(prefix, PREVIOUS)
-    sourced = {entry.value: entry for entry in plan.entries.values() if entry.is_sourced}
-    if problems := {entry: problem for entry in sourced.values() if (problem := file_problem(entry))}:
-        owners = {entry: entry.package or entry.component for entry in problems}
-        lines = [f"  {entry.value} {problem} ({owners[entry]})" for entry, problem in problems.items()]
-        if hidden := lines[_MAX_FILES_SHOWN:]:
-            lines[_MAX_FILES_SHOWN:] = [f"  and {len(hidden)} more"]
-        title = f"cannot roll {prefix} back: its earlier build needs files that have changed or are gone"
-        hint = f"reinstall these in their original location: {', '.join(dict.fromkeys(owners.values()))}"
-        raise ComposerError("\n".join([title, *lines]), hint)
-    # A reinstalled package has the same content but new mtimes.
-    return replace(plan, entries={path: entry.with_current_stat() for path, entry in plan.entries.items()})
+def _has_too_many(prefix: Path, keep: int | None) -> bool:
+    with suppress(OSError):
+        return keep is not None and len(generations.manifest_files(prefix)) > keep
+    return False
 
 
 def _compare_if_up_to_date(plan: Plan) -> Comparison | None:
@@ -80,34 +74,46 @@ def _has_equivalent_manifest(plan: Plan) -> bool:
         return False
 
 
-def _install_locked(plan: Plan, findings: list[Finding]) -> InstallResult:
+def _install_locked(plan: Plan, keep: int | None, force: bool, is_rollback: bool) -> InstallResult:
     from composer.prefix.write import write_entries
 
     current = manifest.load(plan.prefix) if is_prefix(plan.prefix) else None
     state = compare_prefix(current, plan.prefix) if current else Comparison([], [], [], [], [])
-    _check_no_overwrite(plan, state)
-    findings += _foreign_file_findings(state)
-    if current == plan and not state.needs_repair:
+    state = _without_conflicts(plan, state, force)
+    findings = _foreign_file_findings(state)
+    if current == plan and not (force or state.needs_repair or _has_too_many(plan.prefix, keep)):
         return InstallResult(False, tuple(findings))
+    copies = generations.kept_copies(plan, current) if current and is_rollback else {}
     with atomic.replacing(plan.prefix) as staging:
         try:
-            findings += write_entries(plan, staging)
+            findings += write_entries(plan, staging, copies)
         finally:
-            _check_sources_unchanged(plan)  # after a failure too: a file that went away is the likely cause
+            # After a failure too: a file that went away is the likely cause.
+            _check_sources_unchanged(plan, copies)
         if current:
-            _save_previous_manifest(current, plan, staging)
+            generations.save_generations(current, plan, staging, keep)
         write_file(staging / MANIFEST, manifest.dump(plan).encode())
         carry_over(state, plan.prefix, staging)
     return InstallResult(True, (*findings, *_remove_old_tree(plan.prefix, current)))
 
 
-def _check_no_overwrite(plan: Plan, state: Comparison) -> None:
+def _without_conflicts(plan: Plan, state: Comparison, force: bool) -> Comparison:
+    """Return the files to carry over. Fail if any is in the way, unless `force` leaves it to be rescued."""
     planned = directories_of(plan.entries) if state.added else set()
-    conflicts = [path for path in state.added if path in planned]
-    conflicts += [path for path in state.foreign if plan.entries.keys() & with_parents([path])]
-    if paths := abbreviate_list(sorted(state.changed + conflicts), 10):
+    conflicts = planned.intersection(state.added)
+    conflicts |= {
+        path for path in state.added + state.directories if plan.entries.keys() & with_parents([path])
+    }
+    if not force and (
+        paths := abbreviate_list(sorted([*state.changed, *conflicts.intersection(state.foreign)]), 10)
+    ):
         message = f"building would overwrite files added or edited in {plan.prefix}: {paths}"
-        raise ComposerError(message, "move those files away or delete them, and build again")
+        hint = "move those files away or delete them, and build again; `build --force` sets them aside"
+        raise ComposerError(message, hint)
+    added, directories = (
+        [path for path in paths if path not in conflicts] for paths in (state.added, state.directories)
+    )
+    return state._replace(added=added, directories=directories)
 
 
 def _foreign_file_findings(state: Comparison) -> list[Finding]:
@@ -116,9 +122,9 @@ def _foreign_file_findings(state: Comparison) -> list[Finding]:
     return [Finding("foreign-files", "warning", message, hint)] if state.foreign else []
 
 
-def _check_sources_unchanged(plan: Plan) -> None:
-    changed = [entry for entry in plan.entries.values() if entry.is_sourced and not _matches_source(entry)]
-    if changed:
+def _check_sources_unchanged(plan: Plan, copies: Container[str]) -> None:
+    sourced = (entry for path, entry in plan.entries.items() if entry.is_sourced and path not in copies)
+    if changed := [entry for entry in sourced if not _matches_source(entry)]:
         files = abbreviate_list([f"{entry.value} ({entry.package or entry.component})" for entry in changed])
         message = f"a source changed during the build, so {plan.prefix} was left as it was: {files}"
         raise ComposerError(message, "let whatever is installing packages finish, and try again")
@@ -130,20 +136,6 @@ def _matches_source(entry: Entry) -> bool:
     except (FileNotFoundError, NotADirectoryError):
         return False
     return status.st_size == entry.size and status.st_mtime_ns == entry.modified
-
-
-def _save_previous_manifest(current: Plan, plan: Plan, staging: Path) -> None:
-    """Save the manifest for rollback. A rebuild for a repair or a reinstall keeps the older one."""
-    if current.prefix != plan.prefix:
-        return  # it was moved here, and its scripts name the old place
-    if _plan_contents(current) != _plan_contents(plan):
-        write_file(staging / PREVIOUS, manifest.dump(current).encode())
-    elif (plan.prefix / PREVIOUS).exists():
-        link_or_copy(plan.prefix / PREVIOUS, staging / PREVIOUS)
-
-
-def _plan_contents(plan: Plan) -> object:
-    return plan.mode, {path: entry._replace(modified=0) for path, entry in plan.entries.items()}
 
 
 def carry_over(state: Comparison, old: Path, new: Path) -> None:
@@ -173,7 +165,7 @@ def _remove_old_tree(prefix: Path, old_plan: Plan | None = None) -> list[Finding
 
 
 def _rescue_late_files(state: Comparison, old: Path, prefix: Path) -> list[Finding]:
-    """Move into `prefix` the files that were added to the old tree too late to be carried over."""
+    """Move into `prefix` the files of the old tree that were in the way, or came too late to carry over."""
     late = [path for path in state.foreign + state.changed if not _is_same_file(old / path, prefix / path)]
     if not late:
         return []
@@ -183,7 +175,7 @@ def _rescue_late_files(state: Comparison, old: Path, prefix: Path) -> list[Findi
     for path, place in zip(late, places, strict=True):
         (prefix / place).parent.mkdir(parents=True, exist_ok=True)
         (old / path).rename(prefix / place)
-    message = f"kept files added to the prefix while it was being replaced: {abbreviate_list(places, 10)}"
+    message = f"kept files that were added or edited in the replaced prefix: {abbreviate_list(places, 10)}"
     return [Finding("foreign-files", "warning", message, "delete them, or move them to where they belong")]
 
 

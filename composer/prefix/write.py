@@ -3,10 +3,11 @@
 import errno
 import os
 import stat
+from collections.abc import Mapping
 from pathlib import Path
 
 from composer.findings import Finding
-from composer.fs.files import copy_file, write_file
+from composer.fs.files import copy_file, link_or_copy, write_file
 from composer.prefix.compare import directories_of, is_symlink
 from composer.prefix.model import Entry, EntryKind, LinkMode, Plan
 from composer.prefix.placeholders import rewritten
@@ -15,13 +16,16 @@ from composer.prefix.placeholders import rewritten
 _NO_HARD_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP, errno.ENOSYS, errno.EACCES)
 
 
-def write_entries(plan: Plan, directory: Path) -> list[Finding]:
+def write_entries(plan: Plan, directory: Path, copies: Mapping[str, Path]) -> list[Finding]:
+    """Write the entries. `copies` has the files to use for the paths whose sources are gone."""
     top, link_errors = f"{directory}/", []
     for parent in sorted(directories_of(plan.entries)):
         os.mkdir(top + parent)
     for path, entry in plan.entries.items():
         if is_symlink(entry, plan.mode):
             os.symlink(entry.value, top + path)
+        elif path in copies:
+            link_or_copy(copies[path], directory / path)
         elif not entry.is_sourced:
             write_file(top + path, entry.content, executable=entry.executable)
         elif entry.kind == EntryKind.FILE and plan.mode == LinkMode.HARDLINK:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 from shlex import quote
 
@@ -12,9 +13,10 @@ from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding
 from composer.fs.atomic import has_leftovers
 from composer.fs.mounts import place_of
-from composer.layout import MANIFEST, PREVIOUS
 from composer.prefix import manifest
-from composer.store import registry, store
+from composer.prefix.generations import manifest_files
+from composer.store import outputs, registry, store
+from composer.store.prefixes import Cleanup, remove_abandoned
 from composer.store.registry import Registration
 from composer.store.store import used_addresses
 
@@ -35,14 +37,27 @@ class GcResult:
     findings: list[Finding] = field(default_factory=list)
 
 
-def collect_garbage(*, dry_run: bool = False, forget: Sequence[Path] = ()) -> GcResult:
-    """Free the store entries that no prefix uses. `forget` names unreachable prefixes to unregister."""
-    top = store_directory()
-    result = GcResult(top)
+def collect_garbage(*, dry_run: bool = False, forget: Sequence[Path] = ()) -> tuple[GcResult, Cleanup]:
+    """Free what is kept for projects that are gone, and then the store entries that no prefix uses.
+
+    `forget` names unreachable prefixes to unregister.
+    """
+    top, forgotten = store_directory(), {os.path.realpath(path) for path in forget}
+    known = {one.prefix for one in registry.load_registrations(top)} | {
+        one.path for one in outputs.load_records()
+    }
+    if unknown := sorted(forgotten - known):
+        raise InvalidInput(f"{unknown[0]} is not a prefix that composer knows of", "see `composer prefixes`")
+    for path in () if dry_run else filterfalse(os.path.isdir, forgotten):
+        outputs.forget(path)
+    cleanup = remove_abandoned(dry_run=dry_run)
+    result = GcResult(top, findings=cleanup.findings)
     packages = top / store.PACKAGES
     store_exists = os.path.isdir(packages)
     with store.store_lock(top / store.LOCK, "a build to finish") if store_exists else nullcontext():
-        usage = _refresh_registrations(result, {os.path.realpath(path) for path in forget}, dry_run)
+        usage = _refresh_registrations(result, forgotten, dry_run)
+        for removed in cleanup.removed if dry_run else ():
+            usage.pop(removed.path, None)
         if store_exists and not dry_run:
             store.remove_leftovers(top)
         for entry in sorted(packages.iterdir()) if store_exists else ():
@@ -51,7 +66,7 @@ def collect_garbage(*, dry_run: bool = False, forget: Sequence[Path] = ()) -> Gc
                 described = _describe_entry(entry, prefixes)
                 is_freed = not prefixes and _free(described, result, dry_run)
                 (result.freed if is_freed else result.kept).append(described)
-    return result
+    return result, cleanup
 
 
 def _free(entry: StoreEntry, result: GcResult, dry_run: bool) -> bool:
@@ -72,11 +87,8 @@ def _free(entry: StoreEntry, result: GcResult, dry_run: bool) -> bool:
 
 def _refresh_registrations(result: GcResult, forget: set[str], dry_run: bool) -> dict[str, set[str]]:
     """Return the addresses that each registered prefix uses, and update the registrations."""
-    registrations = registry.load_registrations(result.store)
-    if unknown := sorted(forget - {registration.prefix for registration in registrations}):
-        raise InvalidInput(f"{unknown[0]} is not a prefix that uses the store", "see `composer gc --dry-run`")
     usage = {}
-    for registration in registrations:
+    for registration in registry.load_registrations(result.store):
         refreshed = _refresh(registration, registration.prefix in forget, result.findings)
         usage[registration.prefix] = {*refreshed.packages, *refreshed.elsewhere}
         if not dry_run and refreshed != registration:
@@ -112,12 +124,13 @@ def _addresses_in_use(prefix: Path) -> set[str]:
         if has_leftovers(prefix):
             raise ComposerError("a build of it was interrupted")
         return set()
-    used = used_addresses(manifest.load(prefix))
-    if os.path.lexists(prefix / PREVIOUS):
-        # Read the current manifest again, because a rollback may have just swapped the two.
-        for name in (PREVIOUS, MANIFEST):
-            used |= used_addresses(manifest.load(prefix, name))
-    return used
+    # A build that takes nothing from the store does not wait for gc, and it renames the manifests.
+    while True:
+        before = os.stat(prefix).st_ino
+        plans = (manifest.load(prefix, file) for file in manifest_files(prefix).values())
+        used = {address for plan in plans for address in used_addresses(plan)}
+        if os.stat(prefix).st_ino == before:
+            return used
 
 
 def _unreachable_finding(registration: Registration, reason: str) -> Finding:

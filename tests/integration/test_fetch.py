@@ -412,7 +412,7 @@ def test_a_failure_that_is_not_recognised_shows_the_clients_last_words():
 
 
 def test_fetch_writes_through_no_link_that_a_checkout_brought(served):
-    write_profile(NCCL, projects.venv())
+    write_profile(NCCL, ".venv")
     Path("elsewhere").mkdir()
     Path("project").mkdir()
     profile = Path("profile.toml").rename("project/profile.toml")
@@ -423,3 +423,20 @@ def test_fetch_writes_through_no_link_that_a_checkout_brought(served):
     composer("fetch", profile)
     assert fetched("project/profile.packages")
     assert not listing("elsewhere")
+
+
+def test_gc_frees_what_was_fetched_for_a_project_that_is_gone(index, monkeypatch, tmp_path):  # noqa: F811
+    serve_compiler(index)
+    Path("project").mkdir()
+    with monkeypatch.context() as patch:
+        patch.chdir("project")
+        projects.torch(site=projects.venv())
+        composer("build", "--fetch")
+    assert composer_json("gc")["removed"] == []
+    shutil.rmtree("project")
+    foreseen = composer_json("gc", "--dry-run")
+    freed = composer_json("gc")
+    assert freed == foreseen | {"dry_run": False}
+    assert freed["freed"]
+    assert not listing(tmp_path / "composer-data")
+    assert not list(tmp_path.glob("composer-cache/downloads/*/*.conda"))

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import stat
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -189,3 +190,37 @@ def test_a_tree_deeper_than_pythons_stack_is_removed():
     run("mkdir", "-p", "d/" * 1010)
     atomic.remove_tree(Path("d"))
     assert not os.path.lexists("d")
+
+
+@pytest.fixture
+def public(monkeypatch):
+    """A working directory that everyone can reach, unlike pytest's."""
+    with tempfile.TemporaryDirectory() as directory:
+        os.chmod(directory, 0o755)
+        monkeypatch.chdir(directory)
+        yield Path(directory)
+
+
+def warnings(*arguments):
+    return [one for one in composer_json("build", *arguments)["findings"] if one["severity"] == "warning"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("private", "mode"),
+    [("site", "symlink"), ("cuda.prefix/lib", "symlink"), ("site/nvidia/nccl/lib/libnccl.so.2", "hardlink")],
+)
+def test_build_warns_of_a_prefix_that_its_readers_cannot_use(public, private, mode, monkeypatch):
+    assert warnings(project("."), "--mode", mode) == []
+    os.chmod(private, 0o700)
+    with monkeypatch.context() as patch:
+        patch.setenv("HOME", str(public))
+        assert warnings() == []
+    (warning,) = warnings()
+    assert warning["code"] == "prefix-not-shareable"
+    assert "other users can read" in warning["message"]
+    run("sh", "-c", f'composer() {{ {COMMAND} "$@"; }}; {warning["hint"]}')
+    assert warnings() == []
+    if os.geteuid() == 0:
+        reader = (tool("setpriv"), "--reuid=5001", "--regid=5001", "--clear-groups")
+        run(*reader, "sh", "-c", ". cuda.prefix/env.sh && cat cuda.prefix/lib/libnccl.so.2 > /dev/null")

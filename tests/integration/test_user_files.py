@@ -83,7 +83,7 @@ PLACES = {"late/new": "late/new"} | {name: f"composer-kept-1/{name}" for name in
 
 
 def assert_all_were_kept(said):
-    assert "while it was being replaced" in said
+    assert "added or edited in the replaced prefix" in said
     assert {name: Path("prefix", place).read_text() for name, place in PLACES.items()} == LATE
     assert Path("prefix/notes").read_text() == "first"
     assert not leftovers()

@@ -132,11 +132,12 @@ def attempt(*arguments, status=0, **options):
 
 
 def _watch(log, at, fault):
-    """The cache, temporary files and coverage data are left out: their writes differ from run to run."""
+    """The cache, the list of prefixes, temporary files and coverage are left out: their writes vary."""
     sys.dont_write_bytecode = True
     tempfile.tempdir = os.path.abspath("scratch")
     os.makedirs(tempfile.tempdir, exist_ok=True)
-    ignored = (os.environ["COMPOSER_CACHE"], tempfile.tempdir, "/dev/null", str(COVERAGE_DATA))
+    ignored = (os.environ["COMPOSER_CACHE"], os.environ["XDG_DATA_HOME"], tempfile.tempdir)
+    ignored += ("/dev/null", str(COVERAGE_DATA))
     numbers, pending = itertools.count(), [fault]
 
     def point(event, path):
