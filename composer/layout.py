@@ -18,6 +18,7 @@ SCRIPTS = {
     **dict.fromkeys(("csh", "tcsh"), CSH_SCRIPT),
 }
 MODULEFILE = "share/composer/modulefile"
+LUA_MODULEFILE = "share/composer/modulefile.lua"
 SEARCH_LINKS = "share/composer/search"
 APPLICATIONS = "opt/"
 REQUIRED_DIRECTORIES = ("bin", "lib", "share/composer")

@@ -24,6 +24,12 @@ def quote_tcl_bytes(text: object) -> str:
     return '"' + re.sub("[^ -~]", lambda match: f"\\u{ord(match[0]):04x}", escaped) + '"'
 
 
+def quote_lua(text: object) -> str:
+    """Quote for Lua 5.1 or later in ASCII, with a decimal escape for every other byte."""
+    escaped = re.sub(r'[\\"]', r"\\\g<0>", os.fsencode(str(text)).decode("latin-1"))
+    return '"' + re.sub("[^ -~]", lambda match: f"\\{ord(match[0]):03}", escaped) + '"'
+
+
 def quote_cmake(text: object) -> str:
     return '"' + re.sub(r'([\\"$@])', r"\\\1", str(text)) + '"'
 
@@ -33,4 +39,10 @@ def quote_in_flags(text: str) -> str:
     return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"' if re.search(r"\s", text) else text
 
 
-FILTERS = {"sh": quote_sh, "fish": quote_fish, "csh": quote_csh, "tcl_bytes": quote_tcl_bytes}
+FILTERS = {
+    "sh": quote_sh,
+    "fish": quote_fish,
+    "csh": quote_csh,
+    "tcl_bytes": quote_tcl_bytes,
+    "lua": quote_lua,
+}

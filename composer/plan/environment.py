@@ -1,11 +1,10 @@
 """The variables that a prefix sets, and the scripts that set them."""
 
-import posixpath
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from composer.errors import InvalidInput
-from composer.layout import CSH_SCRIPT, ENV_SCRIPT, FISH_SCRIPT, MODULEFILE
+from composer.layout import CSH_SCRIPT, ENV_SCRIPT, FISH_SCRIPT
 from composer.plan.entries import Entries, render
 from composer.prefix.model import EnvChange
 from composer.quoting import quote_in_flags
@@ -28,8 +27,8 @@ def environment_changes(
 
 
 def add_activation_scripts(entries: Entries, changes: Sequence[EnvChange]) -> None:
-    for path in (ENV_SCRIPT, FISH_SCRIPT, CSH_SCRIPT, MODULEFILE):
-        entries.add_text(path, render(posixpath.basename(path), changes=changes))
+    for path in (ENV_SCRIPT, FISH_SCRIPT, CSH_SCRIPT):
+        entries.add_text(path, render(path, changes=changes))
 
 
 def _all_settings(resolution: Resolution, later: Sequence[Setting]) -> Iterator[Setting]:

@@ -27,6 +27,7 @@ from composer.plan.host_compiler import (
     named_drivers,
 )
 from composer.plan.libraries import HostLibraries, add_bundled_libraries
+from composer.plan.modules import add_modulefiles
 from composer.plan.toolchain import add_toolchain, own_compiler
 from composer.plan.wrappers import add_wrappers
 from composer.prefix.model import ChosenSet, LinkMode, Plan
@@ -82,6 +83,7 @@ def make_plan(
     settings = [*driver_settings(drivers, prefix), *search, *guards]
     changes = environment_changes(resolution, prefix, settings) + cmake_changes(resolution, prefix)
     add_activation_scripts(entries, changes)
+    add_modulefiles(entries, resolution, prefix, changes)
     lock = make_lock(resolution, digests, compiler.chosen)
     entries.add_text(LOCK, dump_lock(lock))
     entries.add_text(".gitignore", "*\n")

@@ -31,7 +31,7 @@ from composer.versions import ANY, Constraint
 _KEYS = (
     *("format", "name", "extends", "sources", "outputs", "cuda", "architectures", "host-compiler"),
     *("frameworks", "allow", "library-path", "views", "bazel", "recipes", "components", "overrides"),
-    *("compiler-paths", "rpath", "env", "chroot", "tools", "keep"),
+    *("compiler-paths", "rpath", "env", "chroot", "tools", "keep", "module"),
 )
 VIEWS = ("bazel",)
 AUTO = "auto"
@@ -62,6 +62,14 @@ class ChrootSpec:
 
 
 @dataclass(frozen=True)
+class ModuleSpec:
+    family: str | None = None
+    """Empty for no family. None for the default, which depends on whether the prefix has CUDA."""
+    help: str = ""
+    depends: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Profile:
     path: Path
     name: str
@@ -88,6 +96,7 @@ class Profile:
     settings: tuple[Setting, ...] = ()
     overrides: Mapping[str, Path] = field(default_factory=dict)
     chroot: ChrootSpec = field(default_factory=ChrootSpec)
+    module: ModuleSpec = field(default_factory=ModuleSpec)
     excluded: frozenset[str] = frozenset()
     """The components that turned out not to load, which an automatic profile does without."""
     packages: Path | None = None
@@ -228,6 +237,7 @@ def _read_with_ancestors(path: Path, descendants: tuple[Path, ...]) -> tuple[Pro
         settings=base.settings + read_settings(table.table("env")),
         overrides={**base.overrides, **_read_overrides(table.table("overrides"))},
         chroot=_read_chroot(table.table("chroot"), base.chroot, directories),
+        module=_read_module(table.table("module"), base.module),
     )
     return profile, raw_requests
 
@@ -296,6 +306,35 @@ def _read_chroot_prefix(table: Table, recipe_directories: tuple[Path, ...]) -> s
     if not parts or "/".join(parts) in reserved:
         raise table.invalid("prefix", f"is '{text}', which the system itself uses", hint)
     return "/" + "/".join(parts)
+
+
+def _read_module(table: Table, inherited: ModuleSpec) -> ModuleSpec:
+    table.only("family", "help", "depends")
+    return ModuleSpec(
+        family=_read_module_family(table) if "family" in table else inherited.family,
+        help=to_fs_encoding(table.get("help", str, inherited.help).strip()),
+        depends=_read_module_depends(table) if "depends" in table else inherited.depends,
+    )
+
+
+def _read_module_family(table: Table) -> str:
+    family = table.values["family"]
+    if family is False:
+        return ""
+    hint = 'write a letter and then letters, digits or _, such as "cuda", or false for no family'
+    if type(family) is not str:
+        raise table.invalid("family", "is neither a string nor false", hint)
+    if not re.fullmatch(r"[A-Za-z]\w*", family, re.ASCII):
+        raise table.invalid("family", f"is {family!r}, which is not a family's name", hint)
+    return family
+
+
+def _read_module_depends(table: Table) -> tuple[str, ...]:
+    for name in table.strings("depends"):
+        if not re.fullmatch(r"\w[\w.+@-]*(/[\w.+@-]+)*", name, re.ASCII):
+            hint = 'list each module as `module avail` shows it, such as ["gcc/13", "openmpi"]'
+            raise table.invalid("depends", f"has {name!r}, which is not a module's name", hint)
+    return tuple(dict.fromkeys(table.strings("depends")))
 
 
 def _read_overrides(table: Table) -> dict[str, Path]:

@@ -1,4 +1,4 @@
-"""Module systems, direnv, dotenv files, completion and the page on shells. The packages are models."""
+"""direnv, dotenv files, completion and the page on shells. The packages are models."""
 
 # ruff: noqa: F811 (parameters name the imported fixtures)
 import os
@@ -13,17 +13,11 @@ from composer.prefix import manifest
 from composer.prefix.activation import activated
 from tests.support import cuda, shells
 from tests.support.commands import build, composer, composer_json, run, tool, write_profile
-from tests.support.env_consumers import PAGE, ModuleSystemTests, module_function, prefixes, reader  # noqa: F401
+from tests.support.env_consumers import PAGE, prefixes, reader  # noqa: F401
 from tests.support.howto import with_composer
 from tests.support.shells import AWKWARD, SNAP, START, Shell
 
 pytestmark = pytest.mark.slow
-
-
-class TestEnvironmentModules(ModuleSystemTests):
-    @pytest.fixture
-    def module(self):
-        return module_function(tool("modulecmd"))
 
 
 def test_the_pages_table_of_shells(reader):

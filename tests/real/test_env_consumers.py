@@ -1,18 +1,10 @@
-"""Lmod, which Debian cannot install beside Environment Modules, and activation of real wheels."""
+"""Activation of real wheels."""
 
 from pathlib import Path
 
 import pytest
 
-from tests.support import real
 from tests.support.commands import composer_json, run, write_profile
-from tests.support.env_consumers import ModuleSystemTests, module_function, prefixes, reader  # noqa: F401
-
-
-class TestLmod(ModuleSystemTests):
-    @pytest.fixture
-    def module(self):
-        return module_function(real.conda("lmod", "lmod") / "lmod/lmod/libexec/lmod")
 
 
 @pytest.mark.parametrize("name", ['a"b', "a`b", "a\\\\b", "a\\b", "a'b é,(c)*&#"])
