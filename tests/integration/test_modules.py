@@ -1,13 +1,17 @@
 """A profile's [module], and the Tcl modulefile in Environment Modules. The packages are models."""
 
+# ruff: noqa: F811 (parameters name the imported fixtures)
+import json
 from pathlib import Path
 
 import pytest
 
+from composer.layout import MODULEFILE
 from composer.spec.profile import ModuleSpec, load_profile
-from tests.support import modules
-from tests.support.commands import composer, write_profile
+from tests.support import models, modules
+from tests.support.commands import PROJECT, composer, write_profile
 from tests.support.module_tests import ModuleSystemTests, follow_the_page, module, prefixes  # noqa: F401
+from tests.support.shells import SNAP
 
 
 @pytest.mark.slow
@@ -18,6 +22,19 @@ class TestEnvironmentModules(ModuleSystemTests):
 
     def test_the_page(self, system):
         follow_the_page(system)
+
+    def test_a_released_modulefile_shares_the_family_and_can_be_rebuilt_while_loaded(self, module, prefixes):
+        stored = json.loads((PROJECT / "tests/formats/1/prefix.json").read_text())
+        text = stored[f"gadget.prefix/{MODULEFILE}"]["text"]
+        prefix = prefixes["tools/1"]
+        models.write_files("modules", {"old/1": text.replace("/tmp/project/gadget.prefix", str(prefix))})
+        script = (SNAP, "module load old", "module load cuda/13", SNAP)
+        script += (f"cp {prefix / MODULEFILE} modules/old/1", "module unload old", SNAP)
+        (before, loaded, after), said = module(*script, COMPOSER_PREFIX="/mine")
+        assert loaded["COMPOSER_PREFIX"] == str(prefix)
+        assert "conflict" in said
+        assert {name: after[name] for name in before} == before
+        assert not [name for name in after if name.startswith("__COMPOSER_")]
 
 
 @pytest.mark.parametrize(

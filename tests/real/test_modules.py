@@ -8,7 +8,8 @@ import pytest
 
 from composer.layout import MODULEFILE
 from tests.real.test_packagers_guide import NOBODY, offline_user
-from tests.support import modules, real, shells
+from tests.support import cuda, modules, real, shells
+from tests.support.commands import build
 from tests.support.module_tests import (  # noqa: F401
     OWN_VALUES,
     ModuleSystemTests,
@@ -29,6 +30,14 @@ class TestLua(ModuleSystemTests):
 
     def test_the_page(self, system):
         follow_the_page(system)
+
+    def test_an_empty_value_does_not_lose_the_users(self, module):
+        prefix = build('components = ["cudart"]\nenv.SHARED = ""', cuda.compiler("site", "13.0.88"))
+        module.publish("empty/1", prefix)
+        script = (SNAP, "module load empty", SNAP, "module load tools", "module unload tools empty", SNAP)
+        (before, loaded, after), _ = module(*script, **OWN_VALUES)
+        assert loaded["SHARED"] == ""
+        assert after == before
 
     def test_a_path_with_a_double_quote(self, system):
         prefix, _ = shells.two_prefixes(Path.cwd())
