@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import packages
+from benchmarks import archives, packages
 from benchmarks.timing import Contest, Run, once
 from tests.support import models, real
 from tests.support.consumers import torch_environment
@@ -123,6 +123,8 @@ def _scan(work: Path, count: int) -> Run:
 CONTESTS = {
     "wheels": on_wheels,
     "conda": on_conda,
+    "wheel-files": archives.on_wheel_files,
+    "deb-files": archives.on_deb_files,
     "start": start_up,
     "wrapper": wrapper,
     "tenfold": tenfold,

@@ -1,7 +1,6 @@
 """Run commands in turn, so that a slow spell of the machine falls on all of them."""
 
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -10,6 +9,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from composer.fs.atomic import remove_tree
 
 # Whatever else is set could steer a compiler, or have composer look into an active venv.
 _ENVIRONMENT = {name: os.environ[name] for name in ("PATH", "HOME", "LANG") if name in os.environ}
@@ -31,6 +32,7 @@ class Run(NamedTuple):
     """Before each round, and outside its time."""
     emptied: Sequence[Path] = ()
     is_weighed: bool = False
+    is_cpu_time: bool = False
 
 
 class Contest(NamedTuple):
@@ -61,14 +63,15 @@ def measure(runs: Sequence[Run], rounds: int) -> dict[str, Result]:
 def once(run: Run) -> float:
     for path in (*run.removed, *run.emptied):
         if path.is_dir():
-            shutil.rmtree(path)
+            remove_tree(path)  # a store is read-only
         path.unlink(missing_ok=True)
     for path in run.emptied:
         path.mkdir()
     with tempfile.TemporaryFile() as log:
-        start = time.perf_counter()
+        clock = (lambda: sum(os.times()[2:4])) if run.is_cpu_time else time.perf_counter
+        start = clock()
         status = subprocess.call(run.command, stdout=log, stderr=log, env={**_ENVIRONMENT, **run.variables})
-        seconds = time.perf_counter() - start
+        seconds = clock() - start
         if status:
             log.seek(0)
             raise SystemExit(f"{run.name} failed:\n{log.read().decode(errors='replace')}")

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from composer.fetch.downloads import Downloads, find_file, open_downloads, place
 from composer.fetch.model import FetchedFile
 from composer.fs.files import leads_elsewhere, write_file
 from composer.sources.archives.archive import Archive, format_of
+from composer.sources.archives.parallel import list_all
 from composer.sources.model import BadArchive
 from composer.sources.wheels import normalise_name
 from composer.spec.fields import PackageFormat
@@ -82,9 +83,9 @@ class PackageDirectory:
         file.unlink(missing_ok=True)
         self.added.pop(file, None)
 
-    def replace_damaged(self) -> bool:
+    def replace_damaged(self, lister: Callable[[Sequence[Archive]], None] = list_all) -> bool:
         """Get each damaged file again, and return True if there was one. Raise if it was just downloaded."""
-        damaged = list(self._damaged_files())
+        damaged = list(self._damaged_files(lister))
         for file, offer, error in damaged:
             if self._dry_run:
                 self._add_file(offer, None)
@@ -102,15 +103,22 @@ class PackageDirectory:
             self._add_file(offer, cached)
         return bool(damaged)
 
-    def _damaged_files(self) -> Iterator[tuple[Path, Offer, BadArchive]]:
-        for file in sorted(self.path.glob("[!.]*")):
-            if (offer := _offer_named(file)) and (file_format := format_of(file.name)):
-                try:
-                    _ = Archive(file, file_format).members
-                except BadArchive as error:
-                    if isinstance(error.__cause__, PermissionError):
-                        raise
-                    yield file, offer, error
+    def _damaged_files(
+        self, lister: Callable[[Sequence[Archive]], None]
+    ) -> Iterator[tuple[Path, Offer, BadArchive]]:
+        offers = {
+            Archive(file, file_format): offer
+            for file in sorted(self.path.glob("[!.]*"))
+            if (offer := _offer_named(file)) and (file_format := format_of(file.name))
+        }
+        lister(list(offers))
+        for archive, offer in offers.items():
+            try:
+                _ = archive.members
+            except BadArchive as error:
+                if isinstance(error.__cause__, (PermissionError, MemoryError)):
+                    raise
+                yield archive.path, offer, error
 
 
 def _offer_named(file: Path) -> Offer | None:

@@ -50,7 +50,7 @@ class _Fetch:
     def run(self, unpacker: Unpacker) -> list[Finding]:
         """Fetch and resolve in turn: only a package's files show that it suffices, or is as locked."""
         while True:
-            if self._directory.replace_damaged():
+            if self._directory.replace_damaged(unpacker.list_archives):
                 continue
             state = survey(self._profile, self._lock, unpacker, verify=True)
             if state.mismatched:

@@ -108,7 +108,7 @@ def resolve_with_lock(
     resolve_in = partial(resolve, profile, lock=lock, frameworks=frameworks)
     if not any(source.kind == SourceKind.ARCHIVES for source in inventory.sources):
         return resolve_in(inventory)
-    return resolve_with_archives(inventory, resolve_in, unpacker, files=files)
+    return resolve_with_archives(profile, inventory, resolve_in, unpacker, files=files)
 
 
 def _with_local_gpus(profile: Profile) -> Profile:

@@ -34,6 +34,7 @@ from composer.spec.profile import Profile
 from composer.spec.requests import Request
 
 if TYPE_CHECKING:
+    from composer.sources.archives.archive import Archive
     from composer.sources.archives.source import ArchiveRoot
     from composer.store.store import Unpacker
 
@@ -126,6 +127,7 @@ def _rank_solution(solved: Solved, requests: Sequence[Request]) -> list[float]:
 
 
 def resolve_with_archives(
+    profile: Profile,
     inventory: Inventory,
     resolve: Callable[[Inventory], Resolution],
     unpacker: Unpacker,
@@ -138,6 +140,13 @@ def resolve_with_archives(
     """
     for root in _archive_roots(_all_packages(inventory)).values():
         root.archive_set.unpacker = unpacker
+        root.archive_set.lister = unpacker.list_archives if files else None
+    if files:
+        unpacker.list_archives(_archives_to_list(profile, inventory))
+    else:
+        from composer.sources.archives.parallel import list_all
+
+        list_all(_archives_to_list(profile, inventory))
     while True:
         try:
             resolution = resolve(inventory)
@@ -148,15 +157,25 @@ def resolve_with_archives(
             names = refusal.diagnosis.problem.closure.levels
             candidates = (candidate for name in names for candidate in inventory.candidates(name))
             unidentified = (found for found in candidates if found.levels and _is_unidentified(found))
-            if not _unpack_choices(Choice(found, max(found.levels)) for found in unidentified):
+            if not _unpack_choices((Choice(found, max(found.levels)) for found in unidentified), unpacker):
                 raise
         else:
             choices = resolution.choices.values()
             needed = (choice for choice in choices if files or _is_unidentified(choice.candidate))
-            if not _unpack_choices(needed):
+            if not _unpack_choices(needed, unpacker):
                 return resolution
         log.debug("resolving again, with the archives that were unpacked")
         inventory = Inventory([_mark_unpacked(source) for source in inventory.sources], inventory.catalogue)
+
+
+def _archives_to_list(profile: Profile, inventory: Inventory) -> list[Archive]:
+    """Return the archives that `resolve` is sure to list, one at a time, for `_majors_to_try`."""
+    catalogue = inventory.catalogue
+    graph = full_graph(catalogue, max(catalogue.newest_releases))
+    names = Closure(graph, expand_requests(profile, inventory)).levels
+    matches = (match for matches in inventory.all_matches.values() for match in matches)
+    needed = (match.package for match in matches if any(recipe.name in names for recipe in match.recipes))
+    return [root.archive for root in _archive_roots(needed).values()]
 
 
 def _all_packages(inventory: Inventory) -> list[Package]:
@@ -177,11 +196,12 @@ def _is_unidentified(candidate: Candidate) -> bool:
     return not (has_own_package and candidate.version and (candidate.cuda or not candidate.recipe.cuda))
 
 
-def _unpack_choices(choices: Iterable[Choice]) -> bool:
+def _unpack_choices(choices: Iterable[Choice], unpacker: Unpacker) -> bool:
     """Unpack the chosen archives. Return True if any was new, so the caller must resolve again."""
     files = [file for choice in choices for file in choice.candidate.all_files if file.level <= choice.level]
     roots = _archive_roots(file.package for file in files)
     any_new = any(not file.package.on_disk for file in files)
+    unpacker.prepare([root.archive for root in roots.values() if not root.is_unpacked])
     for root in roots.values():
         root.unpack()
     # Link targets come last, so that a link prefers an archive that was chosen anyway.

@@ -30,6 +30,7 @@ _SQLITE_DATABASE = "rpmdb.sqlite"
 _LEGACY_DATABASES = {"Packages.db": "ndb", "Packages": "Berkeley DB"}
 _READ_ATTEMPTS = 3
 _HEADER_MAGIC = b"\x8e\xad\xe8\x01"
+_BINARY = 7
 _MAX_HEADER_SIZE = 256 << 20  # rpm's own limit
 _INTEGER_FORMATS = {1: "B", 2: "B", 3: "H", 4: "I", 5: "Q"}
 _DIGEST_ALGORITHMS = {1: "md5", 2: "sha1", 8: "sha256", 9: "sha384", 10: "sha512", 11: "sha224"}
@@ -188,7 +189,9 @@ class RpmHeader:
         return RpmHeader(lead[8:] + stream.read(min(16 * count + length, _MAX_HEADER_SIZE)))
 
     def strings(self, tag: int) -> list[str]:
-        _, offset, number = self._index.get(tag, (0, len(self._data), 0))
+        kind, offset, number = self._index.get(tag, (0, len(self._data), 0))
+        if kind == _BINARY:
+            raise ValueError(f"the tag {tag} does not hold text")
         parts = self._data[offset:].split(b"\0", number)
         if len(parts) <= number:
             raise ValueError(f"the tag {tag} runs past the end of its header")
@@ -200,6 +203,11 @@ class RpmHeader:
             return struct.unpack_from(f">{number}{_INTEGER_FORMATS[kind]}", self._data, offset)
         except (KeyError, struct.error) as error:
             raise ValueError(f"the tag {tag} does not hold numbers") from error
+
+    @property
+    def longest_list(self) -> int:
+        """Return the most values that any tag has. Binary data counts its bytes, so it is left out."""
+        return max((number for kind, _, number in self._index.values() if kind != _BINARY), default=0)
 
     def text(self, tag: int) -> str:
         return "".join(self.strings(tag)[:1])

@@ -4,36 +4,33 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from composer import log
 from composer.dirs import require_home, store_directory
 from composer.errors import ComposerError
-from composer.fs.atomic import remove_tree, rename_tree
 from composer.fs.locking import file_lock, lock_descriptor
 from composer.prefix.model import Plan
+from composer.store.entries import ADDRESS as ADDRESS
+from composer.store.entries import FILES, list_names, remove_partial_entries
+from composer.store.entries import ORIGIN as ORIGIN
+from composer.store.entries import remove_entry as remove_entry
 from composer.store.registry import PREFIXES, register_prefix
+from composer.store.unpacker import Unpacker as Unpacker
 
 if TYPE_CHECKING:
     import tempfile
 
     from composer.sources.archives.archive import Archive
 
-
 PACKAGES, LOCK = "packages", "lock"
-FILES, ORIGIN = "files", "origin"
-ADDRESS = re.compile(r"[0-9a-f]{64}")
-_LEFTOVER = re.compile(rf"\.{ADDRESS.pattern}\.(?:partial|lock)")
 # Not anchored at the store's path, because a container may mount the store elsewhere.
 _IN_STORE = re.compile(rf"/{PACKAGES}/({ADDRESS.pattern})/{FILES}/")
-_FIX_HINT = "make room there, or set COMPOSER_STORE to a directory that you can write to"
-
-Unpacker = Callable[["Archive"], str]
-"""A function that unpacks an archive and returns the directory of its files."""
+_ELSEWHERE = "set COMPOSER_STORE to a directory that you can write to"
 
 
 class Store:
@@ -43,17 +40,7 @@ class Store:
         self._path = store_directory()
         self._locks = locks
         self._is_locked = False
-        self._os_errors = partial(_os_errors, f"cannot use the store {self._path}", _FIX_HINT)
-
-    def unpack_to_store(self, archive: Archive) -> str:
-        """Unpack the archive unless the store has it already, and return the directory of its files."""
-        entry = self._path / PACKAGES / archive.address
-        self._acquire_lock()
-        if not os.path.exists(entry):
-            lock = file_lock(hidden_sibling(entry, "lock"), f"another build to unpack {archive.path.name}")
-            with self._os_errors(), lock:
-                _unpack(archive, entry, _FIX_HINT)
-        return str(entry / FILES)
+        self.unpack_to_store = _StoreUnpacker(self._path, self._acquire_lock)
 
     def holds(self, plan: Plan) -> bool:
         """Return True if the entries that a cached plan uses are there. From now on, gc cannot free them."""
@@ -63,10 +50,14 @@ class Store:
 
     def register(self, plan: Plan) -> None:
         """Record the archives that a plan uses. Call it before writing the prefix, in case of a crash."""
+        self.unpack_to_store.discard_staged()  # the prefix may need the room
         if used := used_addresses(plan):
             self._acquire_lock()
             with self._os_errors():
                 register_prefix(self._path, plan.prefix, used)
+
+    def _os_errors(self) -> AbstractContextManager[None]:
+        return _store_errors(f"cannot use the store {self._path}", self._path)
 
     def _acquire_lock(self) -> None:
         if self._is_locked:
@@ -82,58 +73,94 @@ class Store:
 @contextmanager
 def open_store() -> Iterator[Store]:
     with ExitStack() as locks:
-        yield Store(locks)
+        store = Store(locks)
+        try:
+            yield store
+        finally:
+            store.unpack_to_store.close()
 
 
-def unpack_temporary(archive: Archive) -> str:
-    """Return the directory of an archive's files without writing to the store. It may vanish at exit."""
-    entry = store_directory() / PACKAGES / archive.address
-    if not entry.exists():
+class _StoreUnpacker(Unpacker):
+    def __init__(self, store: Path, acquire_lock: Callable[[], None]) -> None:
+        super().__init__()
+        self._store, self._acquire_lock = store, acquire_lock
+
+    def _directory(self) -> Path:
+        self._acquire_lock()
+        return self._store / PACKAGES
+
+    def _places(self, archive: Archive) -> Iterator[Path]:
+        yield self._directory() / archive.address
+
+    def _os_errors(self, archive: Archive) -> AbstractContextManager[None]:
+        entry = self._store / PACKAGES / archive.address
+        action = f"replace the damaged {entry} from" if os.path.lexists(entry) else "unpack"
+        place = "" if os.path.lexists(entry) else f" into {entry.parent}"
+        return _store_errors(f"cannot {action} {archive.path}{place}", self._store, entry)
+
+
+class _TemporaryUnpacker(Unpacker):
+    """Uses the store's sound entries, but never writes to it. Its other files vanish at exit."""
+
+    def _directory(self) -> Path:
         # The path differs from a store entry's, so a plan made from it does not count as using the store.
-        entry = Path(_temporary_directory().name, archive.address).resolve()
-        _unpack(archive, entry, "make room there, or set TMPDIR to a larger directory")
-    return str(entry / FILES)
+        return Path(_temporary_directory().name).resolve()
+
+    def _places(self, archive: Archive) -> Iterator[Path]:
+        yield store_directory() / PACKAGES / archive.address
+        yield self._directory() / archive.address
+
+    @contextmanager
+    def _os_errors(self, archive: Archive) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            message = f"cannot unpack {archive.path} into a temporary directory: {error.strerror}"
+            raise ComposerError(message, "make room there, or set TMPDIR to a larger directory") from error
+
+
+unpack_temporary: Unpacker = _TemporaryUnpacker()
 
 
 @cache
 def _temporary_directory() -> tempfile.TemporaryDirectory[str]:
+    import atexit
     import tempfile
 
-    return tempfile.TemporaryDirectory(prefix="composer-")
-
-
-def _unpack(archive: Archive, entry: Path, hint: str) -> None:
-    """Create `entry` atomically, unless it exists. No other process may be creating it."""
-    from composer.store.unpack import write_files
-
-    if entry.exists():
-        return
-    log.debug("unpacking %s into %s", archive.path, entry)
-    staging = hidden_sibling(entry, "partial")
-    writing = partial(_os_errors, f"cannot unpack {archive.path} into {entry.parent}", hint)
-    try:
-        with writing():
-            remove_tree(staging)
-            write_files(archive, staging / FILES, writing)
-            (staging / ORIGIN).write_bytes(os.fsencode(archive.path.name))
-            for parent, _, _ in os.walk(staging):
-                os.chmod(parent, 0o555)
-            staging.rename(entry)
-    finally:
-        with suppress(OSError):
-            remove_tree(staging)
+    directory = tempfile.TemporaryDirectory(prefix="composer-")
+    atexit.register(unpack_temporary.close)
+    return directory
 
 
 @contextmanager
-def _os_errors(failure: str, hint: str) -> Iterator[None]:
+def _store_errors(failure: str, store: Path, entry: Path | None = None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        hint = f"make room there, or {_ELSEWHERE}"
+        if isinstance(error, PermissionError) and (command := _chown_command(store, entry)):
+            failure, hint = (
+                f"{failure}, as another user's files are in the way",
+                f"{_ELSEWHERE}, or run: {command}",
+            )
         raise ComposerError(f"{failure}: {error.strerror}", hint) from error
 
 
-def hidden_sibling(entry: Path, role: str) -> Path:
-    return entry.with_name(f".{entry.name}.{role}")
+def _chown_command(store: Path, entry: Path | None) -> str:
+    """Return a command that gives this user what sudo or another user made in the store, or ""."""
+
+    def is_foreign(path: Path) -> bool:
+        return os.path.exists(path) and path.lstat().st_uid != os.geteuid()
+
+    needs = {store / name: os.R_OK | os.W_OK | os.X_OK for name in (PACKAGES, PREFIXES)} | {
+        store / LOCK: os.R_OK
+    }
+    paths = [path for path, mode in needs.items() if is_foreign(path) and not os.access(path, mode)]
+    if is_foreign(store) and not os.access(store, os.W_OK | os.X_OK):
+        paths = [store]
+    elif entry and is_foreign(entry):
+        paths.append(entry)
+    return shlex.join(["sudo", "chown", "-R", str(os.geteuid()), *map(str, paths)]) if paths else ""
 
 
 def used_addresses(plan: Plan) -> set[str]:
@@ -154,29 +181,10 @@ def store_lock(path: Path, waiting_for: str, *, shared: bool = False) -> Iterato
         os.close(descriptor)
 
 
-def remove_entry(entry: Path) -> None:
-    """Delete an entry. The caller must have the store to itself."""
-    if not entry.is_symlink():
-        entry.chmod(0o755)  # fails, while the entry is still whole, unless it is this user's to delete
-    # Rename first, so that a build never finds a half-deleted entry.
-    remove_tree(rename_tree(entry, hidden_sibling(entry, "partial")))
-
-
 def remove_leftovers(store: Path) -> None:
     """Delete partial entries, except those of running builds. The caller must hold the store's lock."""
-    leftovers = filter(_LEFTOVER.fullmatch, _list_names(store / PACKAGES))
-    for address in {name.split(".")[1] for name in leftovers}:
-        entry = store / PACKAGES / address
-        with suppress(OSError), file_lock(hidden_sibling(entry, "lock"), None):
-            remove_tree(hidden_sibling(entry, "partial"))
-    for name in _list_names(store / PREFIXES):
+    remove_partial_entries(store / PACKAGES)
+    for name in list_names(store / PREFIXES):
         if name.endswith(".composer-partial"):
             with suppress(OSError), file_lock(store / PREFIXES / name, None):
                 pass
-
-
-def _list_names(directory: Path) -> list[str]:
-    try:
-        return os.listdir(directory)
-    except OSError:
-        return []

@@ -13,6 +13,7 @@ from composer.pipeline import resolving
 from composer.sources.archives.archive import Archive, format_of
 from composer.sources.model import BadArchive
 from composer.spec.profile import load_profile
+from composer.store.store import open_store
 from tests.support import cuda, models, packaging
 from tests.support.archives import MAKERS, REDIST, nccl
 from tests.support.commands import build, chosen, composer, composer_json, listing, snapshot, write_profile
@@ -71,9 +72,9 @@ def test_only_the_chosen_archives_are_unpacked():
 
 def test_a_resolution_that_needs_no_files_unpacks_nothing_whose_label_tells_enough():
     profile = load_profile(str(write_profile(NCCL, MAKERS["wheel"]())))
-    resolution = resolving.resolve_profile(
-        profile, lambda archive: pytest.fail(archive.path.name), files=False
-    )
+    with open_store() as store:
+        resolution = resolving.resolve_profile(profile, store.unpack_to_store, files=False)
+    assert not STORE.exists()
     assert resolution.choices["nccl"].candidate.version == (2, 27, 7)
 
 
@@ -186,6 +187,7 @@ def test_a_member_that_would_leave_the_store_is_refused_by_name(members, words, 
     assert listing(".") - {f"{CACHE}/{path}" for path in listing(CACHE)} == {
         "profile.toml",
         f"dl/{file.name}",
+        f"{STORE}/lock",
     }
 
 
@@ -210,7 +212,7 @@ def test_a_bomb_is_refused_whether_it_is_a_member_or_padding():
         )
         said = composer("build", write_profile(NCCL, "dl"), status=1).stderr
         assert f"{REDIST}.tar.gz: {words} to over 100 times" in said
-        assert not STORE.exists()
+        assert not os.listdir(STORE / "packages")
 
 
 def listings():

@@ -14,7 +14,8 @@ from composer.pipeline.build import build_prefix
 from composer.plan import planner
 from composer.prefix.model import LinkMode
 from composer.spec.profile import load_profile
-from composer.store.store import hidden_sibling, open_store, store_lock
+from composer.store.entries import hidden_sibling
+from composer.store.store import open_store, store_lock
 from tests.support import models, packaging
 from tests.support.commands import (
     COMPOSER,

@@ -4,7 +4,6 @@ import os
 import re
 import stat
 import struct
-import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,6 +11,7 @@ from itertools import chain
 from typing import IO, NamedTuple
 
 from composer.sources import conda, dpkg, pacman, rpm
+from composer.sources.archives.bounds import MemberCounter, check_index, size_limit
 from composer.sources.archives.scripts import parse_alternatives
 from composer.sources.archives.streams import (
     ArchiveFormat,
@@ -21,8 +21,8 @@ from composer.sources.archives.streams import (
     decompressed,
     drain,
     find_text,
+    open_zip,
     read_small_text,
-    size_limit,
     substream,
     tar_members,
 )
@@ -33,6 +33,7 @@ from composer.spec.fields import PackageFormat
 
 _PACMAN_METADATA_FILE = re.compile(r"(?:\./)?\.[A-Z]+")
 _MAX_CPIO_NAME_LENGTH = 1 << 16
+_MAX_RPM_TAGS = 1 << 16  # rpm's own limit
 _WHEEL_DATA_PREFIX = re.compile(r"^[^/]+\.data/(?:pure|plat)lib/")
 _WHEEL_METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _LINUX_PLATFORM_TAG = re.compile(r"(?:many)?linux\d*(?:_\d+_\d+)?_(\w+)")
@@ -64,7 +65,7 @@ def conda_tar(file: IO[bytes], name: str, prefix: str) -> Iterator[RawMember]:
     if not name.endswith(".conda"):
         yield from tar_members(file)
         return
-    with zipfile.ZipFile(file) as archive:
+    with open_zip(file) as archive:
         inner = next((member for member in archive.namelist() if member.startswith(prefix)), None)
         if inner is None:
             raise ValueError(f"it has no {prefix}*.tar.zst")
@@ -167,7 +168,9 @@ def _rpm_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
     payload = decompressed(file, size_limit(file))
     # Only the last of a file's hard links carries the content.
     pending_links: dict[int, list[str]] = defaultdict(list)
+    counter = MemberCounter()
     while record := _read_cpio_record(payload, header_records):
+        counter.add(record.path)
         if stat.S_ISREG(record.mode) and len(pending_links[record.inode]) + 1 < record.links:
             pending_links[record.inode].append(record.path)
             continue
@@ -192,12 +195,28 @@ def _rpm_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
 def _read_rpm_header(file: IO[bytes]) -> rpm.RpmHeader:
     if not file.read(96).startswith(b"\xed\xab\xee\xdb"):
         raise ValueError("it is not an rpm package")
-    signature = rpm.RpmHeader.read(file)
+    signature = _read_bounded_header(file)
     file.read(-signature.size % 8)
-    return rpm.RpmHeader.read(file)
+    return _read_bounded_header(file)
+
+
+def _read_bounded_header(file: IO[bytes]) -> rpm.RpmHeader:
+    start = file.tell()
+    tags, size = struct.unpack(">8xII", substream(file, 16).read())
+    if tags > _MAX_RPM_TAGS:
+        raise ValueError("a header is damaged")
+    check_index(0, size)
+    file.seek(start)
+    header = rpm.RpmHeader.read(file)
+    check_index(header.longest_list, size)
+    return header
 
 
 def _records_from_header(header: rpm.RpmHeader) -> list[_CpioRecord]:
+    # The header names a directory once, but each path repeats it.
+    directories, counter = dict(enumerate(header.strings(rpm.DIRECTORIES))), MemberCounter()
+    for index in header.numbers(rpm.DIRECTORY_INDEXES):
+        counter.add(directories.get(index, ""))
     inodes = header.numbers(rpm.INODES)
     links = Counter(inode for inode, is_ghost in zip(inodes, header.ghosts(), strict=True) if not is_ghost)
     columns = zip(header.paths(), header.numbers(rpm.MODES), header.sizes(), inodes, strict=True)
@@ -279,7 +298,7 @@ def wheel_needs(file: IO[bytes]) -> tuple[tuple[str, ...], ...]:
 
 
 def _wheel_members(file: IO[bytes], _name: str) -> Iterator[RawMember]:
-    with zipfile.ZipFile(file) as archive:
+    with open_zip(file) as archive:
         for info in archive.infolist():
             if not info.is_dir():
                 # As with pip, a member that is marked as a link is a file.

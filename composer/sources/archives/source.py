@@ -9,7 +9,8 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
 _SEARCH_DEPTH = 2
 # micromamba 2 files a package under its channel's URL: SCHEME/HOST/CHANNEL/SUBDIR, or longer on a mirror.
 _URL_SCHEMES, _URL_DEPTH = ("https", "http", "file", "oci", "s3"), 8
+# A mirror has dozens of versions of a package, of which a build uses one.
+_STAGED_VERSIONS = 3
 _UNRECOGNISED = "it is neither a package nor named like one of NVIDIA's tarballs"
 _DEPENDENCY_NAME = re.compile(r"[^\s<>=:]*")
 
@@ -80,6 +83,10 @@ def read(path: Path) -> SourceContents:
             package = _archive_package(ArchiveRoot(archive, meta, archives))
             passed_over.append((package, wrong_architecture(meta.architecture)))
     archives.roots.sort(key=_version_key, reverse=True)
+    versions: Counter[tuple[PackageFormat, str]] = Counter()
+    for root in archives.roots:
+        versions[key := (root.metadata.format, root.metadata.name)] += 1
+        root.archive.is_worth_staging &= versions[key] <= _STAGED_VERSIONS
     return SourceContents(
         tuple(map(_archive_package, archives.roots)),
         library_directories=machine.library_directories(),
@@ -137,6 +144,8 @@ class ArchiveSet:
         self.roots: list[ArchiveRoot] = []
         self.unpacker: Callable[[Archive], str] | None = None
         """A function that unpacks an archive and returns its directory. If None, nothing is unpacked."""
+        self.lister: Callable[[Sequence[Archive]], None] | None = None
+        """A function that lists archives in such a way that `unpacker` need not read them again."""
 
 
 class ArchiveRoot(Sysroot):
@@ -148,6 +157,8 @@ class ArchiveRoot(Sysroot):
         self.is_unpacked = self.is_listed = False
 
     def files(self) -> list[ListedFile]:
+        if self.archive_set.lister and not self.is_listed:
+            self.archive_set.lister([self.archive])
         members = self.archive.members
         self.is_listed = True
         return [
@@ -183,6 +194,8 @@ class ArchiveRoot(Sysroot):
 
     def find_owner(self, relative: str) -> tuple[ArchiveRoot | None, str]:
         """Return the archive that holds the file `relative` resolves to, and the file's path in it."""
+        if (member := self.archive.members.get(relative)) and member.digest:
+            return self, relative  # no member lies below a link
         last = self
 
         def find(path: str) -> Member | None:

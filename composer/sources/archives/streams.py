@@ -11,11 +11,15 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import IO, Any, NamedTuple
 
 from composer.enums import StrEnum
+from composer.sources.archives.bounds import MemberCounter, OverLimit, bomb_error, check_index, size_limit
 from composer.sources.archives.scripts import Alternative
 from composer.spec.fields import PackageFormat
+from composer.spec.limits import MAX_TAR_HEADER_BYTES, MAX_WINDOW_BYTES
 
 if sys.version_info >= (3, 14):
     from compression import zstd as zstd
@@ -28,12 +32,18 @@ CORRUPT_ARCHIVE_ERRORS = (
     # zipfile raises these for an encrypted member, a method that it lacks, and a bad offset.
     *(RuntimeError, NotImplementedError, OverflowError),
 )
-BLOCK_SIZE = 1 << 20
+BLOCK_SIZE = 1 << 18
 _MAX_METADATA_SIZE = 16 << 20
-# Real packages unpack to a few times their size; a decompression bomb of zeros to a thousand times.
-_BASE_SIZE_LIMIT, _MAX_RATIO = 64 << 20, 100
-_DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\x28\xb5\x2f\xfd": zstd.open}
-_DECOMPRESSORS |= {b"\xfd7zXZ\0": lzma.open, b"\x5d\0\0": lzma.open}
+_TAR_BUFFER_SIZE = 1 << 17
+_MAX_GLOBAL_PAX_FIELDS = 64
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+# What liblzma needs besides its dictionary is far less than the margin.
+_LZMA_MEMORY = MAX_WINDOW_BYTES + (1 << 20)
+_ZSTD_OPTIONS: dict[int, int] = {
+    zstd.DecompressionParameter.window_log_max: MAX_WINDOW_BYTES.bit_length() - 1
+}
+# Neither library has an error code for a window that is over the limit.
+_WINDOW_ERRORS = ("Memory usage limit", "requires too much memory")
 
 
 class MemberKind(StrEnum):
@@ -91,15 +101,6 @@ class ArchiveFormat(NamedTuple):
     read_members: Callable[[IO[bytes], str], Iterator[RawMember]]
 
 
-def size_limit(file: IO[bytes]) -> int:
-    """Return the largest size that the archive `file` may unpack to."""
-    return _BASE_SIZE_LIMIT + _MAX_RATIO * os.fstat(file.fileno()).st_size
-
-
-def bomb_error(what: str) -> ValueError:
-    return ValueError(f"{what} to over {_MAX_RATIO} times the archive's size, like a decompression bomb")
-
-
 def substream(stream: IO[bytes], size: int) -> IO[bytes]:
     """Return a reader of the next `size` bytes of `stream`. It raises EOFError if there are fewer."""
     return io.BufferedReader(_LimitedReader(stream, size, is_exact=True))
@@ -113,6 +114,41 @@ def decompressed(stream: IO[bytes], limit: int) -> IO[bytes]:
     return io.BufferedReader(_LimitedReader(opener(buffered), limit, is_exact=False)) if opener else buffered
 
 
+class _LzmaReader:
+    """Like `lzma.open`, which has no limit on memory."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._blocks = self._decompress(stream)
+        self._block = io.BytesIO()
+
+    def read(self, size: int) -> bytes:
+        if not (data := self._block.read(size)):
+            self._block = io.BytesIO(next(filter(None, self._blocks), b""))
+            data = self._block.read(size)
+        return data
+
+    @staticmethod
+    def _decompress(stream: IO[bytes]) -> Iterator[bytes]:
+        data = stream.read(BLOCK_SIZE)
+        while data.startswith(_LZMA_MAGICS):  # streams may be concatenated, and what follows them is ignored
+            decompressor = lzma.LZMADecompressor(memlimit=_LZMA_MEMORY)
+            while not decompressor.eof:
+                if decompressor.needs_input and not (data := data or stream.read(BLOCK_SIZE)):
+                    raise EOFError
+                yield decompressor.decompress(data, _TAR_BUFFER_SIZE)
+                data = b""
+            data = (decompressor.unused_data + stream.read(io.DEFAULT_BUFFER_SIZE)).lstrip(b"\0")
+
+
+_LZMA_MAGICS = (b"\xfd7zXZ\0", b"\x5d\0\0")
+_DECOMPRESSORS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\x28\xb5\x2f\xfd": partial(zstd.open, options=_ZSTD_OPTIONS),
+    **dict.fromkeys(_LZMA_MAGICS, _LzmaReader),
+}
+
+
 class _LimitedReader(io.RawIOBase):
     def __init__(self, stream: IO[bytes], size: int, is_exact: bool) -> None:
         self._stream, self._remaining, self._is_exact = stream, size, is_exact
@@ -121,7 +157,12 @@ class _LimitedReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._stream.read(min(len(buffer), self._remaining) if self._is_exact else len(buffer))
+        try:
+            data = self._stream.read(min(len(buffer), self._remaining) if self._is_exact else len(buffer))
+        except (lzma.LZMAError, zstd.ZstdError) as error:
+            if any(words in str(error) for words in _WINDOW_ERRORS):
+                raise OverLimit("its compression window is over {} bytes", "MAX_WINDOW_BYTES") from error
+            raise
         if self._is_exact and self._remaining and not data:
             raise EOFError
         self._remaining -= len(data)
@@ -137,12 +178,30 @@ def drain(stream: IO[bytes]) -> None:
         pass
 
 
+@contextmanager
+def open_zip(file: IO[bytes]) -> Iterator[zipfile.ZipFile]:
+    """Open a zip whose central directory and members can be read in bounded memory."""
+    # ZipFile loads the whole directory at once, and has no public way to ask for its size first.
+    if end_record := zipfile._EndRecData(file):  # type: ignore[attr-defined]
+        check_index(*end_record[4:6])
+    with zipfile.ZipFile(file) as archive:
+        for info in archive.infolist():
+            if info.compress_type not in _ZIP_METHODS:  # of the others, zipfile does not limit the output
+                raise ValueError(f"its member {info.filename[:100]} is neither stored nor deflated")
+        yield archive
+
+
 def tar_members(stream: IO[bytes], limit: int = 0) -> Iterator[RawMember]:
     """Yield a tar's members. Pass the `size_limit` of the outer file if `stream` is only a part of one."""
-    uncompressed = decompressed(stream, limit or size_limit(stream))
+    uncompressed, counter = decompressed(stream, limit or size_limit(stream)), MemberCounter()
     source: Any = _TarInput(uncompressed)
-    with tarfile.open(fileobj=source, mode="r|", tarinfo=_StrictTarInfo, bufsize=1 << 17) as archive:
-        for info in archive:
+    with tarfile.open(fileobj=source, mode="r|", tarinfo=_StrictTarInfo, bufsize=_TAR_BUFFER_SIZE) as archive:
+        while info := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
+            source.next_header = archive.offset
+            counter.add(info.name, info.linkname)
+            if len(archive.pax_headers) > _MAX_GLOBAL_PAX_FIELDS:
+                raise ValueError("a tar header is implausibly large")
             if info.isreg():
                 executable, content = bool(info.mode & stat.S_IXUSR), archive.extractfile(info)
                 yield RawMember(info.name, MemberKind.FILE, info.size, executable, content=content)
@@ -151,15 +210,21 @@ def tar_members(stream: IO[bytes], limit: int = 0) -> Iterator[RawMember]:
     drain(uncompressed)
 
 
-class _TarInput(NamedTuple):
+class _TarInput:
     """A stream for tarfile, which stops at the end marker. So to reach the end means truncation."""
 
-    stream: IO[bytes]
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._position = stream, 0
+        self.next_header = 0
+        """The next member's offset. tarfile keeps its long names, pax fields and sparse map in memory."""
 
     def read(self, size: int) -> bytes:
-        if data := self.stream.read(size):
-            return data
-        raise EOFError
+        if self._position > self.next_header + MAX_TAR_HEADER_BYTES:
+            raise OverLimit("a tar header is over {} bytes", "MAX_TAR_HEADER_BYTES")
+        if not (data := self._stream.read(size)):
+            raise EOFError
+        self._position += len(data)
+        return data
 
 
 class _StrictTarInfo(tarfile.TarInfo):
@@ -173,12 +238,6 @@ class _StrictTarInfo(tarfile.TarInfo):
             raise ValueError("a tar header is damaged") from error
         except tarfile.SubsequentHeaderError as error:  # type: ignore[attr-defined]
             raise EOFError from error
-
-    def _proc_member(self, archive: tarfile.TarFile) -> Any:
-        # tarfile reads these into memory whole.
-        if self.type in (b"x", b"g", b"X", b"L", b"K") and self.size > _MAX_METADATA_SIZE:
-            raise ValueError("a tar header is implausibly large")
-        return super()._proc_member(archive)  # type: ignore[misc]
 
 
 def read_small_text(item: RawMember) -> str:

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import IO
 
 from composer.sources import conda
-from composer.sources.archives.archive import Archive, Sink, validate_members
+from composer.sources.archives.archive import Archive
 from composer.sources.archives.formats import parse_conda_index
-from composer.sources.archives.streams import ArchiveFormat, ArchiveMetadata, Member, MemberKind, RawMember
+from composer.sources.archives.streams import ArchiveFormat, ArchiveMetadata, MemberKind, RawMember
 
 INDEX = "info/index.json"
 
@@ -23,12 +23,13 @@ class UnpackedArchive(Archive):
     def __init__(self, path: Path) -> None:
         super().__init__(path, ArchiveFormat((), self._read_index, lambda _file, _name: self._read_files()))
         self._file = path / INDEX
+        self.is_worth_staging = False  # a second reading decompresses nothing
 
     def _read_index(self, file: IO[bytes], _name: str) -> ArchiveMetadata:
         return parse_conda_index(file.read())
 
-    def _read_members(self, file: IO[bytes], title: str, sink: Sink) -> list[Member]:
-        return validate_members(self._read_files(), sys.maxsize, sink)  # nothing is compressed
+    def _size_limit(self, file: IO[bytes]) -> int:
+        return sys.maxsize  # nothing is compressed
 
     def _read_files(self) -> Iterator[RawMember]:
         for name in self._listed_paths():
