@@ -6,7 +6,7 @@ contributes to a plan must therefore use these functions. A test checks that wit
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import compress
@@ -92,6 +92,11 @@ def glob(directory: AnyPath, pattern: str) -> list[Path]:
     return list(map(Path, _query_paths("glob", f"{directory}\0{pattern}")))
 
 
+def has_match(directory: AnyPath, pattern: str) -> bool:
+    """Return True if anything matches. Unlike `glob`, this does not track what."""
+    return bool(_run_query("any match", f"{directory}\0{pattern}"))
+
+
 def realpath(path: AnyPath) -> str:
     return _run_query("real", os.fspath(path))
 
@@ -127,6 +132,16 @@ def command_output(*command: str) -> str:
 def track_boot() -> None:
     """Make the current result valid only on this machine and until it restarts, as for its hardware."""
     _run_query("kernel", "/proc/sys/kernel/random/boot_id")
+
+
+def track_packages(names: Iterable[str] = (), globs: Iterable[str] = ()) -> None:
+    """Make the current result depend on the wheels of these names, installed or not.
+
+    Call this wherever a wheel is looked for by name: other wheels may come and go under a cached plan.
+    """
+    if record := current_record.get():
+        record.package_names.update(names)
+        record.package_globs.update(globs)
 
 
 def mark_uncacheable(reason: str) -> None:
@@ -245,6 +260,7 @@ QUERIES: dict[str, Callable[[str], str]] = {
     "kernel": _query_kernel,
     "real": os.path.realpath,
     "glob": _query_glob,
+    "any match": lambda argument: _query_glob(argument) and "yes",
     "programs": _query_programs,
     "on path": _query_on_path,
     "type": lambda path: type_and_owner(try_stat(path)),
@@ -259,6 +275,8 @@ QUERIES: dict[str, Callable[[str], str]] = {
 class InputRecord:
     def __init__(self) -> None:
         self.results: QueryResults = {kind: {} for kind in QUERIES}
+        self.package_names: set[str] = set()
+        self.package_globs: set[str] = set()
         self.obstacle = ""
         """Why the result cannot be cached: something happened that repeating the queries would not detect."""
         self._start = time.time_ns()

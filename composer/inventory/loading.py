@@ -23,6 +23,7 @@ from composer.versions import parse_version
 
 def load_inventory(profile: Profile) -> Inventory:
     catalogue = load_catalogue(profile.recipe_directories, profile.tools)
+    tracked.track_packages(globs=catalogue.wheel_globs)
     has_packages = profile.packages is not None and tracked.is_dir(profile.packages)
     if profile.sources is None:
         sources = list(open_default_sources())

@@ -12,6 +12,7 @@ from composer.dirs import store_directory
 from composer.findings import Finding
 from composer.fs import cache, tracked
 from composer.fs.tracked import InputRecord, first_change
+from composer.pipeline.wheel_inputs import WheelInputs
 from composer.prefix import manifest
 from composer.prefix.manifest import ENTRY_KINDS
 from composer.prefix.model import Entry, LinkMode
@@ -74,7 +75,9 @@ def _read_plan(request: BuildRequest, lock: Lock | None) -> RelocatablePlan:
     # Check the inputs first: they include the code that wrote the rest, whose format may differ.
     if changed := first_change(json.loads(inputs)):
         raise _Miss(f"{changed} has changed")
-    details, _, text = rest.partition(b"\n")
+    wheels, details, text = rest.split(b"\n", 2)
+    if changed := WheelInputs(*json.loads(wheels)).first_change():
+        raise _Miss(f"{changed} has changed")
     old, new, sources, longest, advice, entries = json.loads(details)
     # A set that was resolved and locked resolves to itself under that lock.
     if lock not in (_parse_lock(**old) if old else None, _parse_lock(**new)):
@@ -95,7 +98,11 @@ def _read_plan(request: BuildRequest, lock: Lock | None) -> RelocatablePlan:
 
 
 def save_plan(
-    request: BuildRequest, lock: Lock | None, planned: RelocatablePlan, record: InputRecord
+    request: BuildRequest,
+    lock: Lock | None,
+    planned: RelocatablePlan,
+    record: InputRecord,
+    wheels: WheelInputs,
 ) -> None:
     """Cache a plan together with the inputs that it was computed from."""
     if record.obstacle:
@@ -103,9 +110,8 @@ def save_plan(
         return
     sources = [(str(source.path), source.name, source.kind) for source in planned.sources]
     details = [lock, planned.lock, sources, planned.max_prefix_lengths, planned.advice, planned.plan.entries]
-    lines = [
-        json.dumps(part, default=vars, separators=(",", ":")).encode() for part in (record.results, details)
-    ]
+    parts = wheels.without_unrelated(record.results), wheels, details
+    lines = [json.dumps(part, default=vars, separators=(",", ":")).encode() for part in parts]
     cache.save(
         _TOPIC, request.key, b"\n".join([*lines, manifest.dump(replace(planned.plan, entries={})).encode()])
     )

@@ -19,6 +19,7 @@ from composer.pipeline.lockfile import (
     required_lock,
     write_lock,
 )
+from composer.pipeline.wheel_inputs import wheel_inputs
 from composer.plan.libraries import Unloadable
 from composer.plan.planner import make_plan
 from composer.prefix.model import Plan
@@ -49,9 +50,10 @@ def compute_plan(
         track_own_files()
         resolution, planned = _plan_what_loads(request, lock, unpacker, save_cache)
         planned = planned._replace(advice=tuple(_advice(request, resolution, planned.plan)))
+        wheels = wheel_inputs(record)
     _check_inputs_unchanged(record)
     if save_cache:
-        save_plan(request, lock, planned, record)
+        save_plan(request, lock, planned, record, wheels)
     return planned
 
 

@@ -92,6 +92,7 @@ class Distribution:
         pending, seen = [(self, requirement) for requirement in requirements], {(self.name, "")}
         for parent, requirement in pending:  # the list grows during the loop
             name = normalise_name(requirement.name)
+            tracked.track_packages([name])
             yield parent, name, requirement
             if name in self.installed and not stop(name):
                 for extra in ("", *sorted(map(normalise_name, requirement.extras))):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from composer import log
 from composer.errors import ComposerError
 from composer.findings import Finding
+from composer.fs import tracked
 from composer.project.distribution import Distribution, read_distributions
 from composer.project.environment import environment_for
 from composer.project.frameworks import Framework, as_framework, known_frameworks
@@ -32,6 +33,7 @@ class Frameworks(NamedTuple):
 
 def follow_frameworks(profile: Profile, catalogue: Catalogue) -> tuple[Profile, Frameworks]:
     """Return the installed frameworks, and the profile with its `frameworks` settled against them."""
+    tracked.track_packages(spec.name for spec in profile.frameworks)
     environment, distributions = _framework_environment(profile, catalogue)
     installed = list(known_frameworks(environment, distributions, catalogue)) if environment else []
     if not profile.frameworks:

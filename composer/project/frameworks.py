@@ -117,6 +117,7 @@ def known_frameworks(
 ) -> Iterator[Framework]:
     """Yield the installed frameworks that have an entry, in the order of the entries."""
     for name, facts in framework_facts().items():
+        tracked.track_packages(globs=facts.distributions.globs)
         for distribution in installed.values():
             if distribution.name in facts.distributions:
                 yield Framework(name, distribution, environment, facts, catalogue)

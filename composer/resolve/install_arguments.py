@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from composer import machine
+from composer.fs import tracked
 from composer.inventory.versions import declared_cuda
 from composer.project.frameworks import Pin
 from composer.resolve.channels import Channel
@@ -172,6 +173,7 @@ class _Installation:
             return [argument for name, argument in arguments.items() if _bare_name(name) not in installed]
         version, same_build = parse_version(first.version), self.channel.repository.same_build
         # Also those that the recipe takes no file from, and names only to pin them.
+        tracked.track_packages(self._names(version))
         installed |= {one.name: one for one in source.contents.packages if one.version == first.version}
         return [
             name if "*" in name else same_build.render(package=name, version=first.version)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
+from composer.fs import tracked
 from composer.inventory.inventory import Inventory
 from composer.resolve.channels import Channel, channel_of, install_channels, may_lack_major, with_creator
 from composer.resolve.conflicts import Conflict, Diagnosis, diagnose
@@ -131,6 +132,7 @@ def _locked_arguments(conflict: Conflict, channel: Channel, diagnosis: Diagnosis
         request and request.source and channel.source and channel.source.name != request.source
     ):
         return []
+    tracked.track_packages(locked.packages)
     installed = set(map(str, channel.source.contents.packages if channel.source else ()))
     arguments = []
     for name, version in locked.packages.items():

@@ -12,6 +12,7 @@ from composer.fs import tracked
 SITE_GLOBS = tuple(
     f"{top}lib*/python*/{name}-packages" for top in ("local/", "") for name in ("site", "dist")
 )
+DIST_INFO = "*.dist-info"
 _VERSION = re.compile(r"python(3\.\d+)t?")
 # As `uv run --with` layers environments. Newer releases of it write the path as bytes, inside fsdecode().
 _SITE_DIRECTORY_CALL = r"""addsitedir\(\s*(?:[^;]*?fsdecode\()?([rb]?(["'])(?:\\.|(?!\2)[^\\])*\2)"""

@@ -111,7 +111,7 @@ def _system_trees(root: Sysroot) -> Iterator[Package]:
 
 def _child_trees(root: Sysroot) -> Iterator[Package]:
     """Yield the trees one level down, such as Spack prefixes or Julia artifacts."""
-    if tracked.glob(Path(root.path).parent, "*.dist-info"):
+    if tracked.has_match(Path(root.path).parent, "*.dist-info"):
         return  # site-packages/nvidia: only the wheels' records can tell that their versions drifted apart
     seen = set()
     for name in _subdirectories(root):

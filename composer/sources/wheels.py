@@ -14,7 +14,7 @@ from composer.fs import tracked
 from composer.fs.sysroot import Sysroot
 from composer.sources import model
 from composer.sources.model import UNPRINTABLE, ListedFile, Package, SourceContents, damaged_metadata
-from composer.sources.site_packages import site_directories
+from composer.sources.site_packages import DIST_INFO, site_directories
 from composer.spec.facts import toolkit_facts
 from composer.spec.fields import PackageFormat
 
@@ -24,7 +24,7 @@ _NO_RECORD = "it has no readable RECORD"
 
 def detect(path: Path) -> bool:
     is_venv = tracked.is_file(path / "pyvenv.cfg")
-    return is_venv or any(tracked.glob(site, "*.dist-info") for site in site_directories(path))
+    return is_venv or any(tracked.has_match(site, DIST_INFO) for site in site_directories(path))
 
 
 def read(path: Path, sites: Sequence[Path] = ()) -> SourceContents:
@@ -51,13 +51,18 @@ def installed_wheels(sites: Sequence[Path]) -> Iterator[tuple[Package, Path]]:
     first_site: dict[str, Path] = {}
     for site in sites:
         root = Sysroot(site)
-        for info in tracked.glob(site, "*.dist-info"):
-            written, _, version = info.stem.rpartition("-")
-            name = normalise_name(written)
+        for info in tracked.glob(site, DIST_INFO):
+            name, version = wheel_identity(info)
             # An interrupted pip uninstall leaves a name with a tilde behind.
             if not name.startswith("~") and first_site.setdefault(name, site) == site:
                 files = partial(_read_files, info / "RECORD")
                 yield Package(name, version, PackageFormat.WHEEL, root, files), info
+
+
+def wheel_identity(info: Path) -> tuple[str, str]:
+    """Return the name and version of the wheel that has this .dist-info directory."""
+    written, _, version = info.stem.rpartition("-")
+    return normalise_name(written), version
 
 
 def normalise_name(name: str) -> str:

@@ -84,6 +84,17 @@ class Catalogue:
             if self.repositories[name].format == PackageFormat.WHEEL
         )
 
+    @property
+    def wheel_globs(self) -> set[str]:
+        """Return every glob by which a recipe or an application names wheels."""
+        return {
+            glob
+            for recipe in self.recipes.values()
+            for name, packaging in recipe.packages.items()
+            if self.repositories[name].format == PackageFormat.WHEEL
+            for glob in (*packaging.match.globs, *packaging.shared.globs)
+        }
+
     def library_major(self, library: str) -> int | None:
         """Return the CUDA major of a SONAME: 12 for libcudart.so.12, but none for libcusparse.so.12."""
         recipe, numbers = self.provider(library), parse_version(library.partition(".so.")[2])
