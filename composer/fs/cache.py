@@ -8,7 +8,7 @@ from pathlib import Path
 
 from composer.dirs import cache_directory
 
-_MAX_ENTRIES = {"plans": 64, "nothing-lacking": 64}
+_MAX_ENTRIES = {"plans": 64, "nothing-lacking": 64, "comparisons": 64}
 
 
 def load(topic: str, key: str) -> bytes | None:

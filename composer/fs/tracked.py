@@ -290,6 +290,16 @@ class InputRecord:
             if is_coarse or status.st_ctime_ns >= self._start - _TICK:
                 self.obstacle = f"{argument} changed a moment ago"
 
+    def essential_results(self) -> QueryResults:
+        """Return the results, less those that follow from the `lstat` of a path that is not a link."""
+        entries, types = self.results["entry"], dict(self.results["type"])
+        files = {path: state for path, state in self.results["file"].items() if entries.get(path) != state}
+        for path in types.keys() & entries.keys():
+            status = try_stat(path, follow=False)
+            if (path_state(status), type_and_owner(status)) == (entries[path], types[path]):
+                del types[path]
+        return self.results | {"file": files, "type": types}
+
     def changed_files(self) -> Iterator[str]:
         """Yield the files that changed after they were read. A new hard link does not count."""
         for path, result in self.results["file"].items():

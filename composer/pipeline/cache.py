@@ -110,7 +110,7 @@ def save_plan(
         return
     sources = [(str(source.path), source.name, source.kind) for source in planned.sources]
     details = [lock, planned.lock, sources, planned.max_prefix_lengths, planned.advice, planned.plan.entries]
-    parts = wheels.without_unrelated(record.results), wheels, details
+    parts = wheels.without_unrelated(record.essential_results()), wheels, details
     lines = [json.dumps(part, default=vars, separators=(",", ":")).encode() for part in parts]
     cache.save(
         _TOPIC, request.key, b"\n".join([*lines, manifest.dump(replace(planned.plan, entries={})).encode()])

@@ -18,6 +18,7 @@ from composer.prefix import manifest
 from composer.prefix.compare import Comparison, compare_prefix, directories_of, file_problem, is_equivalent
 from composer.prefix.destination import can_write, check_destination, check_writable
 from composer.prefix.model import Entry, Plan
+from composer.prefix.verified import compare_if_built_from
 
 _RESCUE_DIRECTORY = "composer-kept"
 _MAX_FILES_SHOWN = 12
@@ -66,9 +67,11 @@ def previous_plan(prefix: Path) -> Plan:
 
 def _compare_if_up_to_date(plan: Plan) -> Comparison | None:
     with suppress(OSError):  # another build may be replacing it just now
-        if manifest.matches(plan) or _has_equivalent_manifest(plan):
+        state = compare_if_built_from(plan)
+        if state is None and _has_equivalent_manifest(plan):
             state = compare_prefix(plan, plan.prefix)
-            return None if state.changed or state.needs_repair else state
+        if state and not (state.changed or state.needs_repair):
+            return state
     return None
 
 
