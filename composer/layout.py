@@ -9,6 +9,7 @@ PREVIOUS = "share/composer/previous.json"
 RECORDS = (MANIFEST, PREVIOUS)
 GENERATIONS = "share/composer/generations"
 LOCK = "share/composer/lock.toml"
+RELOCATE = "share/composer/relocate"
 ENV_SCRIPT = "env.sh"
 FISH_SCRIPT = "env.fish"
 CSH_SCRIPT = "env.csh"
@@ -19,6 +20,7 @@ SCRIPTS = {
 }
 MODULEFILE = "share/composer/modulefile"
 SEARCH_LINKS = "share/composer/search"
+LICENCES = "share/licenses"
 APPLICATIONS = "opt/"
 REQUIRED_DIRECTORIES = ("bin", "lib", "share/composer")
 ROOT_RECORD = "etc/composer-root.json"

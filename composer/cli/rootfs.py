@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,21 +12,25 @@ from composer.cli import output
 from composer.cli.fetch import fetch_first
 from composer.cli.options import (
     arch_option,
+    architecture_list,
     enum_choice,
     fetch_option,
     json_option,
     open_profile,
+    open_target,
+    profile_of,
     source_option,
 )
 from composer.cli.output import format_size
 from composer.dirs import expand_user
-from composer.errors import InvalidInput
+from composer.errors import ComposerError, InvalidInput
 from composer.export import ExportFormat
 from composer.findings import abbreviate_list
-from composer.layout import ENV_SCRIPT
+from composer.layout import ENV_SCRIPT, RELOCATE
 from composer.prefix.model import LinkMode, Plan
 
 if TYPE_CHECKING:
+    from composer.export.prefix import PrefixExport
     from composer.rootfs.model import Owner
 
 
@@ -108,7 +112,7 @@ def _print_size_table(prefix: Plan, sizes: "dict[Owner, int]") -> None:
     "file_format",
     **enum_choice(*ExportFormat),
     required=True,
-    help="A tar of the root, a container image, or a CycloneDX bill of materials.",
+    help="A tar of the root, a container image, a CycloneDX bill of materials, or a tar of the prefix alone.",
 )
 @click.option("-o", "--output", "file", metavar="FILE", required=True, help="The file to write.")
 @click.option("--tag", metavar="NAME[:TAG]", help="The image's name. By default the profile's.")
@@ -126,11 +130,13 @@ def export(
     sources: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Pack the root that `chroot` makes from PROFILE, or describe it.
+    """Pack the root that `chroot` makes from PROFILE, describe it, or pack only the prefix.
+
+    With --format prefix, PROFILE may be a prefix that was built from one.
 
     The same packages give the same bytes. Every timestamp in the file is SOURCE_DATE_EPOCH, or else 0.
     """
-    from composer.export.export import export_root
+    from composer.export.export import export_prefix, export_root
     from composer.export.oci import image_reference
     from composer.export.tar import export_path, source_date_epoch
     from composer.rootfs.planner import plan_root
@@ -138,10 +144,14 @@ def export(
     if tag is not None and file_format != ExportFormat.OCI:
         raise InvalidInput(f"--tag names an image, and --format {file_format} makes none", "leave out --tag")
     time, target = source_date_epoch(), export_path(file)
-    loaded = open_profile(profile, sources, architectures)
-    reference = image_reference(tag, loaded.name)
-    root = plan_root(fetch_first(loaded) if fetch else loaded, is_image=True)
-    size, image, findings = export_root(root, file_format, target, reference, time)
+    if file_format == ExportFormat.PREFIX:
+        alone = _plan_prefix_export(profile, sources, architectures, fetch=fetch)
+        plan, (size, image, findings) = alone.prefix, export_prefix(alone, target, time)
+    else:
+        loaded = open_profile(profile, sources, architectures)
+        reference = image_reference(tag, loaded.name)
+        root = plan_root(fetch_first(loaded) if fetch else loaded, is_image=True)
+        plan, (size, image, findings) = root.prefix, export_root(root, file_format, target, reference, time)
     output.findings(findings)
     if as_json:
         document = {
@@ -149,7 +159,7 @@ def export(
             "format": file_format,
             "size": size,
             "image": image and asdict(image),
-            "components": [asdict(component) for component in root.prefix.components],
+            "components": [asdict(component) for component in plan.components],
             "findings": [asdict(finding) for finding in findings],
         }
         output.result_json(document)
@@ -161,6 +171,29 @@ def export(
             rows.append((layer.digest[:19], format_size(layer.size), contents))
         output.table(("layer", "size", "holds"), rows)
     else:
-        output.component_table(root.prefix.components)
+        output.component_table(plan.components)
     image_note = f", the image {image.reference}" if image else ""
     output.result(f"\nWrote {output.short_path(target)} ({format_size(size)}){image_note}.")
+    if file_format == ExportFormat.PREFIX:
+        output.result("To use it, on any machine:")
+        output.result(f"  mkdir DIR && tar -xf {shlex.quote(target.name)} -C DIR && sh DIR/{RELOCATE}")
+
+
+def _plan_prefix_export(
+    target: str | None, sources: tuple[str, ...], architectures: tuple[str, ...], *, fetch: bool
+) -> "PrefixExport":
+    """Plan the export of a profile, or of the profile and sources that a prefix was built from."""
+    from composer.export.prefix import check_same_components, plan_prefix_export
+
+    loaded = open_target(target, sources)
+    built = loaded if isinstance(loaded, Plan) else None
+    if built and (built.is_for_root or not os.path.exists(built.profile)):
+        hint = "give a profile, which may have this prefix among its sources"
+        raise ComposerError(f"an export is made from a profile, and that of {target} is not here", hint)
+    profile = profile_of(loaded) if isinstance(loaded, Plan) else loaded
+    if architectures := architectures or (built.architectures if built else ()):
+        profile = replace(profile, architectures=architecture_list(architectures))
+    export = plan_prefix_export(fetch_first(profile) if fetch else profile)
+    if built:
+        check_same_components(built, export.prefix)
+    return export

@@ -13,7 +13,7 @@ from composer.findings import FileFinding, Finding, abbreviate_list, errors_firs
 from composer.host.driver import is_stub
 from composer.prefix.compare import FileProblem, compare_prefix, file_problem, is_symlink
 from composer.prefix.model import OVERRIDE, Plan
-from composer.prefix.origin import profile_word
+from composer.prefix.origin import describe_move, profile_word
 from composer.spec.facts import toolkit_facts
 
 
@@ -37,9 +37,7 @@ def _content_findings(subject: CheckedPrefix) -> Iterator[Finding]:
         hint = f"to test that its libraries load, run `composer check {plan.prefix}` inside that root"
         yield FileFinding("prefix-in-root", "note", message, hint)
     elif not subject.is_in_place:
-        message = f"{prefix} was built at {plan.prefix}, and its scripts and wrappers still name that path"
-        hint = f"move it back, or run: {subject.rebuild_command}"
-        yield FileFinding("prefix-moved", "error", message, hint)
+        yield FileFinding("prefix-moved", "error", *describe_move(plan, prefix, subject.rebuild_command))
     state = compare_prefix(plan, prefix)
     for owner, paths in subject.by_owner(state.missing).items():
         message = f"missing from the prefix: {abbreviate_list(paths)} ({owner})"

@@ -11,11 +11,10 @@ from pathlib import Path
 
 from composer import log
 from composer.errors import ComposerError
-from composer.fs.sysroot import Sysroot
-from composer.layout import is_root
+from composer.layout import is_prefix, is_root
 from composer.prefix.compare import file_problem
 from composer.prefix.model import OVERRIDE, Entry, LinkMode, Plan
-from composer.prefix.origin import profile_word
+from composer.prefix.origin import enclosing_root, is_in_place, profile_word
 from composer.sources.detect import open_source
 from composer.sources.model import Package
 from composer.spec.profile import SourceSpec, load_profile
@@ -32,15 +31,12 @@ class CheckedPrefix:
 
     @cached_property
     def is_in_place(self) -> bool:
-        return self.prefix == self.plan.prefix.resolve()
+        return is_in_place(self.plan, self.prefix)
 
     @cached_property
     def root(self) -> Path | None:
         """Return the root file system that holds the prefix, if it is checked from outside that root."""
-        for top in self.prefix.parents if self.plan.is_for_root and not self.is_in_place else ():
-            if Sysroot(top, confined=True).resolve(str(self.plan.prefix)) == str(self.prefix):
-                return top
-        return None
+        return None if self.is_in_place else enclosing_root(self.plan, self.prefix)
 
     def owner(self, path: str) -> str:
         """Describe who provides an entry: its package, or whatever else put it there."""
@@ -59,7 +55,8 @@ class CheckedPrefix:
         paths = {component.name: component.source_path for component in self.plan.components}
         if not paths.get(entry.component) or entry.package in ("", OVERRIDE):
             return ""
-        source = Path(paths[entry.component])
+        if is_prefix(source := Path(paths[entry.component])):
+            return ""
         if (packages := self._packages_in(source)) is None:
             return f"its source {source} is {'no longer usable' if source.exists() else 'gone'}"
         if entry.package in map(str, packages):
@@ -72,8 +69,8 @@ class CheckedPrefix:
     def file_fault(self, entry: Entry, file: str, *, deep: bool) -> str:
         """Describe how `file` differs from `entry`, if it does. A root records no times to compare."""
         if self.plan.is_for_root:
-            with suppress(OSError):
-                entry = entry._replace(modified=os.stat(file).st_mtime_ns)
+            with suppress(OSError):  # `value` names the copy itself, which is not the original
+                entry = entry._replace(value="", modified=os.stat(file).st_mtime_ns)
         return file_problem(entry, file, deep=deep)
 
     def by_owner(self, paths: Iterable[str]) -> dict[str, tuple[str, ...]]:
@@ -86,6 +83,10 @@ class CheckedPrefix:
     @cached_property
     def rebuild_command(self) -> str:
         """Return the command that rebuilds the prefix from the same sources."""
+        if self.plan.is_exported:
+            return shlex.join(
+                ["composer", "export", profile_word(self.plan), "--format", "prefix", "-o", "FILE"]
+            )
         if self.plan.is_for_root:
             option = "-o" if self.root and is_root(self.root) else "--into"
             mode = ["--mode", "symlink"] if self.plan.mode == LinkMode.SYMLINK else []

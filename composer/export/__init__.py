@@ -1,4 +1,4 @@
-"""Export a root as one file. The formats are here so that `--help` can list them without importing more."""
+"""Export a root or a prefix as one file. The formats are here so that `--help` need import no more."""
 
 from composer.enums import StrEnum
 
@@ -7,3 +7,4 @@ class ExportFormat(StrEnum):
     TAR = "tar"
     OCI = "oci"
     SBOM = "sbom"
+    PREFIX = "prefix"

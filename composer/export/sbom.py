@@ -15,9 +15,10 @@ from urllib.parse import quote
 from composer import progress
 from composer.export.tar import entry_chunks, iso_time
 from composer.fs.tracked import optional_text
+from composer.layout import LICENCES
 from composer.prefix.model import Component
 from composer.rootfs.installed import os_release
-from composer.rootfs.licences import LICENCE_DIRECTORY, owning_package
+from composer.rootfs.licences import owning_package
 from composer.rootfs.model import SKELETON, Owner, OwnerKind, RootEntryKind, RootPlan, resolve_entry
 from composer.sources.archives.source import ArchiveRoot
 from composer.sources.metadata import PackageMetadata, debian_licences, distro_metadata, package_metadata
@@ -114,7 +115,7 @@ class _SbomBuilder:
         self.needs[ref] |= {f"component:{need.component}" for need in explanation.needs} - {ref}
         self.needs[ref] |= {origin.url for origin in origins}
         properties = [("outputs", ",".join(component.outputs))]
-        licences = posixpath.join(self._root.prefix.prefix, LICENCE_DIRECTORY, name, "")
+        licences = posixpath.join(self._root.prefix.prefix, LICENCES, name, "")
         properties += [("licence-file", f"/{path}") for path in paths if f"/{path}".startswith(licences)]
         item = self._item("library", ref, name, paths) | {
             "version": component.version,

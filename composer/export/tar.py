@@ -15,7 +15,8 @@ from composer.dirs import expand_user
 from composer.errors import DISK_FULL_ERRORS, DISK_FULL_HINT, ComposerError, InvalidInput
 from composer.fs.atomic import check_space, replacing_file, temp_sibling
 from composer.fs.files import nearest_parent, open_unchanged
-from composer.rootfs.model import RootEntry, RootEntryKind, RootPlan
+from composer.resolve.problem import Resolution
+from composer.rootfs.model import RootEntry, RootEntryKind
 from composer.sources.archives import formats
 from composer.sources.archives.archive import format_of
 from composer.sources.archives.source import ArchiveRoot
@@ -109,14 +110,14 @@ def export_path(value: str) -> Path:
     return target
 
 
-def check_export_target(target: Path, root: RootPlan) -> None:
+def check_export_target(target: Path, entries: Mapping[str, RootEntry], resolution: Resolution) -> None:
     """Raise if the export would overwrite one of its own inputs or become part of a source."""
-    profile = root.resolution.profile
-    inputs = {entry.source for entry in root.entries.values()}
+    profile = resolution.profile
+    inputs = {entry.source for entry in entries.values()}
     inputs |= {os.path.realpath(path) for path in (profile.path, profile.lock_path) if path}
-    for source in root.resolution.sources:
+    for source in resolution.sources:
         is_inside = target.is_relative_to(source.path.resolve())
-        if is_inside and source.kind == SourceKind.TREE:
+        if is_inside and source.kind in (SourceKind.TREE, SourceKind.PREFIX):
             raise ComposerError(f"{target} would lie inside the source {source.name}", _OTHER_FILE_HINT)
         if is_inside and source.kind == SourceKind.ARCHIVES and _is_package_name(target.name):
             message = f"{target} would be read as a package of the source {source.name}"

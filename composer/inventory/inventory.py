@@ -130,6 +130,10 @@ class Inventory:
         return deduplicate_places(list(remove_dev_links(files, recipe)))
 
     def _candidates_in(self, source: Source, recipe: Recipe) -> list[Candidate]:
+        if source.kind == SourceKind.PREFIX:
+            from composer.inventory.prefixes import prefix_candidates
+
+            return prefix_candidates(recipe, source)
         if recipe.application:
             from composer.inventory.applications import application_candidates
 

@@ -11,6 +11,7 @@ from composer.fs import tracked
 from composer.inventory.inventory import Inventory
 from composer.inventory.matching import find_matches
 from composer.inventory.versions import declared_cuda
+from composer.layout import is_prefix
 from composer.project.environment import default_sources
 from composer.project.packages import fetch_command
 from composer.sources.detect import load_reader, open_source
@@ -63,7 +64,7 @@ def _open_named_source(spec: SourceSpec, profile: Profile, has_packages: bool) -
 def open_default_sources() -> Iterator[Source]:
     opened = set()
     for spec in default_sources():
-        if (real := tracked.realpath(spec.path)) in opened:
+        if (real := tracked.realpath(spec.path)) in opened or is_prefix(spec.path):
             continue
         try:
             yield open_source(spec)

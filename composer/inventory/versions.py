@@ -84,7 +84,7 @@ def _cuda_evidence(
 
 def _bundle_release(matches: Sequence[PackageMatch]) -> Numbers:
     files = [file for match in matches for file in match.release_files]
-    return probe_version(matches[0].catalogue.release_probes, files)
+    return probe_version(matches[0].catalogue.release_probes, files) if matches else ()
 
 
 def usable_paths(files: Sequence[ComponentFile]) -> list[tuple[str, str]]:

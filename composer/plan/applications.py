@@ -8,6 +8,7 @@ from pathlib import Path
 from composer.elf.scripts import parse_shebang, read_head
 from composer.findings import FileFinding, Finding, abbreviate_list
 from composer.fs.files import with_parents
+from composer.inventory.prefixes import installation_paths
 from composer.plan.application_tree import ApplicationTree
 from composer.plan.entries import Entries
 from composer.plan.libraries import (
@@ -22,6 +23,7 @@ from composer.plan.libraries import (
 from composer.prefix.model import Entry, EntryKind, LinkMode
 from composer.resolve.problem import Resolution
 from composer.sources.metadata import conda_placeholders
+from composer.sources.model import Package
 from composer.spec.fields import PackageFormat
 
 _PROGRAM_DIRECTORIES = ("bin", "sbin")
@@ -160,14 +162,18 @@ def _share_libraries(entries: Entries, tree: ApplicationTree) -> None:
 
 def _replace_placeholders(entries: Entries, tree: ApplicationTree, new: str) -> None:
     """Put the application's directory where conda's files have their installation path."""
-    packages = {file.package for file in tree.files.values() if file.package.format == PackageFormat.CONDA}
-    by_package = {package: conda_placeholders(package) for package in packages}
-    old_paths = {
-        file.real: by_package.get(file.package, {}).get(file.listed.path) for file in tree.files.values()
-    }
+    packages = {file.package for file in tree.files.values()}
+    by_package = {package: _installation_paths(package, tree) for package in packages}
+    old_paths = {file.real: by_package[file.package].get(file.listed.path) for file in tree.files.values()}
     for path, entry in entries.sourced():
         if entry.component == tree.name and (old := old_paths.get(entry.value)) and not is_program_path(path):
             entries.by_path[path] = _with_path(entry, old, new)
+
+
+def _installation_paths(package: Package, tree: ApplicationTree) -> dict[str, str]:
+    if package.format == PackageFormat.PREFIX:
+        return installation_paths(package, tree.choice.candidate.source, tree.name)
+    return conda_placeholders(package) if package.format == PackageFormat.CONDA else {}
 
 
 def _with_path(entry: Entry, old: str, new: str) -> Entry:

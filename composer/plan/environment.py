@@ -27,9 +27,9 @@ def environment_changes(
     return tuple(_combine_settings(name, settings, str(prefix)) for name, settings in by_name.items())
 
 
-def add_activation_scripts(entries: Entries, changes: Sequence[EnvChange]) -> None:
+def add_activation_scripts(entries: Entries, changes: Sequence[EnvChange], prefix: Path) -> None:
     for path in (ENV_SCRIPT, FISH_SCRIPT, CSH_SCRIPT, MODULEFILE):
-        entries.add_text(path, render(posixpath.basename(path), changes=changes))
+        entries.add_text(path, render(posixpath.basename(path), changes=changes, prefix=prefix))
 
 
 def _all_settings(resolution: Resolution, later: Sequence[Setting]) -> Iterator[Setting]:

@@ -24,6 +24,7 @@ from composer.fs import tracked
 from composer.inventory.matching import SHARED_LIBRARY
 from composer.layout import is_plain_path
 from composer.plan.entries import Entries, is_header
+from composer.plan.relocation import moved_guard
 from composer.prefix.model import Entry, EntryKind
 from composer.resolve.problem import Choice, Resolution
 from composer.spec.facts import is_driver_library
@@ -34,6 +35,7 @@ from composer.spec.templates import VersionParts
 # For speed, the pattern starts at a rarer letter than "i".
 _QUOTED_INCLUDE = re.compile(rb'lude(?<=include)(?:_next)?[ \t(]*"([^"\0\n]+)"')
 _OUTSIDE_PREFIX = ""
+_SHELL_SCRIPT = "#!/bin/sh\n"
 
 
 def add_component_files(entries: Entries, resolution: Resolution) -> None:
@@ -94,6 +96,8 @@ def add_generated_files(entries: Entries, resolution: Resolution, prefix: Path) 
         for output in choice.outputs:
             for path, template in output.generated.items():
                 text = template.render(version=version, **values)
+                if text.startswith(_SHELL_SCRIPT) and str(prefix) in text:
+                    text = text.replace(_SHELL_SCRIPT, _SHELL_SCRIPT + moved_guard(prefix, path), 1)
                 entries.add(path, Entry(EntryKind.TEXT, text, name, executable=text.startswith("#!")))
 
 

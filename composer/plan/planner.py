@@ -27,6 +27,7 @@ from composer.plan.host_compiler import (
     named_drivers,
 )
 from composer.plan.libraries import HostLibraries, add_bundled_libraries
+from composer.plan.relocation import with_relocate_script
 from composer.plan.toolchain import add_toolchain, own_compiler
 from composer.plan.wrappers import add_wrappers
 from composer.prefix.model import ChosenSet, LinkMode, Plan
@@ -81,7 +82,7 @@ def make_plan(
     findings += search_findings + guard_findings
     settings = [*driver_settings(drivers, prefix), *search, *guards]
     changes = environment_changes(resolution, prefix, settings) + cmake_changes(resolution, prefix)
-    add_activation_scripts(entries, changes)
+    add_activation_scripts(entries, changes, prefix)
     lock = make_lock(resolution, digests, compiler.chosen)
     entries.add_text(LOCK, dump_lock(lock))
     entries.add_text(".gitignore", "*\n")
@@ -101,7 +102,7 @@ def make_plan(
         architectures=tuple(map(str, profile.architectures)),
         host_compiler=compiler.path or None,
         environment=changes,
-        entries=entries.finish(digests),
+        entries=with_relocate_script(entries.finish(digests), prefix, mode, compiler),
         findings=(*resolution.findings, *compiler.findings, *findings),
     )
     return RelocatablePlan(plan, lock, resolution.sources, max_prefix_lengths)

@@ -20,6 +20,7 @@ from composer.plan.compiler_paths import rpath_option
 from composer.plan.entries import Entries, render
 from composer.plan.host_compiler import Drivers, HostCompiler
 from composer.plan.libraries import is_executable_path, is_program_path, private_library_directory
+from composer.plan.relocation import moved_guard
 from composer.plan.toolchain import driver_lines
 from composer.prefix.model import Entry, EntryKind, Plan
 from composer.quoting import quote_sh
@@ -63,6 +64,7 @@ def add_wrappers(
             libraries = _application_library_path(entries.by_path, tree.name)
         entries.wrappers[path] = partial(
             _render_wrapper,
+            guard=moved_guard(prefix, path),
             programs=[prefix / directory for directory in ("bin", *sorted(used - {"bin"}))],
             libraries=[prefix / directory for directory in libraries],
             interpreter=interpreter,

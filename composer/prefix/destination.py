@@ -148,7 +148,7 @@ def _check_chosen_files(plan: Plan, prefix: Path) -> None:
 def _is_package_directory(kind: SourceKind | None, top: Path, inside: Path) -> bool:
     """Return True if only the package manager writes to that part of a source (not an environment's top)."""
     if kind not in (SourceKind.WHEELS, SourceKind.CONDA):
-        return kind == SourceKind.TREE
+        return kind in (SourceKind.TREE, SourceKind.PREFIX)
     from composer.sources.site_packages import SITE_GLOBS
     from composer.spec.globs import Globs
 

@@ -24,7 +24,13 @@ from composer.prefix.model import (
     LinkMode,
     Plan,
 )
-from composer.prefix.origin import build_command, with_moved_project
+from composer.prefix.origin import (
+    build_command,
+    describe_move,
+    enclosing_root,
+    is_in_place,
+    with_moved_project,
+)
 
 FORMAT = 1
 ENTRY_KINDS = {str(kind): kind for kind in EntryKind}
@@ -80,7 +86,7 @@ def dump(plan: Plan) -> str:
         "explanations": {name: _explanation_json(item) for name, item in plan.explanations.items()},
         "environment": [change._asdict() for change in plan.environment],
         "findings": list(map(vars, plan.findings)),
-    }
+    } | ({"exported": True} if plan.is_exported else {})
     entries = {path: _without_defaults(entry) for path, entry in plan.entries.items()}
     return f"{json.dumps(document)[:-1]}{_BEFORE_ENTRIES}{json.dumps(entries)}}}\n"
 
@@ -140,13 +146,13 @@ def open_prefix(path: str | Path, *, in_place: bool = False, entries: bool = Tru
     if not is_prefix_after_restore(Path(path)):
         raise InvalidInput(f"{path} is not a composed prefix", "give a directory that `composer build` made")
     plan = load(Path(path), entries=entries)
-    if in_place and Path(path).resolve() != plan.prefix.resolve():
-        if plan.is_for_root:
+    if in_place and not is_in_place(plan, Path(path)):
+        if enclosing_root(plan, Path(path)):
             hint = "enter the root that holds it: composer run ROOT --sandbox"
             raise ComposerError(f"{path} belongs to a root, and works only at {plan.prefix} inside it", hint)
-        message = f"{path} was built at {plan.prefix}, and its scripts still name that path"
-        command = f"{build_command(plan, Path(path))} --mode {plan.mode}"
-        raise ComposerError(message, f"move it back, or run: {command}")
+        plan = plan if entries else load(Path(path))
+        rebuild = f"{build_command(plan, Path(path))} --mode {plan.mode}"
+        raise ComposerError(*describe_move(plan, Path(path), rebuild))
     return plan
 
 
@@ -165,6 +171,7 @@ def parse(document: dict[str, Any]) -> Plan:
         environment=tuple(EnvChange(**_with_tuples(fields)) for fields in document["environment"]),
         entries=_parse_entries(document["entries"]),
         findings=tuple(map(_parse_finding, document["findings"])),
+        is_exported=document.get("exported") is True,
     )
 
 

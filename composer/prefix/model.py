@@ -141,6 +141,8 @@ class Plan(ChosenSet):
     environment: tuple[EnvChange, ...]
     entries: Mapping[str, Entry]
     findings: tuple[Finding, ...] = field(default=(), compare=False)
+    is_exported: bool = False
+    """Whether `export --format prefix` made it. It is then like a root's, but belongs to no root."""
 
     @cached_property
     def is_for_root(self) -> bool:

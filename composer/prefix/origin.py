@@ -1,11 +1,50 @@
-"""Where a prefix's profile and sources are now, so that hints stay true after a project is renamed."""
+"""Where a prefix, its profile and its sources are now, so that hints stay true after a move."""
 
 import os
 import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from composer.prefix.model import Plan
+from composer.fs.sysroot import Sysroot
+from composer.layout import RELOCATE
+from composer.prefix.model import EntryKind, LinkMode, Plan
+
+
+def is_in_place(plan: Plan, location: Path) -> bool:
+    """Return True if `location` is the directory that the plan names, even through a link or a bind mount."""
+    # The paths are compared first, since a build may replace the directory between two calls of stat.
+    if os.path.realpath(location) == os.path.realpath(plan.prefix):
+        return True
+    try:
+        return os.path.samefile(location, plan.prefix)
+    except OSError:
+        return False
+
+
+def enclosing_root(plan: Plan, location: Path) -> Path | None:
+    """Return the root or staging directory in which `location` has the path that the plan names."""
+    real = location.resolve()
+    for top in real.parents if plan.is_for_root and not plan.is_exported else ():
+        if Sysroot(top, confined=True).resolve(str(plan.prefix)) == str(real):
+            return top
+    return None
+
+
+def describe_move(plan: Plan, location: Path, rebuild_command: str) -> tuple[str, str]:
+    """Return the message and the hint for a prefix that is not in place."""
+    from composer.prefix.relocate import needs_no_quoting
+
+    top = Path(os.path.abspath(location))
+    message = (
+        f"{location} was built at {plan.prefix}, and was moved or copied: its files still name that path"
+    )
+    linked = plan.entries.values() if plan.mode == LinkMode.SYMLINK else ()
+    has_sources = all(os.path.exists(entry.value) for entry in linked if entry.kind == EntryKind.FILE)
+    can_relocate = RELOCATE in plan.entries and needs_no_quoting(plan.prefix) and has_sources
+    # An export has no profile to build, so the script is left to say what is wrong with the path.
+    if can_relocate and (plan.is_exported or needs_no_quoting(top)):
+        return message, shlex.join(["sh", str(top / RELOCATE)])
+    return message, f"move it back, or run: {rebuild_command}"
 
 
 def with_moved_project(plan: Plan, location: Path) -> Plan:
@@ -13,7 +52,7 @@ def with_moved_project(plan: Plan, location: Path) -> Plan:
     if location == plan.prefix or plan.is_for_root:
         return plan
     old, new = plan.prefix, Path(os.path.realpath(location))
-    if os.path.realpath(old) == str(new):
+    if is_in_place(plan, location):
         return plan
     # The directory that was renamed is what remains of the two paths without their common end.
     while old.name and old.name == new.name:

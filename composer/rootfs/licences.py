@@ -11,6 +11,7 @@ from pathlib import Path
 from composer.dirs import cache_directory, require_home
 from composer.fs.atomic import replacing_file
 from composer.fs.cache import file_digest
+from composer.layout import LICENCES
 from composer.prefix.model import Plan
 from composer.resolve.problem import Choice, Resolution
 from composer.sources.archives.source import ArchiveRoot
@@ -18,7 +19,6 @@ from composer.sources.metadata import conda_record, read_conda_info
 from composer.sources.model import Package
 from composer.spec.fields import PackageFormat
 
-LICENCE_DIRECTORY = "share/licenses"
 _LICENCE_NAME = re.compile(
     r"(?:.*[-_. ])?(?:licen[cs]es?|copying|copyright|notices?|eula)(?:[-_. ].*)?|.*thirdpartynotices.*", re.I
 )
@@ -29,7 +29,7 @@ _IN_LICENCE_DIRECTORY = re.compile(r"(?:share|\.dist-info)/licenses/")
 def licence_files(resolution: Resolution) -> dict[str, str]:
     """Map each licence's path in the prefix (share/licenses/COMPONENT/FILE) to its real path."""
     return {
-        f"{LICENCE_DIRECTORY}/{name}/{file}": real
+        f"{LICENCES}/{name}/{file}": real
         for name, choice in sorted(resolution.choices.items())
         for file, real in _distinct_licences(choice.packages, choice).items()
     }
@@ -44,7 +44,7 @@ def bundled_licence_files(resolution: Resolution, plan: Plan) -> dict[str, str]:
         if entry.is_sourced and entry.component in resolution.choices and entry.value not in component_files
     }
     return {
-        f"{LICENCE_DIRECTORY}/{name}/{package.name}/{file}": real
+        f"{LICENCES}/{name}/{package.name}/{file}": real
         for name, library in sorted(bundled)
         if (package := owning_package(resolution, name, library))
         for file, real in _distinct_licences([package], resolution.choices[name]).items()

@@ -1,6 +1,5 @@
 """Plan a root, and the prefix inside it, from a profile."""
 
-import hashlib
 import os
 import posixpath
 from collections.abc import Mapping
@@ -18,7 +17,7 @@ from composer.plan.planner import make_plan
 from composer.prefix import manifest
 from composer.prefix.activation import activated
 from composer.prefix.model import Component, Entry, EntryKind, LinkMode, Plan
-from composer.prefix.placeholders import rewritten
+from composer.prefix.placeholders import rewritten, without_origin
 from composer.resolve.locking import file_digests
 from composer.resolve.problem import Resolution, source_label
 from composer.rootfs import closure, compat, model, selection
@@ -175,10 +174,7 @@ def _strip_host_details(
         value = links.get(path, posixpath.join(plan.prefix, path)) if entry.is_sourced else entry.value
         package = "" if entry.package in trees else entry.package
         entry = entry._replace(value=value, modified=0, package=package)
-        if entry.rewrite_to:
-            digest = f"sha256:{hashlib.sha256(contents[path].content).hexdigest()}"
-            return entry._replace(digest=digest, rewrite_from="", rewrite_to="")
-        return entry
+        return without_origin(entry, contents[path].content) if entry.rewrite_to else entry
 
     def component_inside(component: Component) -> Component:
         choice = resolution.choices[component.name]

@@ -35,8 +35,10 @@ def open_source(spec: SourceSpec) -> Source:
     try:
         if not tracked.exists(spec.path):
             os.stat(spec.path)  # raises an OSError that gives the reason
-        if is_prefix(spec.path):
-            raise InvalidInput(f"{subject} is a composed prefix", "name the sources that it was built from")
+        if is_prefix(spec.path) and SourceKind.PREFIX not in kinds:
+            raise InvalidInput(
+                f"{subject} is a composed prefix, not of the kind {spec.kind}", "leave out `kind`"
+            )
         if spec.sites:
             from composer.sources import conda, wheels
 

@@ -51,6 +51,7 @@ OUTPUTS = tuple(level.name for level in Output)
 class SourceKind(StrEnum):
     """Kinds of source, in order of detection: conda holds wheels too, and a tree may hold an archive."""
 
+    PREFIX = "prefix"
     CONDA = "conda"
     DPKG = "dpkg"
     PACMAN = "pacman"
@@ -81,6 +82,8 @@ class PackageFormat(StrEnum):
     """One of NVIDIA's per-component tarballs, or a directory named like one."""
     TREE = "tree"
     """A directory with no file list."""
+    PREFIX = "prefix"
+    """The part of a package that a composed prefix holds."""
 
 
 DISTRO_FORMATS = (PackageFormat.DEB, PackageFormat.RPM, PackageFormat.PACMAN)
