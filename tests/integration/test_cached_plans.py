@@ -256,7 +256,7 @@ def test_a_cache_that_cannot_be_written_is_ignored(profile, monkeypatch):
 
 
 def test_old_plans_make_room(profile):
-    models.write_files(PLANS, {str(number): "" for number in range(100)})
+    models.write_files(PLANS, {f"{number:016x}": "" for number in range(100)})
     build(profile)
     sizes = [path.stat().st_size for path in PLANS.iterdir()]
     assert (len(sizes), max(sizes) > 0) == (64, True)

@@ -122,6 +122,28 @@ def test_a_copy_works_without_its_source(toolchain, wheels13):
     shutil.rmtree(prefix)
 
 
+def test_an_exported_toolchain_builds_after_it_is_unpacked_and_moved(toolchain):
+    text = 'tools = ["cmake", "ninja"]\ncomponents = ["nvcc", "gcc", "openmpi", "nccl"]'
+    composer("export", write_profile(text, toolchain), "--format", "prefix", "-o", "toolchain.tar")
+    howto.copy_example("toolchain")
+    script = f"""
+        mount -t tmpfs none '{real.CACHE}'
+        mount -t tmpfs none /usr/include
+        mkdir first && tar -xf toolchain.tar -C first --no-same-owner && rm toolchain.tar
+        sh first/share/composer/relocate
+        mv first in-the-second-place && sh in-the-second-place/share/composer/relocate
+        . in-the-second-place/env.sh
+        cmake -S . -B build -G Ninja && cmake --build build && build/mixed
+        mpicxx ranks.cpp -lnccl -o ranks && mpirun -n 2 ./ranks
+    """
+    output = run(*unshare("--map-root-user", "--mount"), "bash", "-ec", script).stdout
+    assert "C++ by gcc 13, CUDA by gcc 13\n" in output
+    assert_two_ranks(output)
+    assert not run("grep", "-rlF", "not-yet-relocated", "in-the-second-place", status=1).stdout
+    composer("check", "in-the-second-place")
+    shutil.rmtree("in-the-second-place")
+
+
 def test_a_clone_fetches_the_locked_compiler_and_makes_a_root_with_it(toolchain):
     Path(".venv").symlink_to(toolchain)
     composer("lock", write_profile('tools = ["ninja"]\ncomponents = ["gcc"]', ".venv"))

@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from composer.layout import MODULEFILE
-from tests.real.test_packagers_guide import NOBODY, offline_user
 from tests.support import cuda, modules, real, shells
-from tests.support.commands import build
+from tests.support.commands import NOBODY, build, offline_user
 from tests.support.module_tests import (  # noqa: F401
     OWN_VALUES,
     ModuleSystemTests,

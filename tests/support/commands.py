@@ -16,6 +16,7 @@ from composer.cli.main import main
 PROJECT = Path(__file__).parents[2]
 PROGRAMS = PROJECT / "tests/programs"
 COVERAGE_DATA = PROJECT / ".coverage-data"
+NOBODY = 65534
 COMPOSER = [sys.executable, "-m", "composer"]
 
 
@@ -37,6 +38,24 @@ def unshare(*options):
     if (done := run(*command, "true", status=None)).returncode:
         unavailable(f"user namespaces are not available: {done.stderr.strip()}")
     return command
+
+
+def offline_user(*needed):
+    """The start of a command that has no network and is not root's, yet reaches what is `needed`."""
+    command = [tool("bwrap"), "--die-with-parent", "--unshare-net", "--dev-bind", "/", "/"]
+    if os.geteuid():
+        return command
+    paths = sorted({Path(path).resolve() for path in needed})
+    # A private directory above them, such as /root, is hidden behind an empty one.
+    private = {
+        next((up for up in path.parents[::-1] if not up.stat().st_mode & 0o001), None) for path in paths
+    }
+    for directory in filter(None, private):
+        command += ["--tmpfs", directory]
+        for path in (path for path in paths if path.is_relative_to(directory)):
+            command += [word for up in path.parents[::-1] for word in ("--dir", up)]
+            command += ["--bind", path, path]
+    return [*command, tool("setpriv"), f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 
 
 def coverage_variables():
