@@ -18,13 +18,13 @@ _STOW = "Stow"
 def on_wheels(work: Path) -> Contest:
     site, new = packages.wheels(), work / "new"
     uv = [_BIN / "uv", "pip", "install", "--offline", "--link-mode", "symlink", "--python", sys.executable]
-    warm = _build("", work / "warm", [site])
+    warm, after_six = _build("", work / "warm", [site]), _run_after_install(work / "six")
     return Contest(
         [
             _stow(work),
             Run("`cp -rs`", ["cp", "-rs", site / "nvidia", new], _STOW, removed=[new]),
             Run("uv", [*uv, "--target", new, *packages.WHEELS], _STOW, 0, real.INSTALLER_SETTINGS, [new]),
-            _first_build("first build, wheels", work / "cold", [site])._replace(peer=_STOW, target=3),
+            _first_build("first build, wheels", work / "cold", [site])._replace(peer=_STOW, target=2.5),
             warm._replace(
                 name="build into a new directory",
                 command=[*warm.command, "-o", new],
@@ -32,7 +32,9 @@ def on_wheels(work: Path) -> Contest:
                 peer=_STOW,
                 target=1,
             ),
-            warm._replace(name="nothing changed", peer=_STOW, target=0.5),
+            warm._replace(name="nothing changed", peer=_STOW, target=0.45),
+            _bare_run(work / "torch")._replace(peer=_STOW, target=0.45),
+            after_six._replace(peer=_STOW, target=1),
             _scan(work, 3_000)._replace(peer=_STOW, target=2),
         ]
     )
@@ -110,6 +112,24 @@ def _build(name: str, project: Path, sources: Sequence[Path], components: str = 
 def _first_build(name: str, project: Path, sources: Sequence[Path]) -> Run:
     made = [project / each for each in ("cache", "profile.lock", "profile.prefix")]
     return _build(name, project, sources)._replace(removed=made, is_weighed=True)
+
+
+def _bare_run(project: Path) -> Run:
+    models.write_files(project, {"pyproject.toml": "", ".venv": models.Link(str(torch_environment()))})
+    variables = {"COMPOSER_CACHE": str(project / "cache")}
+    return Run("`run -- true`, torch", [_COMPOSER, "run", "--", "true"], variables=variables, directory=project)
+
+
+def _run_after_install(project: Path) -> Run:
+    venv = real.install_wheels(project / "venv", *packages.WHEELS, "six")
+    build, options = _build("build", project, [venv]), ["--offline", "--python", venv / "bin/python", "six"]
+    uninstall, install = (
+        Run(verb, [_BIN / "uv", "pip", verb, *options], variables=real.INSTALLER_SETTINGS)
+        for verb in ("uninstall", "install")
+    )
+    command = [_COMPOSER, "run", project / "profile.toml", "--", "true"]
+    steps = [uninstall, build._replace(command=[*build.command, "--force"]), install]
+    return build._replace(name="`run` after installing six", command=command, before=steps)
 
 
 def _scan(work: Path, count: int) -> Run:

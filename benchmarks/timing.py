@@ -33,6 +33,9 @@ class Run(NamedTuple):
     emptied: Sequence[Path] = ()
     is_weighed: bool = False
     is_cpu_time: bool = False
+    before: Sequence["Run"] = ()
+    """What to run before each round, outside its time."""
+    directory: Path | None = None
 
 
 class Contest(NamedTuple):
@@ -61,16 +64,19 @@ def measure(runs: Sequence[Run], rounds: int) -> dict[str, Result]:
 
 
 def once(run: Run) -> float:
+    for step in run.before:
+        once(step)
     for path in (*run.removed, *run.emptied):
         if path.is_dir():
             remove_tree(path)  # a store is read-only
         path.unlink(missing_ok=True)
     for path in run.emptied:
         path.mkdir()
+    environment = {**_ENVIRONMENT, **run.variables}
     with tempfile.TemporaryFile() as log:
         clock = (lambda: sum(os.times()[2:4])) if run.is_cpu_time else time.perf_counter
         start = clock()
-        status = subprocess.call(run.command, stdout=log, stderr=log, env={**_ENVIRONMENT, **run.variables})
+        status = subprocess.call(run.command, stdout=log, stderr=log, env=environment, cwd=run.directory)
         seconds = clock() - start
         if status:
             log.seek(0)

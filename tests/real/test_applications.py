@@ -49,9 +49,12 @@ def mpi_anywhere(monkeypatch):
 
 
 def traced(script):
-    """Run a script, and return its output, the programs that it ran and the files that they opened."""
-    strace = (tool("strace"), "--seccomp-bpf", "-fzqq", "-e", "trace=openat,execve", "-o", "trace.log")
-    done = run(*strace, "bash", "-ec", script, env=howto.with_composer(os.environ))
+    """Return a script's output, and the programs and files that its `composer run` commands used.
+
+    composer itself is not traced: it searches the machine whenever another test has outdated its plan.
+    """
+    strace = f"{tool('strace')} --seccomp-bpf -fzqq -e trace=openat,execve -A -o trace.log"
+    done = run("bash", "-ec", script.replace(" -- ", f" -- {strace} "), env=howto.with_composer(os.environ))
     log = Path("trace.log").read_text()
     return (
         done.stdout,
