@@ -117,7 +117,9 @@ def _first_build(name: str, project: Path, sources: Sequence[Path]) -> Run:
 def _bare_run(project: Path) -> Run:
     models.write_files(project, {"pyproject.toml": "", ".venv": models.Link(str(torch_environment()))})
     variables = {"COMPOSER_CACHE": str(project / "cache")}
-    return Run("`run -- true`, torch", [_COMPOSER, "run", "--", "true"], variables=variables, directory=project)
+    return Run(
+        "`run -- true`, torch", [_COMPOSER, "run", "--", "true"], variables=variables, directory=project
+    )
 
 
 def _run_after_install(project: Path) -> Run:

@@ -14,6 +14,8 @@ from composer.fs.atomic import remove_tree
 
 # Whatever else is set could steer a compiler, or have composer look into an active venv.
 _ENVIRONMENT = {name: os.environ[name] for name in ("PATH", "HOME", "LANG") if name in os.environ}
+# So that the prefixes built here are not added to the developer's list.
+_DATA = tempfile.TemporaryDirectory()
 _WEIGH = """
 import resource, subprocess, sys
 subprocess.check_call(sys.argv[2:])
@@ -72,7 +74,7 @@ def once(run: Run) -> float:
         path.unlink(missing_ok=True)
     for path in run.emptied:
         path.mkdir()
-    environment = {**_ENVIRONMENT, **run.variables}
+    environment = {**_ENVIRONMENT, "XDG_DATA_HOME": _DATA.name, **run.variables}
     with tempfile.TemporaryFile() as log:
         clock = (lambda: sum(os.times()[2:4])) if run.is_cpu_time else time.perf_counter
         start = clock()

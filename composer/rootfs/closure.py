@@ -16,7 +16,7 @@ from composer.errors import ComposerError, InvalidInput
 from composer.findings import Finding, abbreviate_list
 from composer.fs.sysroot import Sysroot
 from composer.host.driver import is_driver_file
-from composer.layout import APPLICATIONS
+from composer.layout import APPLICATIONS, RELOCATE
 from composer.plan.libraries import private_library_directory
 from composer.prefix.model import Plan
 from composer.rootfs.base import BaseBuilder, ld_cache_libraries
@@ -182,8 +182,8 @@ def _unmet_needs(tree: RootTree, loader: Loader, path: str, library_path: str) -
         libraries = [need.name for need in process.missing if not is_driver_library(need.name)]
         yield from (UnmetDependency(path, name) for name in (process.missing_interpreter, *libraries) if name)
         yield from (UnmetDependency(path, need.name, need.missing_versions[-1]) for need in process.too_old)
-    elif not elf and is_executable and entry.owner.kind != OwnerKind.PACKAGE:
-        # Packages are exempt: a stray script in one should not pull in Perl or Python.
+    elif not elf and is_executable and entry.owner.kind != OwnerKind.PACKAGE and not path.endswith(RELOCATE):
+        # A stray script in a package should not pull in Perl or Python, nor `relocate` a shell.
         shebang = parse_shebang(read_head(entry.source) if entry.source else entry.content)
         interpreter, command = (shebang.interpreter, shebang.likely_command) if shebang else ("", "")
         needed = (interpreter, command and posixpath.join("/usr/bin", command))

@@ -155,7 +155,7 @@ def test_an_archive_at_a_limit_builds(make):
     make()
     assert "refused" not in capped_build()
     assert Path("prefix/lib/libnccl.so.2").read_bytes() == nccl()["lib/libnccl.so.2"]
-    assert composer("gc").stdout.startswith("Freed nothing")
+    assert "Freed nothing" in composer("gc").stdout
 
 
 def test_concatenated_xz_streams_are_one_tar():

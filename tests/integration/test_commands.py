@@ -100,7 +100,7 @@ def test_an_error_is_json_too(profile):
         (["build", "toolkit", "--source", "nowhere"], "does not exist"),
         (["build", "toolkit", "--source", "broken/share"], "is not a source"),
         (["list", "broken"], "manifest.json is damaged"),
-        (["build", "toolkit", "--source", "broken"], "is a composed prefix"),
+        (["build", "toolkit", "--source", "broken"], "manifest.json is damaged"),
     ],
 )
 def test_bad_usage_exits_with_2(profile, arguments, said):

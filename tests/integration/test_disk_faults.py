@@ -1,7 +1,6 @@
 """Unwritable and limited file systems, and sources that change. The packages are models."""
 
 import os
-import shutil
 import signal
 import tarfile
 from pathlib import Path
@@ -63,16 +62,15 @@ def test_an_old_tree_that_cannot_be_removed_is_named(monkeypatch):
     """A model of a directory in it that belongs to another user."""
     _, first, second = faults.two_profiles()
     composer("build", first, "-o", "prefix")
-    rmtree = shutil.rmtree
+    rmdir = os.rmdir
 
-    def refuse(path, ignore_errors=False, **options):
-        if not str(path).endswith(".composer-new"):
-            rmtree(path, ignore_errors, **options)
-        elif not ignore_errors:
+    def refuse(path, **options):
+        if os.path.basename(path) == "composer":
             raise PermissionError(13, "Permission denied")
+        rmdir(path, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(shutil, "rmtree", refuse)
+        patch.setattr(os, "rmdir", refuse)
         for profile, status in ((second, 0), (first, 1)):
             assert "cannot remove" in composer("build", profile, "-o", "prefix", status=status).stderr
     composer("build", second, "-o", "prefix")

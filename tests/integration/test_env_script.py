@@ -117,6 +117,7 @@ def test_leaves_no_shell_variable_and_no_change_to_the_arguments(name, prefixes)
 def test_deactivating_outlives_the_script(shell, prefixes):
     copy = Path("copy").absolute()
     shutil.copytree(prefixes[1], copy, symlinks=True)
+    run(copy / "share/composer/relocate")
     assert shell(shell.source(copy), "rm -r copy", UNDO, SNAP) == [{"PATH": "/usr/bin:/bin"}]
 
 

@@ -12,7 +12,7 @@ import pytest
 from composer.sources.archives import parallel
 from composer.sources.archives.archive import Archive
 from composer.store.entries import STAGING, entry_lock
-from tests.support import faults, packaging
+from tests.support import faults, models, packaging
 from tests.support.archives import nccl
 from tests.support.commands import composer, write_profile
 from tests.support.faults import NCCL, attempt, leftovers
@@ -64,7 +64,7 @@ def test_a_dry_run_reads_each_archive_once_and_makes_no_store(readings):
 def test_a_fetch_checks_and_unpacks_in_one_reading(readings):
     wheels()
     os.rename("dl", "profile.packages")
-    composer("fetch", write_profile(f"sources = []\n{NCCL}"))
+    composer("fetch", write_profile(NCCL, models.tree("venv", {"pyvenv.cfg": ""})))
     assert (sorted(readings), entries()) == (["2.1", "2.2"], ["2.2"])
 
 

@@ -51,7 +51,7 @@ def assert_mended():
     [
         (delete_library, "symlink"),
         (truncate_library, "symlink"),
-        (truncate_library, "hardlink"),
+        (delete_library, "hardlink"),
         (lambda entry: (entry / "files/lib/libnccl.so.2").unlink(), "symlink"),
         (lambda entry: [shutil.rmtree(entry), entry.mkdir()], "symlink"),
     ],

@@ -97,7 +97,7 @@ RELATED = {
     "one with only headers": lambda: cuda.install(SITE, 12, cccl="12.8.90"),
     "one with no RECORD": lambda: damage("nvidia-unknown"),
     "an unprintable name": lambda: install("bell\a"),
-    "a framework": lambda: distribution("jax", site=SITE),
+    "a framework": lambda: distribution("jaxlib", site=SITE),
     "a library": lambda: projects.linking("other", _c_so="libcudart.so.13"),
     "a library in a reinstall": lambda: install("old", files={"old/libcudart.so.12": CUDART}),
     "a requirement": lambda: distribution("absent", "nvidia-nccl-cu12>=2.28", site=SITE),

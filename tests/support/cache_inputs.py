@@ -55,10 +55,11 @@ def assert_all_is_watched(profile, **variables):
     listings = set(map(os.path.realpath, answers["listing"]))
     stamped = set(map(os.path.realpath, (*answers["file"], *answers["entry"])))
     planned = {entry.value for entry in manifest.load(Path("out/again")).entries.values() if entry.is_sourced}
-    written = ("out", "tmp", "composer-cache", "composer-store/prefixes", ".profile.lock", COVERAGE_DATA)
-    own = tuple(map(os.path.abspath, written))
+    written = ("out", "tmp", "composer-cache", "composer-data", ".profile.lock", COVERAGE_DATA)
+    store = os.path.abspath("composer-store")
+    own = (*map(os.path.abspath, written), f"{store}/prefixes", f"{store}/packages/.")
     unwatched = (
-        (looked - asked)
+        {path for path in looked - asked if not path.startswith(store)}  # it checks that entries are whole
         | (listed - listed_again - listings)
         | (read - read_again - stamped)
         | (planned - stamped)
