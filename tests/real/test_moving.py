@@ -25,7 +25,7 @@ def test_an_export_compiles_with_no_sources_original_or_python(wheels13, monkeyp
     run(*unshare("--map-root-user", "--mount"), *strace, "bash", "-ec", script, env=environment)
     log = Path("trace.log").read_text()
     assert not re.search(r'execve\("[^"]*/(python|composer)[^"/]*"', log)
-    used = re.findall(r'"([^"]+/(?:cicc|cuda_runtime\.h|libcudart_static\.a))"', log)
+    used = re.findall(r'"(/[^"]+/(?:cicc|cuda_runtime\.h|libcudart_static\.a))"', log)
     assert len(set(map(os.path.basename, used))) == 3
     assert {Path(path).relative_to(Path.cwd()).parts[0] for path in used} == {"toolchain", "cuda-13"}
     composer("check", "cuda-13")
