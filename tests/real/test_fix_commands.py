@@ -28,14 +28,18 @@ pytestmark = pytest.mark.usefixtures("recipes_read_once")
 
 
 @cache
-def diagnosis(release):
-    return diagnosis_of(f'cuda = "{dotted(release)}"\noutputs = ["static"]\ncomponents = {list(COMPONENTS)}')
+def diagnoses(release):
+    """Two, because a profile has one host compiler."""
+    header = f'cuda = "{dotted(release)}"\noutputs = ["static"]\n'
+    groups = ["nvcc", "clang"], [name for name in COMPONENTS if name != "clang"]
+    return [diagnosis_of(f"{header}components = {names}") for names in groups]
 
 
 @cache
 def fixes(release, level, repository):
     """Return the arguments for an output of each component."""
-    found = offers(diagnosis(release), repository, level)
+    with_clang, others = (offers(diagnosis, repository, level) for diagnosis in diagnoses(release))
+    found = with_clang | others
     assert found.keys() == COMPONENTS.keys()
     return found
 
@@ -103,15 +107,15 @@ def test_pypi_has_a_wheel_for_every_fix():
 @each_release
 def test_conda_forge_resolves_every_fix(release):
     arguments, builds = all_arguments(release, "conda"), conda_builds()
-    holder = f"cuda-version={dotted(release)}"
-    assert [argument for argument in arguments if name_of(argument) == "cuda-version"] == [holder]
-    arguments.remove(holder)
+    holder, for_ucx = f"cuda-version={dotted(release)}", f"cuda-version={release[0]}.*"
+    assert [argument for argument in arguments if name_of(argument) == "cuda-version"] == [for_ucx, holder]
+    arguments = [argument for argument in arguments if name_of(argument) != "cuda-version"]
 
     def is_built(argument):
         return indexes.is_served(builds, name_of(argument), release)
 
     def why_not(specs):
-        return indexes.solve_conda(frozenset((holder, *specs)))
+        return indexes.solve_conda(frozenset((holder, for_ucx, *specs)))
 
     if not is_built(holder):
         pytest.xfail(f"conda-forge does not serve CUDA {dotted(release)}")
