@@ -25,6 +25,8 @@ SEARCH_LINKS = "share/composer/search"
 LICENCES = "share/licenses"
 APPLICATIONS = "opt/"
 REQUIRED_DIRECTORIES = ("bin", "lib", "share/composer")
+EXPORT_PATH = "/not-yet-relocated"
+"""The path in an exported prefix's files. No machine has it, so they can never lead to another toolkit."""
 ROOT_RECORD = "etc/composer-root.json"
 
 

@@ -6,15 +6,13 @@ from typing import NamedTuple
 
 from composer.errors import ComposerError
 from composer.findings import Finding
+from composer.layout import EXPORT_PATH
 from composer.pipeline.resolving import resolve_profile
 from composer.prefix.model import LinkMode, Plan
 from composer.resolve.problem import Resolution
 from composer.rootfs.model import RootEntry, RootTree
 from composer.rootfs.planner import plan_root_prefix, prefix_root_entries
 from composer.spec.profile import Profile
-
-EXPORT_PATH = "/not-yet-relocated"
-"""The path in an export's files. No machine has it, so they can never lead to another toolkit."""
 
 
 class PrefixExport(NamedTuple):

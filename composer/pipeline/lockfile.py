@@ -71,8 +71,8 @@ def report_changes(old: Lock | None, new: Lock) -> Iterator[Finding]:
         yield Finding("lock-changed", "note", "\n  ".join(["changed since the lock", *map(str, changes)]))
 
 
-def rollback_finding(plan: Plan) -> Finding:
-    if is_shipped(plan.profile):
+def rollback_finding(plan: Plan, *, has_sources: bool) -> Finding:
+    if is_shipped(plan.profile) or not has_sources:
         hint = f"to keep it, use the prefix by name: composer run {shlex.quote(str(plan.prefix))} --"
         return Finding("rolled-back", "note", "the next build from the profile undoes this rollback", hint)
     message = "the profile and its lock are unchanged, so the next build undoes this rollback"

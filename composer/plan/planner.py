@@ -104,7 +104,9 @@ def make_plan(
         architectures=tuple(map(str, profile.architectures)),
         host_compiler=compiler.path or None,
         environment=changes,
-        entries=with_relocate_script(entries.finish(digests), prefix, mode, compiler),
+        entries=with_relocate_script(
+            entries.finish(digests), prefix, mode, compiler, is_for_root=is_for_root
+        ),
         findings=(*resolution.findings, *compiler.findings, *findings),
     )
     return RelocatablePlan(plan, lock, resolution.sources, max_prefix_lengths)

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from composer.layout import GENERATIONS, MANIFEST, RELOCATE, application_directory
+from composer.dirs import store_directory
+from composer.layout import EXPORT_PATH, GENERATIONS, MANIFEST, RELOCATE, application_directory
 from composer.plan.entries import render
 from composer.plan.host_compiler import HostCompiler
 from composer.prefix import placeholders
+from composer.prefix.compare import is_symlink
 from composer.prefix.model import Entry, EntryKind, LinkMode
 
 _STAGING = "share/composer/relocating"
@@ -26,7 +28,7 @@ def moved_guard(prefix: Path, path: str) -> str:
 
 
 def with_relocate_script(
-    entries: Mapping[str, Entry], prefix: Path, mode: LinkMode, compiler: HostCompiler
+    entries: Mapping[str, Entry], prefix: Path, mode: LinkMode, compiler: HostCompiler, *, is_for_root: bool
 ) -> dict[str, Entry]:
     """Return the finished entries with the script, which lists every one that names the prefix.
 
@@ -42,6 +44,8 @@ def with_relocate_script(
     host_files = dict.fromkeys(loaders, "build the prefix on this machine")
     if compiler.path and not compiler.component:
         host_files[compiler.path] = "install it, or name another compiler in NVCC_CCBIN"
+    linked = (entry.value for entry in entries.values() if is_symlink(entry, mode))
+    store = f"{store_directory()}/"
     script = render(
         "relocate.sh",
         prefix=prefix,
@@ -53,6 +57,8 @@ def with_relocate_script(
         binaries=[binary for binary in binaries if binary.strings],
         max_length=placeholders.MAX_LENGTH,
         links_to_sources=mode == LinkMode.SYMLINK,
+        links_to_store=any(target.startswith(store) for target in linked),
+        is_in_root=is_for_root and str(prefix) != EXPORT_PATH,
         host_files=host_files,
     )
     return dict(sorted({**entries, RELOCATE: Entry(EntryKind.TEXT, script, executable=True)}.items()))

@@ -30,7 +30,7 @@ def find_blocked(plan: Plan, prefix: Path) -> Blocked | None:
         barriers = {
             path: part
             for path, file in files.items()
-            if (part := barrier(os.path.dirname(file)) or barrier(targets.get(path, file)))
+            if (part := barrier(file.rpartition("/")[0]) or barrier(targets.get(path, file)))
         }
         if barriers:
             return Blocked(audience, barriers)
@@ -59,7 +59,7 @@ def _barrier_finder(group: int | None) -> Callable[[str], str]:
 
     @cache
     def barrier(path: str) -> str:
-        if path != "/" and (above := barrier(os.path.dirname(path))):
+        if path != "/" and (above := barrier(path.rpartition("/")[0] or "/")):
             return above
         try:
             status = os.lstat(path)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from composer.fs.sysroot import Sysroot
 from composer.layout import RELOCATE
-from composer.prefix.model import EntryKind, LinkMode, Plan
+from composer.prefix.model import LinkMode, Plan
 
 
 def is_in_place(plan: Plan, location: Path) -> bool:
@@ -38,9 +38,9 @@ def describe_move(plan: Plan, location: Path, rebuild_command: str) -> tuple[str
     message = (
         f"{location} was built at {plan.prefix}, and was moved or copied: its files still name that path"
     )
-    linked = plan.entries.values() if plan.mode == LinkMode.SYMLINK else ()
-    has_sources = all(os.path.exists(entry.value) for entry in linked if entry.kind == EntryKind.FILE)
-    can_relocate = RELOCATE in plan.entries and needs_no_quoting(plan.prefix) and has_sources
+    # A build also tells the store where the links are, and copies the headers that a longer path needs.
+    needs_build = plan.mode == LinkMode.SYMLINK and not plan.is_for_root
+    can_relocate = RELOCATE in plan.entries and needs_no_quoting(plan.prefix) and not needs_build
     # An export has no profile to build, so the script is left to say what is wrong with the path.
     if can_relocate and (plan.is_exported or needs_no_quoting(top)):
         return message, shlex.join(["sh", str(top / RELOCATE)])
@@ -49,11 +49,14 @@ def describe_move(plan: Plan, location: Path, rebuild_command: str) -> tuple[str
 
 def with_moved_project(plan: Plan, location: Path) -> Plan:
     """Return the plan with its profile's and sources' new paths, if they moved along with the prefix."""
-    if location == plan.prefix or plan.is_for_root:
+    if plan.is_for_root or (location == plan.prefix and os.path.exists(plan.profile)):
         return plan
     old, new = plan.prefix, Path(os.path.realpath(location))
     if is_in_place(plan, location):
-        return plan
+        # After `relocate`, only a default prefix's place beside its profile tells of the move.
+        old, new = Path(plan.profile), new.with_name(Path(plan.profile).name)
+        if os.path.exists(old) or plan.prefix.name != f"{old.stem}.prefix" or not os.path.exists(new):
+            return plan
     # The directory that was renamed is what remains of the two paths without their common end.
     while old.name and old.name == new.name:
         old, new = old.parent, new.parent

@@ -107,6 +107,10 @@ def _is_packages(record: OutputRecord) -> bool:
 
 
 def _is_deleted(record: OutputRecord) -> bool:
+    # As for gc, which keeps its archives: the parent may be a disk that is not mounted.
+    is_registered = os.path.exists(registry.registration_path(dirs.store_directory(), record.path))
+    if is_registered and is_absent(os.path.dirname(record.path)):
+        return False
     is_here = bool(record.project) or record.place.matches(place_of(record.path))
     return is_here and is_absent(record.path) and not atomic.has_leftovers(Path(record.path))
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from composer.dirs import require_home, store_directory
 from composer.errors import ComposerError
 from composer.fs.locking import file_lock, lock_descriptor
-from composer.prefix.model import Plan
+from composer.prefix.model import Entry, Plan
 from composer.store.entries import ADDRESS as ADDRESS
 from composer.store.entries import FILES, list_names, remove_partial_entries
 from composer.store.entries import ORIGIN as ORIGIN
@@ -161,6 +161,10 @@ def _chown_command(store: Path, entry: Path | None) -> str:
     elif entry and is_foreign(entry):
         paths.append(entry)
     return shlex.join(["sudo", "chown", "-R", str(os.geteuid()), *map(str, paths)]) if paths else ""
+
+
+def is_in_store(entry: Entry) -> bool:
+    return _IN_STORE.search(entry.value) is not None
 
 
 def used_addresses(plan: Plan) -> set[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from composer.fs.cache import file_digest
 from composer.fs.files import link_or_copy
 from composer.sources.archives.source import follow_member_links, member_directories
 from composer.sources.archives.streams import Member
@@ -74,16 +75,17 @@ def _links(members: Mapping[str, Member], directories: set[str]) -> Iterator[tup
 
 
 def is_intact(top: Path, members: Mapping[str, Member]) -> bool:
-    """Return True if `top` has every link, and every file at its full size. No file is read."""
-    files, links = (
-        (one for one in members.values() if one.digest),
-        _links(members, member_directories(members)),
-    )
+    """Return True if `top` has every link and file. A file is read only if it was modified since."""
+
+    def is_unchanged(file: Member) -> bool:
+        status = os.lstat(path := f"{top}/{file.path}")
+        is_untouched = status.st_mtime_ns <= finished
+        return status.st_size == file.size and (is_untouched or file_digest(path) == file.digest)
+
+    links = _links(members, member_directories(members))
     try:
-        return (
-            top.is_dir()
-            and all(os.lstat(f"{top}/{file.path}").st_size == file.size for file in files)
-            and all(os.path.islink(f"{top}/{path}") for path, _ in links)
-        )
+        finished = os.stat(top).st_ctime_ns
+        files = (member for member in members.values() if member.digest)
+        return all(map(is_unchanged, files)) and all(os.path.islink(f"{top}/{path}") for path, _ in links)
     except OSError:
         return False

@@ -139,10 +139,10 @@ def test_what_was_done_to_the_prefix_is_named():
 
 
 @pytest.mark.slow
-def test_a_prefix_that_cannot_be_relocated_is_mended_by_its_fix_even_if_it_was_built_with_source():
-    build(NCCL, "nowhere", options=("--source", install())).rename("it moved")
-    follow(check(prefix="it moved")["prefix-moved"])
-    assert check(prefix="it moved") == {}
+def test_a_moved_prefix_is_mended_by_its_fix_even_if_it_was_built_with_source():
+    build(NCCL, "nowhere", options=("--source", install())).rename("moved")
+    follow(check(prefix="moved")["prefix-moved"])
+    assert check(prefix="moved") == {}
 
 
 @pytest.mark.slow

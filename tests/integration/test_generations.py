@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from composer.fs.atomic import remove_tree
 from composer.layout import GENERATIONS, KEPT_FILES
 from tests.support import models, packaging, projects
 from tests.support.commands import (
@@ -101,6 +102,29 @@ def test_gc_keeps_the_archives_of_every_generation():
     assert [item["archive"].split("-")[1] for item in composer_json("gc")["freed"]] == ["2.1"]
     composer("rollback", "--to", 2)
     assert b"number 2" in (PREFIX / "lib/libnccl.so.2").read_bytes()
+
+
+@pytest.mark.parametrize("mode", ["symlink", "copy"])
+def test_a_rollback_unpacks_what_the_store_has_lost(mode):
+    write_profile(NCCL, "dl")
+    for minor in (1, 2):
+        files = {"nvidia/nccl/lib/libnccl.so.2": models.library("libnccl.so.2", text=f"number {minor}")}
+        packaging.wheel_file("dl", "nvidia-nccl-cu13", f"2.{minor}", files)
+        Path("profile.lock").unlink(missing_ok=True)
+        composer("build", "--mode", mode)
+    remove_tree(Path("composer-store"))
+    older = min(Path("dl").iterdir())
+    aside = older.rename(older.name)
+    assert fix_of(composer("rollback", status=1)).endswith("profile's sources: nvidia-nccl-cu13 2.1")
+    aside.rename(older)
+    composer("rollback")
+    assert b"number 1" in (PREFIX / "lib/libnccl.so.2").read_bytes()
+
+
+def test_a_rollback_to_versions_that_only_the_prefix_has_is_kept_by_naming_the_prefix():
+    upgrade(21, "--mode", "copy")
+    upgrade(22)
+    assert "use the prefix by name" in fix_of(composer("rollback"))
 
 
 def test_a_linked_generation_says_how_to_get_its_versions():

@@ -1,6 +1,7 @@
 """A prefix at another path works or says that it was moved. The packages are modelled."""
 
 import os
+import shlex
 import shutil
 from pathlib import Path
 
@@ -8,8 +9,19 @@ import pytest
 
 from composer.layout import MANIFEST, RELOCATE
 from tests.support import applications, cuda, models, shells
-from tests.support.commands import build, composer, composer_json, fix_of, in_prefix, run, tool, unshare
-from tests.support.faults import NCCL, contents
+from tests.support.commands import (
+    build,
+    command_in,
+    composer,
+    composer_json,
+    fix_of,
+    in_prefix,
+    run,
+    tool,
+    unshare,
+    write_profile,
+)
+from tests.support.faults import NCCL, contents, wheel_profile
 
 NVCC = 'components = ["nvcc"]'
 GREETER = 'tools = ["greeter"]\ncomponents = ["nvcc"]'
@@ -85,8 +97,9 @@ def test_every_entry_point_asks_for_relocation_and_its_fix_works(move):
 @pytest.mark.parametrize("name", shells.NAMES)
 def test_a_copy_does_not_activate_the_original(name):
     shell, prefix = shells.Shell(name), copied(build(NVCC, cuda.compiler("site", "13.0.88")))
-    program, _, script = shell.command(shell.source(prefix), shells.SNAP)
+    program, _, script = shell.command(f"{shell.source(prefix)} && echo went on", shells.SNAP)
     done = run(program, script, env=shells.START | {"HOME": os.getcwd()})
+    assert "went on" not in done.stdout
     assert fix_of(done) == f"sh {prefix}/{RELOCATE}"
     assert "CUDA_HOME" not in shells.snapshots(done.stdout)[0]
     relocate(prefix)
@@ -157,6 +170,34 @@ def test_a_relocation_that_was_killed_among_its_renames_is_finished_by_the_next(
     relocate(prefix)
     assert not composer_json("build", "profile.toml", "-o", prefix)["findings"]
     composer("check", prefix, "--deep")
+
+
+def test_a_prefix_of_links_into_the_store_is_built_again_so_that_gc_keeps_its_files():
+    composer("build", wheel_profile(), "-o", "prefix")
+    prefix = moved("prefix")
+    assert "links into composer's store" in relocate(prefix, status=1).stderr
+    composer(*shlex.split(command_in(fix_of(composer("env", prefix, status=1))))[1:])
+    assert composer_json("gc")["freed"] == []
+    composer("check", prefix)
+
+
+def test_a_prefix_is_not_relocated_inside_its_root():
+    composer("chroot", wheel_profile(), "--into", "stage")
+    before = contents("stage")
+    assert f"belongs to the root {os.getcwd()}/stage," in relocate("stage/opt/cuda", status=1).stderr
+    assert contents("stage") == before
+    relocate(moved("stage/opt/cuda"))
+
+
+def test_hints_stay_true_after_a_renamed_project_is_relocated():
+    cuda.install("old/site", 13, nccl="2.27.7")
+    composer("build", write_profile(NCCL, "site", path="old/cuda.toml"), "--mode", "copy")
+    prefix = moved("old", "new") / "cuda.prefix"
+    relocate(prefix)
+    (prefix / "env.sh").unlink()
+    finding = composer_json("check", prefix, status=1)["findings"][0]
+    composer(*shlex.split(command_in(finding["hint"]))[1:])
+    composer("check", prefix)
 
 
 def exported(target="profile.toml", file="prefix.tar"):

@@ -44,6 +44,14 @@ def test_each_prefix_is_listed_with_its_state():
     assert list(states()) == ["broken", "ok", "profile-gone"]
 
 
+def test_a_prefix_whose_archives_gc_keeps_is_not_called_deleted():
+    composer("build", wheel_profile(), "-o", "disk/prefix")
+    shutil.rmtree("disk")
+    assert (composer_json("gc")["freed"], states()) == ([], {"prefix": "unreachable"})
+    assert composer_json("gc", "--forget", "disk/prefix")["freed"]
+    assert states() == {}
+
+
 def test_a_prefix_that_only_the_store_knows_is_listed():
     composer("build", wheel_profile())
     shutil.rmtree(dirs.records_directory())

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,11 @@ def truncate_library(entry):
     os.truncate(entry / "files/lib/libnccl.so.2.27.7", 100)
 
 
+def overwrite_library(entry):
+    time.sleep(0.02)  # longer than a timestamp's tick
+    (entry / "files/lib/libnccl.so.2.27.7").write_bytes(bytes(len(LIBRARY)))
+
+
 def assert_mended():
     assert Path("prefix/lib/libnccl.so.2").read_bytes() == LIBRARY
     composer("check", "prefix", "--deep")
@@ -51,6 +57,7 @@ def assert_mended():
     [
         (delete_library, "symlink"),
         (truncate_library, "symlink"),
+        (overwrite_library, "symlink"),
         (delete_library, "hardlink"),
         (lambda entry: (entry / "files/lib/libnccl.so.2").unlink(), "symlink"),
         (lambda entry: [shutil.rmtree(entry), entry.mkdir()], "symlink"),
