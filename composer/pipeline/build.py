@@ -96,7 +96,7 @@ def build_prefix(
         if not dry_run:
             store.register(plan)
             _remember(profile, prefix, output is None)
-            outcome = install(plan, profile.keep, force=force)
+            outcome = install(plan, profile.keep, force=force, checksum=planned.checksum)
     findings = (*plan.findings, *path_findings(plan), *outcome.findings)
     findings += (
         *lockfile.report_changes(None if locked else lock, planned.lock),

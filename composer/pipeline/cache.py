@@ -94,6 +94,7 @@ def _read_plan(request: BuildRequest, lock: Lock | None) -> RelocatablePlan:
         tuple(SourceLocation(name, kind and SourceKind(kind), Path(path)) for path, name, kind in sources),
         longest,
         tuple(Finding(**fields) for fields in advice),
+        cache.fast_checksum(content),
     )
 
 

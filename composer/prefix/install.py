@@ -29,15 +29,17 @@ class InstallResult(NamedTuple):
 
 
 def install(
-    plan: Plan, keep: int | None = None, *, force: bool = False, is_rollback: bool = False
+    plan: Plan, keep: int | None = None, *, force: bool = False, is_rollback: bool = False, checksum: str = ""
 ) -> InstallResult:
     """Make the prefix match the plan, replacing it atomically if it differs.
 
     `keep` limits its generations. With `force` it is always replaced, and files in the way are set aside.
+    `checksum` identifies a cached plan, so that an earlier comparison with it can be used again.
     """
     # Check before locking, so an up-to-date prefix needs no write access.
     is_untidy = atomic.has_leftovers(plan.prefix) or _has_too_many(plan.prefix, keep)
-    if not (force or (is_untidy and can_write(plan.prefix))) and (state := _compare_if_up_to_date(plan)):
+    must_write = force or (is_untidy and can_write(plan.prefix))
+    if not must_write and (state := _compare_if_up_to_date(plan, checksum)):
         log.debug("%s matches its plan, so nothing is written", plan.prefix)
         return InstallResult(False, tuple(_foreign_file_findings(state)))
     check_writable(plan.prefix)
@@ -59,9 +61,9 @@ def _has_too_many(prefix: Path, keep: int | None) -> bool:
     return False
 
 
-def _compare_if_up_to_date(plan: Plan) -> Comparison | None:
+def _compare_if_up_to_date(plan: Plan, checksum: str) -> Comparison | None:
     with suppress(OSError):  # another build may be replacing it just now
-        state = compare_if_built_from(plan)
+        state = compare_if_built_from(plan, checksum)
         if state is None and _has_equivalent_manifest(plan):
             state = compare_prefix(plan, plan.prefix)
         if state and not (state.changed or state.needs_repair):

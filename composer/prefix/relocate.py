@@ -28,6 +28,8 @@ class RelocatablePlan(NamedTuple):
     """For some headers, the prefix path length above which they must be copied."""
     advice: tuple[Finding, ...] = ()
     """Findings about the shell that the plan was made in, which do not belong in the manifest."""
+    checksum: str = ""
+    """That of the cache entry which it was read from."""
 
     def relocate(self, prefix: Path) -> Plan:
         placeholder, path = str(self.plan.prefix), str(prefix)

@@ -5,7 +5,6 @@ of a few hundred directories and files stand in for reading the manifest and tho
 """
 
 import json
-from dataclasses import replace
 
 from composer.fs import cache, tracked
 from composer.prefix import manifest
@@ -15,21 +14,23 @@ from composer.prefix.model import Plan
 _TOPIC = "comparisons"
 
 
-def compare_if_built_from(plan: Plan) -> Comparison | None:
-    """Compare the prefix with the plan, or return None if its manifest is not this plan."""
-    key = str(plan.prefix)
+def compare_if_built_from(plan: Plan, checksum: str) -> Comparison | None:
+    """Compare the prefix with the plan, or return None if its manifest is not this plan.
+
+    `checksum` is that of the cached plan. Without one, nothing is remembered.
+    """
+    if not checksum:
+        return compare_prefix(plan, plan.prefix) if manifest.matches(plan) else None
+    key = f"{checksum} {plan.prefix}"
     if content := cache.load(_TOPIC, key):
-        checksum, inputs, fields = json.loads(content)
-        if not tracked.first_change(inputs) and checksum == _checksum(plan):
+        inputs, fields = json.loads(content)
+        if not tracked.first_change(inputs):
             return Comparison(*fields)
     with tracked.recording() as record:
-        if not manifest.matches(plan):
-            return None
-        state = compare_prefix(plan, plan.prefix)
-        tracked.stat(__file__)  # another release may compare differently
-        _track_tree(key)
-    if not (record.obstacle or state.changed or state.needs_repair):
-        cache.save(_TOPIC, key, json.dumps([_checksum(plan), record.results, state]).encode())
+        if state := compare_if_built_from(plan, ""):
+            _track_tree(str(plan.prefix))
+    if state and not (record.obstacle or state.changed or state.needs_repair):
+        cache.save(_TOPIC, key, json.dumps([record.results, state]).encode())
     return state
 
 
@@ -41,8 +42,3 @@ def _track_tree(top: str) -> None:
                 pending.append(item.path)
             elif not item.is_symlink():
                 tracked.lstat(item.path)
-
-
-def _checksum(plan: Plan) -> str:
-    header, entries = manifest.dump(replace(plan, entries={})), json.dumps(plan.entries)
-    return cache.fast_checksum((header + entries).encode())

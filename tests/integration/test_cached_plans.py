@@ -15,6 +15,7 @@ from composer.errors import ComposerError
 from composer.pipeline import cache, resolving
 from composer.pipeline.build import build_prefix
 from composer.plan import planner
+from composer.prefix import verified
 from composer.spec.profile import load_profile
 from tests.support import cuda, models, packaging
 from tests.support.commands import COMPOSER, PROJECT, composer, composer_json, run, write_profile
@@ -118,6 +119,33 @@ def test_a_changed_prefix_is_noticed_without_drafting(profile, plans_made):
     os.unlink("profile.prefix/include/cuda.h")
     assert build(profile)["changed"]
     assert (Path("profile.prefix/include/cuda.h").resolve(), len(plans_made)) == (HEADER.absolute(), 1)
+
+
+def edit_keeping_size_and_time(path):
+    status = path.stat()
+    path.write_bytes(path.read_bytes().swapcase())
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.mark.parametrize(
+    ("path", "change", "words"),
+    [
+        ("include/nv/target", Path.unlink, "Built"),
+        ("bin/nvcc", lambda path: path.chmod(0o644), "Built"),
+        ("include/nv/mine.h", Path.touch, "no component provides"),
+        ("include/nv/target", lambda path: [path.unlink(), path.symlink_to("x")], "would overwrite"),
+        ("env.sh", edit_keeping_size_and_time, "would overwrite"),
+        ("share/composer/manifest.json", edit_keeping_size_and_time, "damaged"),
+    ],
+)
+def test_a_remembered_comparison_hides_no_change(profile, path, change, words, monkeypatch):
+    for _ in range(2):
+        build(profile)
+    with monkeypatch.context() as patch:
+        patch.setattr(verified, "compare_prefix", lambda *_: pytest.fail("it was not remembered"))
+        assert not build(profile)["changed"]
+    change(Path("profile.prefix", path))
+    assert words in composer("build", profile, status=None).output
 
 
 @pytest.mark.parametrize("prefix", ["p", "a/b.c-d_e", "long" * 40])
