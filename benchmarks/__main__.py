@@ -23,8 +23,9 @@ def report(contest: Contest, rounds: int) -> None:
             verdicts.append(_verdict(own.over(results[run.peer]), run.target, " x"))
         if run.is_weighed:
             verdicts.append(f"{own.megabytes:.0f} MB, {_verdict(own.megabytes, _MOST_MEGABYTES, ' MB')}")
+        milliseconds = float(f"{statistics.median(own.times) * 1000:.4g}")
         print(
-            f"| {run.name} | {statistics.median(own.times) * 1000:.4g} | {ratio} | {'; '.join(verdicts)} |",
+            f"| {run.name} | {milliseconds:g} | {ratio} | {'; '.join(verdicts)} |",
             flush=True,
         )
 
