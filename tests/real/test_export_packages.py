@@ -125,8 +125,8 @@ def test_a_cudnn_upgrade_moves_its_own_layer_and_the_generated_files(wheels13):
     changed = {name for name in {*old_files, *new_files} if old_files.get(name) != new_files.get(name)}
     assert changed == {
         "etc/ld.so.cache",
-        "opt/cuda/share/composer/lock.toml",
-        "opt/cuda/share/composer/manifest.json",
+        *(f"opt/cuda/share/composer/{name}" for name in ("lock.toml", "manifest.json", "relocate")),
+        *(f"opt/cuda/share/composer/{name}" for name in ("modulefile", "modulefile.lua")),
         "opt/cuda/version.json",
     }
 
