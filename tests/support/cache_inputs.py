@@ -8,6 +8,7 @@ import sysconfig
 import time
 from pathlib import Path
 
+from composer.pipeline.wheel_inputs import WheelInputs
 from composer.prefix import manifest
 from tests.support.commands import COMPOSER, COVERAGE_DATA, PROJECT, run, tool
 
@@ -51,9 +52,10 @@ def assert_all_is_watched(profile, **variables):
     assert not [path for path in asked if "/networkx/classes/" in path], "the plan was not cached"
 
     [plan] = Path("composer-cache/plans").iterdir()
-    answers = json.loads(plan.read_bytes().split(b"\n")[1])
+    answers, wheels = map(json.loads, plan.read_bytes().split(b"\n")[1:3])
+    records = [f"{info}/RECORD" for info in WheelInputs(*wheels).unrelated]
     listings = set(map(os.path.realpath, answers["listing"]))
-    stamped = set(map(os.path.realpath, (*answers["file"], *answers["entry"])))
+    stamped = set(map(os.path.realpath, (*answers["file"], *answers["entry"], *records)))
     planned = {entry.value for entry in manifest.load(Path("out/again")).entries.values() if entry.is_sourced}
     written = ("out", "tmp", "composer-cache", "composer-data", ".profile.lock", COVERAGE_DATA)
     store = os.path.abspath("composer-store")
